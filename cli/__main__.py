@@ -1,0 +1,3 @@
+from triton_compat.cli.main import main
+
+raise SystemExit(main())

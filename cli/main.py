@@ -1,0 +1,55 @@
+"""The `triton-compat` command: picks a subcommand, and turns errors into messages and exit codes."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from triton_compat.reports.errors import INCOMPLETE, CompatError
+
+# Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
+COMMANDS = {
+    "run": "run tests on many Triton and torch versions, and write the report",
+    "report": "merge results folders, and draw the report again",
+    "pin": "print the Triton requirement that the results support",
+    "bisect": "find the build that broke or fixed a case",
+    "reproduce": "write one file that shows a failure, to send upstream",
+    "envs": "list or remove the environments that were built",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    overview = _overview()
+    name = overview.parse_args(words[:1]).command
+    command = importlib.import_module(f"triton_compat.cli.{name}")
+    parser = argparse.ArgumentParser(prog=f"triton-compat {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.configure(parser)
+    arguments = parser.parse_intermixed_args(words[1:split])
+    arguments.pytest_args = words[split + 1 :]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(command.main(arguments))
+    except CompatError as error:
+        print(f"triton-compat: {error}", file=sys.stderr)
+        return error.exit_code
+    except OSError as error:
+        print(f"triton-compat: {error}", file=sys.stderr)
+        return INCOMPLETE
+    except KeyboardInterrupt:
+        print("triton-compat: interrupted", file=sys.stderr)
+        return INCOMPLETE
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="triton-compat", description="Find out which Triton and torch versions your kernels work on."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

@@ -1,0 +1,34 @@
+"""What a worker is asked to do. Standard library only: both sides import it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Mode = Literal["gpu", "compile", "interpret"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """The GPU that kernels are compiled for, with the properties that tests ask about."""
+
+    name: str  # sm_90
+    capability: int  # 90
+    shared_bytes: int  # the most that one block may use
+    tensor_memory_columns: int  # 0 where there is none
+    device_name: str  # a typical card of the architecture
+    multiprocessors: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Job:
+    """One worker's settings, the same for all of its cases."""
+
+    mode: Mode
+    target: Target
+    pytest_args: list[str] = field(default_factory=list)
+    triton_module: str = "triton"  # a fork may import under another name
+    configs: int | None = None  # how many autotune configurations of a kernel to try; None is all
+    seed: int = 0
+    slots: str | None = None  # see `slots.py`

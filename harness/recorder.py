@@ -1,0 +1,106 @@
+"""Where this process writes its events, and which stage it is in. Under plain pytest, events go nowhere."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from triton_compat.harness import events
+from triton_compat.harness.job import Job
+
+_TEXT_LIMIT = 64_000
+_ORIGIN = "_triton_compat_origin"
+
+job: Job | None = None
+folder: Path | None = None  # the current case's: its events, its log and its saved outputs
+_stages: list[events.Stage] = []
+
+
+def begin(case_folder: Path) -> None:
+    """Send events, and descriptors 1 and 2, to `case_folder`."""
+    global folder
+    folder = case_folder
+    _stages.clear()
+    log = os.open(case_folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+
+
+def emit(event: events.Event) -> None:
+    if folder is not None:
+        with open(folder / "events", "ab", buffering=0) as file:
+            file.write(events.encode(event))
+
+
+def log_offset() -> int:
+    return 0 if folder is None else (folder / "log").stat().st_size
+
+
+def log_since(offset: int) -> str:
+    if folder is None:
+        return ""
+    with open(folder / "log", "rb") as log:
+        log.seek(offset)
+        return clip(log.read().decode(errors="replace"))
+
+
+def clip(text: str) -> str:
+    """Keep both ends: a compiler's diagnostic comes before its IR dump, and an assert's after it."""
+    half = _TEXT_LIMIT // 2
+    return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[...]\n{text[-half:]}"
+
+
+@contextmanager
+def stage(name: events.StageName, kernel: events.KernelId | None = None) -> Iterator[None]:
+    """Announce a stage, and mark an exception that leaves it. The kernel defaults to the enclosing stage's."""
+    entered = events.Stage(name, log_offset(), kernel or (_stages[-1].kernel if _stages else None))
+    _stages.append(entered)
+    emit(entered)
+    try:
+        yield
+    except BaseException as error:
+        if _origin(error) is None:
+            vars(error)[_ORIGIN] = (entered, log_since(entered.log_offset))
+        raise
+    finally:
+        _stages.pop()
+        if _stages:
+            emit(events.Stage(_stages[-1].stage, log_offset(), _stages[-1].kernel))
+
+
+def describe(error: BaseException, stage_name: events.StageName = "test") -> events.Raised:
+    """The facts of an exception. `stage_name` stands where it left no `stage`."""
+    chain = _chain(error)
+    entered, stderr = _origin(error) or (events.Stage(stage_name, 0), log_since(0))
+    frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
+    return events.Raised(
+        stage=entered.stage,
+        chain=[(type(link).__name__, clip(str(link))) for link in chain],
+        frames=[events.Source(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames],
+        stderr=stderr,
+        assertion=isinstance(error, (AssertionError, pytest.fail.Exception)),
+        kernel=entered.kernel,
+    )
+
+
+def _origin(error: BaseException) -> tuple[events.Stage, str] | None:
+    """The stage that `error` left, or that a wrapper's explicit cause did."""
+    link: BaseException | None = error
+    while link is not None and _ORIGIN not in vars(link):
+        link = link.__cause__ if link.__cause__ is not link else None
+    return None if link is None else vars(link)[_ORIGIN]
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not any(link is seen for seen in chain):
+        chain.append(link)
+        link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    return chain

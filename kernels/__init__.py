@@ -1,0 +1,1 @@
+"""Attention kernels, their references, and their cases as pytest tests."""

@@ -1,0 +1,1 @@
+"""From settings to environments, workers and results. Never imports torch or Triton."""

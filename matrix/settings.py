@@ -1,0 +1,32 @@
+"""What the user asked for, from the command line and `[tool.triton-compat]`, checked and normalised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Settings:
+    paths: tuple[str, ...] = ()  # none: the built-in suite
+    pytest_args: tuple[str, ...] = ()
+    matrix: str | None = None
+    triton: tuple[str, ...] = ()
+    torch: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()  # --with
+    arch: tuple[str, ...] = ()  # as `sm_90`
+    mode: Literal["auto", "gpu", "compile", "interpret"] = "auto"
+    out: Path = field(default_factory=lambda: Path("compat-report"))
+    timeout: float = 300.0  # seconds a case, starting again with each compile
+    memory: float | None = None  # GiB a case; None is half of the machine's
+    jobs: int | None = None  # None is every core
+    shard: tuple[int, int] | None = None  # (I, N), from 1
+    configs: int | None = None
+    seed: int = 0
+    baseline: Path | None = None
+    require: str | None = None
+    anchor: str | None = None
+    fresh: bool = False
+    dry_run: bool = False

@@ -1,0 +1,192 @@
+"""The contents of `results.json`. Fields may be added, with a default; none may go or change its meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Mode = Literal["gpu", "compile", "interpret"]
+Verdict = Literal[
+    "passed", "compiled", "drifted",
+    "partial", "skipped", "untested",
+    "error", "flaky", "out-of-resources", "compile-error", "launch-error", "timeout", "crash", "wrong",
+]  # fmt: skip
+Standing = Literal["holds", "unknown", "fails"]
+Config = dict[str, int | float | bool | str | None]
+
+# From best to worst.
+STANDING: dict[Verdict, Standing] = {
+    "passed": "holds",
+    "compiled": "holds",
+    "drifted": "holds",
+    "partial": "unknown",
+    "skipped": "unknown",
+    "untested": "unknown",
+    "error": "fails",
+    "flaky": "fails",
+    "out-of-resources": "fails",
+    "compile-error": "fails",
+    "launch-error": "fails",
+    "timeout": "fails",
+    "crash": "fails",
+    "wrong": "fails",
+}
+SEVERITY = {verdict: rank for rank, verdict in enumerate(STANDING)}
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=SEVERITY.__getitem__)
+
+
+def config_text(config: Config) -> str:
+    return ", ".join(f"{name}={value}" for name, value in config.items())
+
+
+class Source(Struct, frozen=True):
+    file: str  # relative to the project, or to site-packages
+    line: int
+    text: str = ""
+
+
+class Failure(Struct):
+    cause: str  # a key of the table in `causes`
+    stage: str
+    message: str  # the root cause
+    group: str = ""  # the same for one bug, whatever paths and addresses its text has
+    compiler_pass: str | None = None
+    kernel: str | None = None
+    config: Config | None = None
+    source: Source | None = None
+    launch: str | None = None  # a file of the folder: what `reproduce` needs
+
+
+class Kernel(Struct):
+    name: str
+    config: Config
+    verdict: Verdict
+    shared_bytes: int | None
+    signature: str = ""
+    tuned: bool = False  # one of an autotuner's configurations
+    skipped: bool = False  # it failed, and the autotuner passed over it: a warning
+    failure: Failure | None = None
+    registers: int | None = None
+    spills: int | None = None
+
+
+class Output(Struct):
+    """One checked tensor. A figure that is not finite is stored as null."""
+
+    name: str
+    error: float | None
+    allowed: float | None
+    drift: float | None = None
+    within: bool = True
+    config: str | None = None  # the kernel and the autotune configuration that were forced
+    dtype: str | None = None
+    shape: list[int] | None = None
+    sequence_length: int | None = None  # places it in the plot of error against length
+    reference_error: float | None = None  # what the reference loses in this dtype, measured like `error`
+    max_abs: float | None = None
+    mean_abs: float | None = None
+    relative_rms: float | None = None
+    share_outside: float | None = None
+    nans: int = 0
+    infs: int = 0
+    unwritten: int = 0
+    worst_index: list[int] | None = None
+    noise: float | None = None  # the distance between repeats, measured like `drift`
+    input_digest: str | None = None
+    digest: str | None = None  # of the output's bytes
+    saved: str | None = None  # a file of the folder
+    anchor: str | None = None  # the environment that `drift` is measured from
+    drift_allowed: float | None = None
+    identical: bool | None = None  # to the anchor's, bit for bit
+
+
+class Timing(Struct):
+    name: str
+    seconds: float
+    noise: float  # in seconds too
+    slower_than: str | None = None  # an environment that was faster by more than the noise
+    slowdown: float | None = None  # this time over that one's
+
+
+class Cell(NamedTuple):
+    case: str
+    environment: str
+    target: str
+    mode: Mode
+
+
+class Result(Struct):
+    case: str  # the pytest node id
+    run: str
+    environment: str
+    target: str
+    mode: Mode
+    verdict: Verdict
+    failure: Failure | None = None  # also for an expected failure, which is `skipped`
+    kernels: list[Kernel] = []
+    outputs: list[Output] = []
+    timings: list[Timing] = []
+    notes: list[str] = []  # why it is unknown, and warnings
+    gpu: str | None = None  # the model that it ran on
+    seconds: float = 0.0
+    reused: bool = False
+    log: str | None = None  # a file of the folder
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.case, self.environment, self.target, self.mode)
+
+    @property
+    def standing(self) -> Standing:
+        return STANDING[self.verdict]
+
+
+class Environment(Struct):
+    """What a column resolved to. Versions are those found inside it, or those asked for if it has an `error`."""
+
+    id: str
+    column: str
+    triton: str | None
+    torch: str | None
+    python: str | None
+    error: str | None = None
+    kind: Literal["release", "nightly", "fork", "wheel"] = "release"
+    distribution: str = "triton"
+    series: str = ""  # the column without its Triton: environments of one series differ in Triton alone
+    options: list[str] = []  # the arguments of `run` that select this environment alone
+    declared: bool | None = None  # whether this torch declares this Triton
+    paired_torch: str | None = None  # the torch that does
+    built: str | None = None  # a nightly's date
+    ptxas: str | None = None
+    variables: dict[str, str] = {}
+    extras: list[str] = []
+
+
+class Run(Struct):
+    id: str
+    started: str  # ISO 8601, in UTC
+    gpu: str | None
+    driver: str | None
+    shard: str | None  # "2/4"
+    planned: int  # cells
+    complete: bool
+    seconds: float = 0.0
+    root: str | None = None  # pytest's root folder, relative to the working directory; null for the built-in suite
+    notes: list[str] = []  # what the plan left out or chose, and why
+    unreached: list[str] = []  # the project's @triton.jit kernels that no test reached, as file::name
+    releases: list[str] = []  # every Triton release that the index offered, tested or not
+    requirement: str | None = None  # the project's own requirement on Triton
+
+
+class Results(Struct, kw_only=True):
+    format: int = FORMAT
+    runs: list[Run]
+    environments: list[Environment]
+    results: list[Result]
