@@ -144,11 +144,17 @@ class Outcome:
 
 
 @dataclass
+class Read:
+    """Something outside the environment that the process has looked at, and that a verdict may so depend on."""
+
+    kind: Literal["file", "folder", "search-path", "variable"]
+    name: str
+
+
+@dataclass
 class Finished:
     """The last line of a case that ran to its end."""
 
-    files: list[str] = field(default_factory=list)  # read by this case, outside the environment
-    variables: list[str] = field(default_factory=list)  # looked up by this case
     unusable: bool = False  # the CUDA context is poisoned: the worker must be replaced
 
 
@@ -184,8 +190,8 @@ class Collected:
 
     root: str
     cases: list[str]
-    files: dict[str, list[str]]  # for each test file's node id, what importing it read; "" is what all cases share
-    variables: list[str]
+    test_files: dict[str, str]  # by node id
+    modules: dict[str, str]  # the file of each module that is loaded from outside the environment
 
 
 @dataclass
@@ -197,7 +203,7 @@ class Refused:
 
 
 Event = Union[
-    Stage, Capture, Tuning, Kernel, Numbers, Timing, Limit, Outcome, Finished,
+    Stage, Capture, Tuning, Kernel, Numbers, Timing, Limit, Outcome, Read, Finished,
     Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 

@@ -28,6 +28,9 @@ class Job:
     mode: Mode
     target: Target
     pytest_args: list[str] = field(default_factory=list)
+    select: list[str] = field(default_factory=list)  # absolute paths, each perhaps followed by `::name`
+    avoid: list[str] = field(default_factory=list)  # test files whose import killed an earlier worker
+    search_path: list[str] = field(default_factory=list)  # joins sys.path once torch and Triton are imported
     triton_module: str = "triton"  # a fork may import under another name
     configs: int | None = None  # how many autotune configurations of a kernel to try; None is all
     seed: int = 0

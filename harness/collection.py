@@ -1,0 +1,82 @@
+"""The pytest hooks that watch collection: which cases there are, and which files could not be imported."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from triton_compat.harness import events, observer, recorder
+from triton_compat.harness.job import Job
+from triton_compat.harness.reads import Reads
+
+
+class Collection:
+    def __init__(self, job: Job, reads: Reads) -> None:
+        self._job = job
+        self._reads = reads
+        self._test_files: dict[str, str] = {}
+        self._conftest_error: BaseException | None = None
+
+    def announce(self, session: pytest.Session) -> dict[str, pytest.Item]:
+        """Tell the run which cases there are."""
+        chosen = [(Path(path), name) for path, _, name in (entry.partition("::") for entry in self._job.select)]
+        items = {item.nodeid: item for item in session.items if any(_selects(*entry, item) for entry in chosen)}
+        modules = self._reads.end_collection()
+        recorder.emit(events.Collected(str(session.config.rootpath), list(items), self._test_files, modules))
+        return items
+
+    def refuse(self) -> None:
+        """pytest has returned without offering any case: say why."""
+        if self._conftest_error is not None:
+            observer.explain(self._conftest_error)
+            recorder.emit(events.Refused("import", recorder.describe(self._conftest_error, "import")))
+        else:
+            message = recorder.log_since(0).strip()
+            recorder.emit(events.Refused("usage", events.Raised("import", [("pytest", message)], [])))
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_load_initial_conftests(self) -> observer.Wrapper:
+        failure = (yield).excinfo
+        if failure and not isinstance(failure[1], pytest.UsageError):
+            self._conftest_error = failure[1].__cause__ or failure[1]
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> observer.Wrapper:
+        """The run spreads the cases itself, and sees all of them, whatever the project's settings ask of pytest."""
+        vars(config.option).update(
+            numprocesses=0, dist="no", tx=[], forked=False, maxfail=0, usepdb=False, lf=False, stepwise=False
+        )
+        yield
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        path = str(collector.path)
+        if path in self._job.avoid:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        if isinstance(collector, pytest.File):
+            self._test_files[collector.nodeid] = path
+        if not isinstance(collector, (pytest.Session, pytest.Class)):
+            recorder.emit(events.Collecting(collector.nodeid, path, recorder.log_offset()))
+        return None
+
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: object) -> None:
+        if isinstance(report, pytest.CollectReport) and call.excinfo is not None:
+            error = call.excinfo.value
+            if type(error).__name__ in ("CollectError", "ConftestImportFailure"):
+                error = error.__cause__ or error
+            observer.explain(error)
+            recorder.emit(events.Uncollected(report.nodeid, raised=recorder.describe(error, "import")))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            recorder.emit(events.Uncollected(report.nodeid, skipped=observer.skip_reason(report)))
+
+
+def _selects(path: Path, name: str, item: pytest.Item) -> bool:
+    """pytest is given the paths alone: given `file::name`, it would give up on all files if that one failed."""
+    if not name:
+        return item.path.is_relative_to(path)
+    own = item.nodeid.partition("::")[2]
+    return item.path == path and (own == name or own.startswith((f"{name}[", f"{name}::")))

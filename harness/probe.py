@@ -1,0 +1,27 @@
+"""One trivial launch. If it fails, the fault is the environment's, and no kernel is blamed for it."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from triton_compat.harness import recorder
+
+assert recorder.job is not None
+triton = importlib.import_module(recorder.job.triton_module)
+tl = importlib.import_module(f"{recorder.job.triton_module}.language")
+
+if TYPE_CHECKING:
+    add_one: Any
+else:
+
+    @triton.jit
+    def add_one(X):
+        tl.store(X, tl.load(X) + 1)
+
+
+def launch() -> None:
+    value = torch.ones(1, device="cuda") * 2
+    add_one[(1,)](value)
+    if value.item() != 3:
+        raise RuntimeError(f"a kernel that adds 1 to 2 gave {value.item()}")

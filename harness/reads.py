@@ -1,0 +1,83 @@
+"""Reports each file, folder and variable that is read, so that a verdict is reused only while they are unchanged."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+from triton_compat.harness import events, recorder
+
+_INSTALLED = ("/site-packages/", "/dist-packages/", "/__pycache__/")
+_SEARCHERS = ("<frozen importlib", "/importlib/", "/_pytest/")
+
+
+class Reads:
+    def __init__(self, worker_folder: Path) -> None:
+        caches = (os.environ.get(name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"))
+        harness = os.path.dirname(__file__)
+        own = (sys.prefix, os.path.dirname(os.__file__), harness, worker_folder.parent, *filter(None, caches))
+        self._ignored = tuple(f"{folder}/" for folder in (*own, "/proc", "/sys", "/dev"))
+        self._seen: set[tuple[str, str]] = set()
+        sys.addaudithook(self._audit)
+        self._watch_variables()
+
+    def end_collection(self) -> dict[str, str]:
+        """The file of each loaded module. What was read so far is reported again by a case that reads it."""
+        for entry in sys.path:
+            self._path("search-path", entry)
+        files = ((name, _file_of(module)) for name, module in list(sys.modules.items()))
+        modules = {name: file for name, file in files if isinstance(file, str) and self._counts(file)}
+        self._seen.clear()
+        return modules
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            if not arguments[2] & (os.O_WRONLY | os.O_TRUNC):
+                self._path("file", arguments[0])
+        elif event == "exec":
+            code = arguments[0]
+            if getattr(code, "co_name", "") == "<module>" and os.path.isabs(code.co_filename):
+                self._path("file", code.co_filename)
+        elif event == "import":
+            self._path("file", arguments[1])  # an extension module's
+        elif event in ("os.listdir", "os.scandir"):
+            self._path("search-path" if _searching() else "folder", arguments[0])
+
+    def _watch_variables(self) -> None:
+        environ: Any = type(os.environ)
+        look_up = environ.__getitem__
+
+        def watched(mapping: Any, name: str) -> Any:
+            if isinstance(name, str) and sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
+                self._report("variable", name)
+            return look_up(mapping, name)
+
+        environ.__getitem__ = watched
+
+    def _path(self, kind: Literal["file", "folder", "search-path"], path: object) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            absolute = os.path.abspath(os.fsdecode(path))
+            if self._counts(absolute):
+                self._report(kind, absolute)
+
+    def _counts(self, path: str) -> bool:
+        path += "/"
+        return path.startswith("/") and not path.startswith(self._ignored) and not any(p in path for p in _INSTALLED)
+
+    def _report(self, kind: Literal["file", "folder", "search-path", "variable"], name: str) -> None:
+        if (kind, name) not in self._seen:
+            self._seen.add((kind, name))
+            recorder.emit(events.Read(kind, name))
+
+
+def _file_of(module: object) -> object:
+    """Without waking a lazy module, which imports more when it is asked for an attribute."""
+    return object.__getattribute__(module, "__dict__").get("__file__") if issubclass(type(module), type(sys)) else None
+
+
+def _searching() -> bool:
+    """Whether a folder is being listed to find modules or tests in it, and not by the project's own code."""
+    caller = sys._getframe(2).f_code.co_filename
+    return any(part in caller for part in _SEARCHERS)

@@ -1,0 +1,41 @@
+"""A worker's start: import torch and Triton once, have pytest collect, then serve cases."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from triton_compat.harness import events, observer, recorder
+from triton_compat.harness.collection import Collection
+from triton_compat.harness.job import Job, Target
+from triton_compat.harness.reads import Reads
+from triton_compat.harness.server import Server
+
+
+def main(folder: Path) -> None:
+    commands, replies = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    recorder.begin(folder)
+    faulthandler.enable(all_threads=False)
+    fields = json.loads((folder / "job.json").read_text())
+    job = Job(**{**fields, "target": Target(**fields["target"])})
+    try:
+        with recorder.stage("import"):
+            recorder.emit(observer.install(job))
+            if job.mode == "gpu":
+                from triton_compat.harness import probe
+
+                probe.launch()
+    except Exception as error:
+        recorder.emit(events.Refused("environment", recorder.describe(error)))
+        return
+    sys.path[:0] = job.search_path
+    observer.seed("collection")
+    collection = Collection(job, Reads(folder))
+    pytest.main(job.pytest_args, plugins=[collection, observer, Server(job, collection, commands, replies)])
+    collection.refuse()
