@@ -1,0 +1,19 @@
+"""What a failure left behind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triton_compat.reports.model import Verdict
+
+COMPILER_STAGES = ("compile", "front-end", "ttir", "ttgir", "llir", "ptx", "ptxas")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    verdict: Verdict
+    stage: str
+    chain: Sequence[tuple[str, str]] = ()  # (class name, message) of an exception and its causes, outermost first
+    stderr: str = ""  # the log of that stage: native output, but also prints, warnings and stack dumps
+    status: int | None = None  # of a process that died: negative for a signal
+    shared_bytes: int | None = None
+    shared_limit: int | None = None
