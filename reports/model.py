@@ -185,8 +185,50 @@ class Run(Struct):
     requirement: str | None = None  # the project's own requirement on Triton
 
 
+Change = Literal["regressed", "flaky", "missing", "fixed", "still-failing", "new"]
+
+
+class Difference(Struct):
+    """A cell beside its counterpart in the baseline."""
+
+    change: Change
+    case: str
+    environment: str  # the baseline's own if `after` is null, so perhaps not one of these results'
+    target: str
+    mode: Mode
+    before: Verdict | None
+    after: Verdict | None
+    against: str | None = None  # the baseline's environment, in words
+
+    @property
+    def cell(self) -> Cell:
+        return Cell(self.case, self.environment, self.target, self.mode)
+
+
+class Comparison(Struct):
+    """The outcome of `--baseline`."""
+
+    met: bool
+    started: str  # when the baseline's last run did
+    differences: list[Difference]  # in the order of `Change`
+    unchanged: int
+    notes: list[str] = []
+
+
+class Required(Struct):
+    """The outcome of `--require`."""
+
+    specifier: str
+    met: bool | None  # null: a lone shard that found nothing against it, and cannot decide
+    releases: list[str]  # those tested in the range
+    notes: list[str] = []  # why it is not met, and which cases were left out
+
+
 class Results(Struct, kw_only=True):
     format: int = FORMAT
     runs: list[Run]
     environments: list[Environment]
     results: list[Result]
+    incomplete: list[str] = []  # the reasons for exit code 3
+    comparison: Comparison | None = None
+    required: Required | None = None
