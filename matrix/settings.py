@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+Variables = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -16,6 +18,9 @@ class Settings:
     torch: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()  # --with
+    env: tuple[Variables, ...] = ()  # each is a column
+    nightly_index: tuple[str, ...] = field(default=(), repr=False)  # may hold credentials
+    wheels: Path | None = None  # a folder of builds for `bisect` to search
     arch: tuple[str, ...] = ()  # as `sm_90`
     mode: Literal["auto", "gpu", "compile", "interpret"] = "auto"
     out: Path = field(default_factory=lambda: Path("compat-report"))

@@ -1,0 +1,33 @@
+"""The options that `run` and `bisect` share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from triton_compat.matrix import config
+from triton_compat.matrix.config.keys import KEYS
+from triton_compat.matrix.settings import Settings
+
+OPTIONS = {name: key for name, key in KEYS.items() if key.help}
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("settings", "Each is also a key of [tool.triton-compat] in pyproject.toml.")
+    for name, key in OPTIONS.items():
+        flags = ["-j", "--jobs"] if name == "jobs" else [f"--{name}"]
+        if not key.metavar:
+            group.add_argument(*flags, dest=key.field, action=argparse.BooleanOptionalAction, help=key.help)
+        elif key.repeats:
+            group.add_argument(
+                *flags, dest=key.field, action="append", metavar=key.metavar, help=f"{key.help}; repeats"
+            )
+        else:
+            group.add_argument(*flags, dest=key.field, metavar=key.metavar, help=key.help)
+
+
+def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settings:
+    given = {name: getattr(arguments, key.field) for name, key in OPTIONS.items()}
+    given |= {"paths": list(map(str, paths)) or None, "pytest-args": list(arguments.pytest_args) or None}
+    return config.load({name: value for name, value in given.items() if value is not None}, Path.cwd())

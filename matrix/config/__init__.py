@@ -1,0 +1,25 @@
+"""Turns the command line and `[tool.triton-compat]` into `Settings`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from triton_compat.matrix.config.file import read_project
+from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.matrix.config.spelling import unknown
+from triton_compat.matrix.settings import Settings
+
+BUILT_IN_MATRICES: dict[str, dict[str, Any]] = {"full": {"triton": (">=2.0",)}}
+
+
+def load(options: Mapping[str, object], folder: Path) -> Settings:
+    """`options` outrank the named matrix, which outranks the rest of the nearest pyproject.toml."""
+    given = {key: convert(key, value, f"--{key}", None) for key, value in options.items()}
+    table, matrices = read_project(folder)
+    name = given.get("matrix", table.get("matrix"))
+    if name is not None and name not in (known := [*matrices, *BUILT_IN_MATRICES]):
+        raise unknown("matrix", name, known)
+    chosen = {**BUILT_IN_MATRICES.get(name, {}), **matrices.get(name, {})} if name else {}
+    return Settings(**{KEYS[key].field: value for key, value in {**table, **chosen, **given}.items()})

@@ -1,0 +1,69 @@
+"""Reads `[tool.triton-compat]` and its named matrices from the nearest pyproject.toml."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.matrix.config.spelling import closest, unknown
+from triton_compat.matrix.config.values import TomlFloat
+from triton_compat.reports.errors import UsageError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Table = dict[str, Any]
+SECTION = "triton-compat"
+
+
+def read_toml(file: Path) -> Table:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"), parse_float=TomlFloat)
+    except UnicodeDecodeError:
+        raise UsageError(f"{file} is not UTF-8, as TOML must be. Save it again in that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{file} is not valid TOML: {error}") from None
+
+
+def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
+    """The checked settings, and those of each named matrix."""
+    root = next((parent for parent in (folder, *folder.parents) if (parent / "pyproject.toml").is_file()), None)
+    if root is None:
+        return {}, {}
+    file = Path(os.path.relpath(root / "pyproject.toml"))
+    tools = _table(read_toml(file).get("tool", {}), f"{file}: [tool]")
+    if SECTION not in tools and (misspelt := closest(SECTION, tools, cutoff=0.85)):
+        raise UsageError(f"{file}: [tool.{misspelt}] is not read. Did you mean [tool.{SECTION}]?")
+    where = f"{file}: [tool.{SECTION}]"
+    table = _table(tools.get(SECTION, {}), where)
+    group = "matrix" if isinstance(table.get("matrix"), dict) else "matrices"
+    matrices = {}
+    for name, matrix in _table(table.pop(group, {}), f"{where} {group}").items():
+        inside = f"{file}: [tool.{SECTION}.{group}.{name}]"
+        matrices[name] = _checked(_table(matrix, inside), inside, root, [key for key in KEYS if key != "matrix"])
+    return _checked(table, where, root, list(KEYS)), matrices
+
+
+def _table(value: object, where: str) -> Table:
+    if not isinstance(value, dict):
+        raise UsageError(f"{where} must be a table")
+    return value
+
+
+def _checked(table: Table, where: str, root: Path, known: list[str]) -> Table:
+    checked = {}
+    for written, value in table.items():
+        key = {"j": "jobs"}.get(written, written.lower().replace("_", "-"))
+        if key not in known:
+            raise UsageError(
+                f"{where}: {unknown('key', written, [*known, 'matrices'] if 'matrix' in known else known)}"
+            )
+        if key in checked:
+            raise UsageError(f"{where}: {key} is set twice")
+        checked[key] = convert(key, value, f"{where} {written}", root)
+    return checked

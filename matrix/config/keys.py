@@ -1,0 +1,75 @@
+"""Every setting: its key in pyproject.toml is also its option on the command line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from triton_compat.matrix.config import values
+from triton_compat.reports.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Key:
+    field: str  # of `Settings`
+    parse: Callable[[object, Path | None], object]
+    metavar: str = ""
+    help: str = ""  # none: it has no option
+    repeats: bool = False
+
+
+# fmt: off
+KEYS = {
+    "paths": Key("paths", values.node_id, repeats=True),
+    "pytest-args": Key("pytest_args", values.words),
+    "triton": Key("triton", values.triton, "SPEC", "3.1.0, '>=3.0', latest, nightly, NAME==VERSION or a wheel", True),
+    "torch": Key("torch", values.torch, "SPEC", "a version, paired (it pins that Triton), nightly or system", True),
+    "python": Key("python", values.python, "PYTHON", "a version such as 3.12, or an interpreter's path", True),
+    "with": Key("extras", values.extra, "REQUIREMENT", "also install this package, or this project folder", True),
+    "env": Key("env", values.variables, "'NAME=VALUE ...'", "a column with these variables set; '' for none", True),
+    "nightly-index": Key("nightly_index", values.index, "URL", "where nightly builds are looked up", True),
+    "wheels": Key("wheels", values.path, "DIR", "a folder of Triton wheels for bisect to search"),
+    "arch": Key("arch", values.architecture, "ARCH", "a GPU to compile for, such as sm_90 or H100", True),
+    "mode": Key("mode", values.mode, "MODE", "auto (the default), gpu, compile or interpret"),
+    "matrix": Key("matrix", values.text, "NAME", "a matrix of pyproject.toml, or full: every case on every release"),
+    "out": Key("out", values.path, "DIR", "where the report goes (compat-report)"),
+    "timeout": Key("timeout", values.positive, "SECONDS", "the limit for a case, anew with each compile (300)"),
+    "memory": Key("memory", values.positive, "GIB", "the limit for a case (half of the machine's)"),
+    "jobs": Key("jobs", values.count, "N", "how many cases run at once (one a core)"),
+    "shard": Key("shard", values.shard, "I/N", "run only part I of N"),
+    "configs": Key("configs", values.count, "N", "try a stable sample of N autotune configurations a kernel (all)"),
+    "seed": Key("seed", values.seed, "N", "the seed of every case (0)"),
+    "baseline": Key("baseline", values.path, "DIR", "fail on regressions from the results in this folder"),
+    "require": Key("require", values.specifier, "SPECIFIER", "fail unless every case holds on these releases"),
+    "anchor": Key("anchor", values.anchor, "VERSION", "measure drift from this build (the oldest that passed)"),
+    "fresh": Key("fresh", values.switch, help="reuse no verdict"),
+    "dry-run": Key("dry_run", values.switch, help="show the environments, and build and run nothing"),
+}
+# fmt: on
+
+# Several plain words in one string, such as "3.1.0, 3.2.0" or "8.0;9.0". A range's commas are its own.
+_LISTS = {"triton": r"[,\s]+", "torch": r"[,\s]+", "python": r"[,\s]+", "arch": r"\s*[,;]\s*|(?<=\d)\s+(?=sm|\d+\.)"}
+
+
+def convert(name: str, value: object, where: str, root: Path | None) -> Any:
+    key = KEYS[name]
+    try:
+        if not key.repeats:
+            return key.parse(value, root)
+        items = [part for item in (value if isinstance(value, list) else [value]) for part in _split(name, item)]
+        return tuple(dict.fromkeys(key.parse(item, root) for item in items))
+    except UsageError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+def _split(name: str, item: object) -> list[Any]:
+    if (
+        name not in _LISTS
+        or not isinstance(item, str)
+        or re.search(r"[<>=/@]| over |\.whl|^\d+,\d+(,|$)(?<!\d\d)", item)
+    ):
+        return [item]
+    return [part for part in re.split(_LISTS[name], item.strip()) if part] or [item]

@@ -1,0 +1,175 @@
+"""Checks and normalises one value of a setting. `root` is the folder of the file that it was written in."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative
+from triton_compat.matrix.config.spelling import closest, unknown
+from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.settings import Variables
+from triton_compat.reports.architectures import ARCHITECTURES
+from triton_compat.reports.errors import UsageError
+
+MODES = ("auto", "gpu", "compile", "interpret")
+
+
+class TomlFloat(float):
+    """A float that remembers how it was written."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+
+
+def text(value: object, root: Path | None = None) -> str:
+    if isinstance(value, TomlFloat):
+        raise UsageError(
+            f'{value.written} is a TOML float, in which 2.10 and 2.1 are the same number. Quote it: "{value.written}"'
+        )
+    if not isinstance(value, str) or not value.strip():
+        raise UsageError(f"expected text, not {redact(repr(value))}")
+    return value.strip()
+
+
+def triton(value: object, root: Path | None) -> str:
+    return OVER.join(map(str, parse_triton(text(value), root)))
+
+
+def torch(value: object, root: Path | None) -> str:
+    return str(parse_torch(text(value)))
+
+
+def extra(value: object, root: Path | None) -> str:
+    return parse_extra(text(value), root).text
+
+
+def python(value: object, root: Path | None) -> str:
+    word = text(value)
+    if version := re.fullmatch(r"(?:c?python|py|cp|v|==)?\s*3\.?(\d+)(\.\d+)?", word.lower()):
+        return f"3.{version[1]}{version[2] or ''}"
+    return str(Path(relative(word, root)).absolute()) if "/" in word else word
+
+
+def architecture(value: object, root: Path | None) -> str:
+    word = str(value) if isinstance(value, int | float) else text(value)
+    number = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d+)\.?(\d)[af]?(?:\+ptx)?", word.lower())
+    if number and (name := f"sm_{number[1]}{number[2]}") in ARCHITECTURES:
+        return name
+    cards = {card: name for name, known in ARCHITECTURES.items() for card in known.cards}
+    for card, name in cards.items():
+        pattern = card.replace("RTX ", "(RTX[ _-]?)?")
+        if re.fullmatch(rf"((NVIDIA|Tesla|GeForce) )*{pattern}([ -].*)?", word, re.IGNORECASE):
+            return name
+    if number:
+        capability = int(number[1] + number[2])
+        guess = min(ARCHITECTURES.values(), key=lambda known: abs(known.capability - capability)).name
+        raise unknown("architecture", word, ARCHITECTURES, guess)
+    raise unknown("architecture", word, ARCHITECTURES, closest(word, [*ARCHITECTURES, *cards]))
+
+
+def mode(value: object, root: Path | None) -> str:
+    word = text(value).lower()
+    if word not in MODES:
+        raise unknown("mode", word, MODES, {"cuda": "gpu", "cpu": "compile"}.get(word))
+    return word
+
+
+def variables(value: object, root: Path | None) -> Variables:
+    if isinstance(value, dict):
+        pairs = {name: str(item) if type(item) is int or item == "" else text(item) for name, item in value.items()}
+    else:
+        assignments = [word.partition("=") for word in words(value)]
+        if not all(equals for _, equals, _ in assignments):
+            raise UsageError("write NAME=VALUE, with spaces between several")
+        pairs = {name: item for name, _, item in assignments}
+    for name in pairs:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise UsageError(f"{redact(name)!r} is not the name of a variable")
+    return tuple(sorted(pairs.items()))
+
+
+def words(value: object, root: Path | None = None) -> tuple[str, ...]:
+    if isinstance(value, list):
+        return tuple(str(word) if isinstance(word, str | int) else text(word) for word in value)
+    try:
+        return tuple(shlex.split(text(value))) if value != "" else ()
+    except ValueError as error:
+        raise UsageError(str(error).lower()) from None
+
+
+def index(value: object, root: Path | None) -> str:
+    location = text(value)
+    if re.match(r"(https?|file)://", location):
+        try:
+            urlsplit(location).port  # noqa: B018
+        except ValueError:
+            raise UsageError("this is no valid URL; a password's special characters are written as %XX") from None
+        return location
+    if not path(location, root).is_dir():
+        raise UsageError("an index is an http, https or file URL, or a folder that exists")
+    return path(location, root).resolve().as_uri()
+
+
+def path(value: object, root: Path | None) -> Path:
+    return Path(relative(text(value), root))
+
+
+def node_id(value: object, root: Path | None) -> str:
+    file, separator, rest = text(value).partition("::")
+    return relative(file, root) + separator + rest
+
+
+def positive(value: object, root: Path | None) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise UsageError(f"expected a number above 0, not {value!r}")
+    return number
+
+
+def count(value: object, root: Path | None) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) < 1:
+        raise UsageError(f"expected a whole number from 1, not {value!r}")
+    return int(str(value))
+
+
+def seed(value: object, root: Path | None) -> int:
+    if not str(value).strip().isdecimal() or int(str(value)) >= 2**32:
+        raise UsageError(f"expected a whole number from 0 to {2**32 - 1}, not {value!r}")
+    return int(str(value))
+
+
+def shard(value: object, root: Path | None) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(value))
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"expected I/N with I from 1 to N, such as 2/4, not {value!r}")
+    return int(parts[1]), int(parts[2])
+
+
+def specifier(value: object, root: Path | None) -> str:
+    word = text(value).lower().removeprefix("triton").strip()
+    if bare := re.fullmatch(r"v?(\d+\.\d+)(\.\S+)?", word):
+        word = f"=={bare[1]}{bare[2] or '.*'}"
+    try:
+        SpecifierSet(word)
+    except InvalidSpecifier:
+        raise UsageError(f"{value!r} is no version specifier. Write one such as '>=3.2' or '>=3.0,<3.6'") from None
+    return word
+
+
+def anchor(value: object, root: Path | None) -> str:
+    return re.sub(r"^(==\s*|v)(?=\d)", "", text(value))
+
+
+def switch(value: object, root: Path | None) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"expected true or false without quotes, not {value!r}")
+    return value
