@@ -1,0 +1,30 @@
+"""`triton-compat pin`: one line on stdout, and what it rests on, on stderr."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
+from triton_compat.reports.folder import load
+from triton_compat.reports.pin import pin
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a results folder")
+    parser.add_argument(
+        "cases", nargs="*", default=[], metavar="CASE", help="a node id, a file or a function; by default all"
+    )
+    parser.add_argument("--arch", action="append", default=[], help="a target, such as sm_90 or H100; by default all")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    answer = pin(load(arguments.folder), arguments.cases, arguments.arch)
+    for note in filter(None, [*answer.notes, answer.warning]):
+        print(note, file=sys.stderr)
+    if answer.requirement is not None:
+        print(answer.requirement)
+    if not answer.complete:
+        return INCOMPLETE
+    return GATE_NOT_MET if answer.requirement is None else COMPLETE

@@ -1,0 +1,137 @@
+"""`--baseline`: how each cell changed since an earlier run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import get_args
+
+from triton_compat.reports.merge import spread
+from triton_compat.reports.model import (
+    STANDING,
+    Cell,
+    Change,
+    Comparison,
+    Difference,
+    Environment,
+    Mode,
+    Result,
+    Results,
+    Verdict,
+)
+from triton_compat.reports.ordering import age, describe, environments_in_order
+from triton_compat.reports.wording import counted
+
+CHANGES: tuple[Change, ...] = get_args(Change)
+OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu", "interpret": "interpret"}
+
+
+def classify(before: Verdict | None, after: Verdict | None) -> Change | None:
+    """The one rule. None for a verdict is an absent cell, and for the answer, nothing to tell."""
+    if after == "flaky":
+        return "flaky"
+    if before is None or before == "untested":
+        return None if after is None or after == before else "new"
+    if after is None:
+        return None if before == "skipped" else "missing"
+    match STANDING[before], STANDING[after]:
+        case "holds", "holds":
+            return "regressed" if after == "compiled" and before != "compiled" else None
+        case ("holds", _) | ("unknown", "fails"):
+            return "regressed"
+        case _, "holds":
+            return "fixed"
+        case "fails", "fails":
+            return "still-failing"
+        case "fails", "unknown":
+            return "missing"
+        case _:
+            return "missing" if before == "partial" and after != "partial" else None
+
+
+def compare(results: Results, baseline: Results, *, whole: bool = True) -> Comparison:
+    """One shard, which is not the `whole`, cannot tell what is missing from what another shard has."""
+    names = {environment.id: describe(environment) for environment in baseline.environments}
+    differences, unchanged, shared, elsewhere = [], 0, 0, 0
+    for cell, old, new in _pairs(results, baseline):
+        before, after = old.verdict if old else None, new.verdict if new else None
+        shared += bool(old and new)
+        if new is None and not whole:
+            elsewhere += 1
+        elif change := classify(before, after):
+            differences.append(Difference(change, *cell, before, after, names[old.environment] if old else None))
+        elif new is not None:
+            unchanged += 1
+    differences.sort(key=lambda difference: CHANGES.index(difference.change))
+    changes = {difference.change for difference in differences}
+    notes = []
+    if elsewhere:
+        notes.append(
+            f"The baseline has {counted(elsewhere, 'cell')} outside this shard; the merged report judges them."
+        )
+    if unrelated := "missing" in changes and not shared:
+        notes.append("No cell of the baseline is in these results, so nothing was compared.")
+    if baseline.incomplete:
+        notes.append("The baseline was incomplete: what it did not observe counts as new.")
+    started = max((run.started for run in baseline.runs), default="")
+    return Comparison("regressed" not in changes and not unrelated, started, differences, unchanged, notes)
+
+
+def regressed_cells(results: Results, baseline: Results) -> list[Cell]:
+    """Those of the results' own cells that are worth running again."""
+    own = {result.cell for result in results.results}
+    differences = compare(results, baseline).differences
+    return [each.cell for each in differences if each.change == "regressed" and each.cell in own]
+
+
+def by_change(comparison: Comparison) -> dict[Change, list[Difference]]:
+    """Only the changes that occur, the gravest first."""
+    groups: dict[Change, list[Difference]] = defaultdict(list)
+    for difference in comparison.differences:
+        groups[difference.change].append(difference)
+    return dict(groups)
+
+
+def tally(comparison: Comparison) -> str:
+    """`0 regressed, 2 fixed, 40 unchanged`."""
+    counts = {"regressed": 0} | {change.replace("-", " "): len(each) for change, each in by_change(comparison).items()}
+    return ", ".join(f"{count:,} {name}" for name, count in [*counts.items(), ("unchanged", comparison.unchanged)])
+
+
+def counterparts(environment: Environment, baseline: Results) -> list[Environment]:
+    """The baseline's environments to compare it with, the best first.
+
+    They are those of its own column, however that has moved; or else the newest build of its series that is no newer.
+    """
+    newest_first = environments_in_order(baseline)[::-1]
+    same = [each for each in newest_first if each.id == environment.id or each.column == environment.column]
+    if same:
+        return sorted(same, key=lambda each: each.id != environment.id)
+    earlier = [each for each in newest_first if _line(each) == _line(environment) and age(each) <= age(environment)]
+    return [each for each in earlier if age(each) == age(earlier[0])]
+
+
+def _line(environment: Environment) -> tuple[str, str, str]:
+    return environment.series, environment.kind, environment.distribution
+
+
+def _pairs(results: Results, baseline: Results) -> Iterator[tuple[Cell, Result | None, Result | None]]:
+    """Each cell with its result then and now. Cells that only the baseline has come last."""
+    now = {each.cell: each for each in spread(results.results, (each.case for each in baseline.results))}
+    then = {each.cell: each for each in spread(baseline.results, (each.case for each in results.results))}
+    candidates = {environment.id: counterparts(environment, baseline) for environment in results.environments}
+
+    def counterpart(cell: Cell) -> Result | None:
+        cells = (Cell(cell.case, each.id, cell.target, cell.mode) for each in candidates[cell.environment])
+        return next((then[each] for each in cells if each in then), None)
+
+    matches = {cell: counterpart(cell) for cell in now}
+    compared = {old.cell for old in matches.values() if old is not None}
+    for cell in [cell for cell, old in matches.items() if old is None]:
+        # A run that has lost its GPU, or gained one, still answers for the same case and target.
+        old = counterpart(cell._replace(mode=OTHER_MODE[cell.mode]))
+        if old is not None and old.cell not in compared:
+            matches[cell] = old
+    compared = {old.cell for old in matches.values() if old is not None}
+    yield from ((cell, old, now[cell]) for cell, old in matches.items())
+    yield from ((cell, old, None) for cell, old in then.items() if cell not in compared)

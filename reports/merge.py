@@ -1,0 +1,81 @@
+"""Shards, or runs from different machines, as one set of results."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from triton_compat.reports import folder
+from triton_compat.reports.model import SEVERITY, Cell, Environment, Result, Results, Run
+
+DISAGREEMENT = "Merged runs disagree, and the worse verdict stands"
+
+
+def merge_folders(sources: Sequence[Path], destination: Path) -> Results:
+    """Merge the folders' results, and bring the attachments of those that stand into `destination`."""
+    parts = {source: folder.load(source) for source in dict.fromkeys(sources)}
+    for source, part in parts.items():
+        folder.copy_attachments(part.results, source, destination)
+    return merge(list(parts.values()))
+
+
+def merge(parts: Sequence[Results]) -> Results:
+    """Every run, environment and cell once, in whatever order the parts come. The gates' outcomes are dropped."""
+    runs: dict[str, Run] = {}
+    environments: dict[str, Environment] = {}
+    for part in sorted(parts, key=lambda part: [(run.started, run.id, run.complete) for run in part.runs]):
+        runs.update((run.id, run) for run in part.runs)
+        for environment in part.environments:
+            environments[environment.id] = _combine(environments.get(environment.id, environment), environment)
+    results = [result for part in parts for result in part.results]
+    rivals: dict[Cell, list[Result]] = defaultdict(list)
+    for result in spread(sorted(results, key=lambda result: (runs[result.run].started, result.run))):
+        rivals[result.cell].append(result)
+    return Results(
+        runs=sorted(runs.values(), key=lambda run: (run.started, run.id)),
+        environments=list(environments.values()),
+        results=[_settle(each) for each in rivals.values()],
+    )
+
+
+def spread(results: Sequence[Result], also_known: Iterable[str] = ()) -> list[Result]:
+    """Turn the result of a whole file, which could not be collected, into one for each case known to be in it."""
+    cases = dict.fromkeys([*(result.case for result in results), *also_known])
+    inside: dict[str, list[str]] = defaultdict(list)
+    for case in cases:
+        for separator in re.finditer("::|/", case.partition("[")[0]):
+            if (whole := case[: separator.start()]) in cases:
+                inside[whole].append(case)
+    spread_out = []
+    for result in results:
+        if result.case in inside:
+            spread_out += [replace(result, case=case) for case in inside[result.case] if case not in inside]
+        else:
+            spread_out.append(result)
+    return spread_out
+
+
+def disagreements(results: Results) -> list[Result]:
+    return [result for result in results.results if any(note.startswith(DISAGREEMENT) for note in result.notes)]
+
+
+def _combine(older: Environment, newer: Environment) -> Environment:
+    """What was found inside it, with the error of any machine that could not build it."""
+    found = newer if newer.error is None else older
+    return replace(found, error=newer.error or older.error)
+
+
+def _settle(oldest_first: list[Result]) -> Result:
+    standing = max(reversed(oldest_first), key=lambda result: SEVERITY[result.verdict])
+    # Drift is worked out again after the merge, so `drifted` and `passed` are the same observation.
+    if len({result.verdict.replace("drifted", "passed") for result in oldest_first}) == 1:
+        return standing
+    accounts = dict.fromkeys(
+        f"{each.verdict} in run {each.run}" + (f" on {each.gpu}" if each.gpu else "") for each in oldest_first
+    )
+    notes = [note for note in standing.notes if not note.startswith(DISAGREEMENT)]
+    return replace(standing, notes=[*notes, f"{DISAGREEMENT}: {'; '.join(accounts)}."])

@@ -1,0 +1,168 @@
+"""The PEP 440 requirement on Triton that the results support, and what it rests on."""
+
+from __future__ import annotations
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from triton_compat.reports import summary
+from triton_compat.reports.errors import UsageError
+from triton_compat.reports.model import Results
+from triton_compat.reports.ordering import describe, release_of, targets_in_order
+from triton_compat.reports.releases import Evidence, Release, Row, weigh
+from triton_compat.reports.wording import counted, listed
+
+
+@dataclass(frozen=True)
+class Pin:
+    requirement: str | None  # None where no release holds
+    notes: list[str]  # what it rests on, or why there is none
+    warning: str | None  # that the project's own requirement admits a failing release; not among the notes
+    complete: bool  # whether everything that was planned for the releases was observed
+
+
+def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()) -> Pin:
+    """For the cases that `cases` name and the given targets; by default, for all."""
+    chosen_cases, chosen_targets = _select_cases(results, cases), _select_targets(results, targets)
+    evidence = weigh(results, lambda result: result.case in chosen_cases and result.target in chosen_targets)
+    specifier = _specifier(evidence.releases)
+    notes = list(_conflicts(evidence) if specifier is None else _grounds(evidence, SpecifierSet(specifier), results))
+    notes += [release.objection() for release in evidence.releases if release.standing != "holds" and evidence.rows]
+    notes += evidence.left_out_notes()
+    notes += _blind_spots(results)
+    unfinished = not all(run.complete for run in results.runs) or summary.missing_shards(results)
+    if unfinished:
+        notes.append("These results are only a part of what was planned: a case that is not in them may fail.")
+    unbuilt = any(each.error for release in evidence.releases for each in release.environments)
+    return Pin(
+        requirement=specifier and f"triton{specifier}",
+        notes=notes,
+        warning=_against_own_requirement(results, evidence),
+        complete=bool(evidence.rows) and not unfinished and not unbuilt,
+    )
+
+
+def _select_cases(results: Results, names: Sequence[str]) -> set[str]:
+    """A name is a node id, a folder, a file, a class or a function; failing that, any part of an id."""
+    known = {result.case for result in results.results}
+    chosen = set()
+    for name in names:
+        name = name.removeprefix("./").removesuffix("/")
+        found = {case for case in known if _names(name, case)} or {case for case in known if name in case}
+        if not found:
+            functions = {case.partition("[")[0].rpartition("::")[2] for case in known}
+            close = difflib.get_close_matches(name, known | functions, n=1)
+            raise UsageError(f"no case matches {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        chosen |= found
+    return chosen or known
+
+
+def _names(name: str, case: str) -> bool:
+    return any(f"{start}{name}{end}" in f"/{case}::" for start in ("/", "::") for end in ("/", "::", "["))
+
+
+def _select_targets(results: Results, names: Sequence[str]) -> set[str]:
+    known = targets_in_order(results)
+    for name in names:
+        if name not in known:
+            raise UsageError(f"these results have no cell for {name}; their targets: {listed(known) or 'none'}")
+    return set(names or known)
+
+
+def _specifier(releases: list[Release]) -> str | None:
+    holding = [release.version for release in releases if release.standing == "holds"]
+    if not holding:
+        return None
+    others = [release.version for release in releases if release.standing != "holds"]
+    holes = [f"!={version}" for version in others if holding[0] < version < holding[-1]]
+    ceiling = [f"<{version}" for version in others if version > holding[-1]][:1]
+    return ",".join([f">={holding[0]}", *holes, *ceiling])
+
+
+def _grounds(evidence: Evidence, specifier: SpecifierSet, results: Results) -> Iterator[str]:
+    holding = [release for release in evidence.releases if release.standing == "holds"]
+    cases = counted(len({row.case for row in evidence.rows}), "case")
+    targets = [target for target in targets_in_order(results) if any(row.target == target for row in evidence.rows)]
+    yield f"Rests on {cases} for {listed(targets)}."
+    by_depth: dict[str, list[Version]] = defaultdict(list)
+    for release in holding:
+        by_depth[_depth(release)].append(release.version)
+    yield from (f"{depth}: {listed(versions)}." for depth, versions in by_depth.items())
+    tested = {release.version for release in evidence.releases}
+    offered = {Version(text) for run in results.runs for text in specifier.filter(run.releases, prereleases=False)}
+    if untested := sorted(offered - tested):
+        yield f"Inside the range, but not tested: {listed(untested, 50)}."
+    if holding[-1] is evidence.releases[-1]:
+        yield f"There is no upper bound, since the newest release tested, {holding[-1].version}, holds."
+    yield from map(_torch_of, holding)
+
+
+def _depth(release: Release) -> str:
+    ran = {Row(each.case, each.target) for each in release.results if each.mode == "gpu" and each.standing == "holds"}
+    if not ran:
+        return "Compiled only, never run"
+    if ran == release.held:
+        return "Run on a GPU"
+    return f"Run on a GPU for {len(ran):,} of {len(release.held):,} cases and targets, and compiled only for the rest"
+
+
+def _torch_of(release: Release) -> str:
+    held_in = {result.environment for result in release.results if result.standing == "holds"}
+    tested = dict.fromkeys(
+        f"{each.torch}{' (which does not declare it)' if each.declared is False else ''}"
+        for each in release.environments
+        if each.id in held_in
+    )
+    paired = next((each.paired_torch for each in release.environments if each.paired_torch), None)
+    partner = f"goes with torch {paired}, and " if paired else ""
+    return f"{release.version} {partner}was tested with torch {listed(tested)}."
+
+
+def _conflicts(evidence: Evidence) -> Iterator[str]:
+    if not evidence.rows:
+        yield "No case was observed on a release."
+        return
+    holds_on = {row: frozenset(each.version for each in evidence.releases if row in each.held) for row in evidence.rows}
+    if nowhere := [row for row, versions in holds_on.items() if not versions]:
+        yield f"No release holds. These hold on none: {listed(nowhere)}."
+    examples = {versions: row for row, versions in reversed(holds_on.items()) if versions}
+    conflict = sorted(examples, key=len, reverse=True)
+    if not conflict or frozenset.intersection(*conflict):
+        return
+    for versions in list(conflict):  # leaves a set from which no case can be spared
+        others = [each for each in conflict if each != versions]
+        if not frozenset.intersection(*others):
+            conflict = others
+    yield "No release holds for all of these cases, which conflict:"
+    yield from (f"{examples[each]} holds only on {listed(sorted(each))}." for each in sorted(conflict, key=min))
+
+
+def _blind_spots(results: Results) -> Iterator[str]:
+    if kernels := summary.unreached(results):
+        yield f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels)}."
+    if builds := [describe(each) for each in results.environments if release_of(each) is None]:
+        yield f"Not releases, so not counted: {listed(builds)}."
+    if any(result.mode == "interpret" for result in results.results):
+        yield "Interpret mode says nothing of a release's compiler, so its cells are not counted."
+
+
+def _against_own_requirement(results: Results, evidence: Evidence) -> str | None:
+    text = next((run.requirement for run in reversed(results.runs) if run.requirement), None)
+    if text is None:
+        return None
+    try:
+        specifier = Requirement(text if text[0].isalpha() else f"triton{text}").specifier
+    except InvalidRequirement:
+        return None
+    failing = [each.version for each in evidence.releases if each.standing == "fails" and each.version in specifier]
+    if not failing:
+        return None
+    return (
+        f"The project's own requirement, {text}, admits {counted(len(failing), 'failing release')}: {listed(failing)}."
+    )

@@ -1,0 +1,21 @@
+"""Phrases that the reports share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[object], limit: int = 20) -> str:
+    """`a, b, c and 7 more`."""
+    words = [str(item) for item in items]
+    shown = ", ".join(words[:limit])
+    return shown if len(words) <= limit else f"{shown} and {len(words) - limit:,} more"
+
+
+def first_line(text: str, width: int = 200) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= width else f"{line[: width - 1]}…"
