@@ -1,0 +1,42 @@
+"""torch without a GPU: unchanged tests that say `device="cuda"` reach the kernels that they would reach on one."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from triton_compat.harness.job import Job
+from triton_compat.harness.standins import cuda, modes, placement
+
+
+def install(job: Job) -> None:
+    """For the rest of this process. Comes before Triton or any test is imported."""
+    torch.set_num_threads(1)  # OpenMP's threads do not survive the fork that each case starts with
+    _hide_old_triton()
+    cuda.install(job.target)
+    placement.install()
+    modes.install()
+
+
+@contextmanager
+def case() -> Iterator[None]:
+    with modes.active():
+        yield
+
+
+def explain(error: BaseException) -> None:
+    """Emit a `Limit` if `error` is our doing."""
+
+
+def _hide_old_triton() -> None:
+    """From 2.4, torch cannot import `torch._dynamo`, nor through it `torch.optim`, if it finds a Triton 2.x.
+
+    Adding the missing `triton.backends` instead would hide the failure of a library that imports it.
+    """
+    spec = importlib.util.find_spec("triton")
+    if torch.__version__ >= (2, 4) and spec and spec.origin and not Path(spec.origin).with_name("backends").exists():
+        importlib.import_module("torch.utils._triton").has_triton_package = lambda: False  # type: ignore[attr-defined]

@@ -1,0 +1,188 @@
+"""`torch.cuda` and `torch.accelerator`, answering for a machine with one GPU of the target's kind."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections import defaultdict
+from typing import Any, Callable
+
+import torch
+
+from triton_compat.harness.job import Target
+from triton_compat.harness.standins.placement import GPU, names_gpu
+
+_CUDA_VERSION = "12.8"  # for a CPU build of torch, which has none
+_THREADS_A_MULTIPROCESSOR = {75: 1024, 86: 1536, 89: 1536, 120: 1536}  # 2048 elsewhere
+_L2_MIB = {70: 6, 75: 4, 80: 40, 86: 6, 89: 72, 90: 50, 100: 126, 120: 96}
+
+_DO_NOTHING = (
+    "init", "synchronize", "set_device", "set_device_index", "set_device_idx", "set_stream", "empty_cache",
+    "ipc_collect", "reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated",
+    "reset_max_memory_cached", "set_per_process_memory_fraction", "set_sync_debug_mode", "seed", "seed_all",
+)  # fmt: skip
+_MEMORY_FIGURES = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+
+
+class Properties:
+    def __init__(self, target: Target) -> None:
+        self.name = self.gcnArchName = target.device_name
+        self.major, self.minor = divmod(target.capability, 10)
+        self.total_memory = target.memory_bytes
+        self.multi_processor_count = target.multiprocessors
+        self.shared_memory_per_block = 48 * 1024
+        self.shared_memory_per_block_optin = target.shared_bytes
+        self.shared_memory_per_multiprocessor = target.shared_bytes + (1024 if self.major >= 8 else 0)
+        self.max_threads_per_multi_processor = _THREADS_A_MULTIPROCESSOR.get(target.capability, 2048)
+        self.max_threads_per_block = 1024
+        self.regs_per_multiprocessor = 65536
+        self.warp_size = 32
+        self.L2_cache_size = _L2_MIB.get(target.capability, 40) << 20
+        self.is_integrated = self.is_multi_gpu_board = 0
+
+
+class _Idle:
+    """Accepts whatever it is constructed with. All work is done by the time a call returns, so nothing waits."""
+
+    device = GPU
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __enter__(self) -> Any:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class Event(_Idle):
+    record = wait = _Idle.synchronize
+
+    def elapsed_time(self, end_event: Event) -> float:
+        return _made_up(1.0)
+
+
+class Stream(_Idle):
+    cuda_stream = stream_id = device_index = priority = 0
+    wait_event = wait_stream = _Idle.synchronize
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+class CUDAGraph(_Idle):
+    """What is captured runs at once."""
+
+    capture_begin = capture_end = reset = pool = _Idle.synchronize
+
+    def replay(self) -> None:
+        pass
+
+
+_RealGenerator = torch.Generator
+
+
+class _AnyGenerator(type(_RealGenerator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return _RealGenerator in type(instance).__mro__
+
+
+class Generator(_RealGenerator, metaclass=_AnyGenerator):  # type: ignore[misc, valid-type]
+    """A CPU generator that names the device it was asked for."""
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return _RealGenerator.__new__(cls) if names_gpu(device) else _RealGenerator(device)
+
+    def __init__(self, device: Any = "cpu") -> None:
+        pass
+
+    device = GPU
+
+
+def install(target: Target) -> None:
+    properties, stream = Properties(target), Stream()
+    generator = torch.default_generator  # the GPU's random numbers come from the CPU's generator
+    constants: dict[str, Any] = {
+        **dict.fromkeys(_DO_NOTHING),
+        "is_available": True,
+        "is_initialized": True,
+        "device_count": 1,
+        "current_device": 0,
+        "current_device_index": 0,
+        "current_device_idx": 0,
+        "current_accelerator": torch.device("cuda"),
+        "current_stream": stream,
+        "default_stream": stream,
+        "is_current_stream_capturing": False,
+        "get_device_name": target.device_name,
+        "get_device_properties": properties,
+        "get_arch_list": [target.name],
+        "is_tf32_supported": properties.major >= 8,
+        "mem_get_info": (target.memory_bytes, target.memory_bytes),
+        "get_memory_info": (target.memory_bytes, target.memory_bytes),
+        "memory_summary": "",
+        "graph_pool_handle": (0, 0),
+    }
+    # torch counts emulated bfloat16 as support from 2.3 on.
+    emulates = "including_emulation" in torch.cuda.is_bf16_supported.__code__.co_varnames
+    answers: dict[str, Any] = {
+        **{name: _returning(value) for name, value in constants.items()},
+        **dict.fromkeys(_MEMORY_FIGURES, lambda *args, **kwargs: _made_up(1)),
+        **dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext", "graph"), _Idle),
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(int(seed))),
+        "memory_stats": lambda *args, **kwargs: _made_up(defaultdict(lambda: 1)),
+        "is_bf16_supported": lambda including_emulation=emulates: including_emulation or properties.major >= 8,
+        "initial_seed": generator.initial_seed,
+        "get_rng_state": lambda device=None: generator.get_state(),
+        "get_rng_state_all": lambda: [generator.get_state()],
+        "set_rng_state": lambda new_state, device=None: generator.set_state(new_state),
+        "set_rng_state_all": lambda new_states: generator.set_state(next(iter(new_states))),
+        "default_generators": (generator,),
+        "Event": Event,
+        "Stream": Stream,
+        "CUDAGraph": CUDAGraph,
+    }
+    for module in ("cuda", "cuda.memory", "cuda.random", "accelerator", "accelerator.memory"):
+        namespace = vars(sys.modules[f"torch.{module}"]) if f"torch.{module}" in sys.modules else {}
+        namespace.update(
+            {name: _like(namespace[name], answer) for name, answer in answers.items() if name in namespace}
+        )
+    torch.cuda.get_device_capability = _returning((properties.major, properties.minor))
+    torch.cuda.nvtx.range = lambda *args, **kwargs: _do_nothing()
+    torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = torch.cuda.nvtx.mark = _returning(0)
+    torch._C._cuda_getCurrentRawStream = _returning(0)
+    torch.version.cuda = torch.version.cuda or _CUDA_VERSION
+    torch.Generator = Generator
+
+
+def _like(original: Any, answer: Any) -> Any:
+    """`answer` under the name of `original`, as an object of its own: Dynamo's import refuses one with two names."""
+    if isinstance(original, type):
+        return type(original.__name__, (answer,), {}) if answer is _Idle else answer
+    if callable(original):
+        return functools.wraps(original)(lambda *args, **kwargs: answer(*args, **kwargs))
+    return answer
+
+
+def _returning(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+@contextlib.contextmanager
+def _do_nothing() -> Any:
+    yield
+
+
+def _made_up(figure: Any) -> Any:
+    return figure

@@ -1,0 +1,66 @@
+"""Facts about a tensor's memory, which its views, `.data` and a Parameter made of it all share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+
+class Marks:
+    """A set of storages that keeps none of their memory alive."""
+
+    def __init__(self) -> None:
+        # A weak reference keeps the storage's address from being used again, so the address is a safe key.
+        self._storages: dict[int, StorageWeakRef] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._storages)
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        return address(tensor) in self._storages
+
+    def add(self, tensor: torch.Tensor) -> None:
+        storage = _storage(tensor)
+        if storage is not None and storage._cdata not in self._storages:
+            self._storages[storage._cdata] = StorageWeakRef(storage)
+
+
+def address(tensor: torch.Tensor) -> int | None:
+    storage = _storage(tensor)
+    return None if storage is None else storage._cdata
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def replace_tensors(value: Any, replace: Any) -> Any:
+    """`value` with `replace(tensor)` for each tensor in it."""
+    if isinstance(value, torch.Tensor):
+        return replace(value)
+    if isinstance(value, dict):
+        return {key: replace_tensors(item, replace) for key, item in value.items()}
+    if type(value) in (list, tuple) or type(value).__module__ == "torch.return_types":
+        return type(value)([replace_tensors(item, replace) for item in value])
+    return value
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    try:
+        with torch._C.DisableTorchFunction():
+            return tensor.untyped_storage()
+    except RuntimeError:  # sparse tensors and vmap's have none
+        return None
+
+
+# Kept on the CPU on purpose. Every other CPU tensor stands for one on the GPU, gradients made in C++ among them.
+on_host = Marks()
+# Holds what a kernel that never ran should have written, or something derived from that.
+uncomputed = Marks()

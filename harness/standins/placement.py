@@ -1,0 +1,119 @@
+"""Where a tensor would be on a machine with a GPU. All of them really are on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any, Callable
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext, _device_constructors
+
+from triton_compat.harness.standins.marks import address, on_host, tensors_in
+
+GPU = torch.device("cuda", 0)
+CPU = torch.device("cpu")
+
+ANSWERS: dict[str, Any] = {"device": GPU, "is_cuda": True, "is_cpu": False, "get_device": 0}
+MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type_as, torch.Tensor.pin_memory)
+
+# torch hands what it is told to its C++, and Triton's interpreter copies tensors to the host and back.
+_TOLD_THE_TRUTH = ("torch.", "triton.runtime.interpreter.", "triton.interpreter.")
+_EXCEPT = ("torch.amp.autocast_mode.", "torch.cuda.amp.autocast_mode.")  # custom_fwd casts only CUDA tensors
+
+
+def sees_the_cpu(caller: types.FrameType) -> bool:
+    module = f"{caller.f_globals.get('__name__')}."
+    return module.startswith(_TOLD_THE_TRUTH) and not module.startswith(_EXCEPT)
+
+
+def on_gpu(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor not in on_host
+
+
+def names_gpu(device: Any) -> bool:
+    return isinstance(device, int) or str(device).startswith("cuda")
+
+
+def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> Any:
+    """Run any other torch function, and place its results where its `device`, or else its inputs, say."""
+    inputs = list(tensors_in((args, kwargs)))
+    device = kwargs.get("device")
+    if device is None and func in _device_constructors():
+        device = _default_device()
+    if kwargs.get("pin_memory"):
+        kwargs = {**kwargs, "pin_memory": False}
+    if device is None:
+        host = all(tensor in on_host for tensor in inputs)
+    elif names_gpu(device):
+        host, kwargs = False, {**kwargs, "device": CPU}
+    else:
+        host = not truthful  # torch says "cpu" for what it read from a tensor that stands for a GPU's
+    result = call(func, args, kwargs)
+    if func in (torch.as_tensor, torch.asarray) and device is not None and inputs and not truthful:
+        result = _copied(result, inputs[0], host)
+    if host:
+        known = {address(tensor) for tensor in inputs}
+        for tensor in tensors_in(result):
+            if address(tensor) not in known:
+                on_host.add(tensor)
+    return result
+
+
+def move(func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> torch.Tensor:
+    """One of `MOVES`. Crossing between host and GPU makes a copy, as it really does."""
+    tensor, *rest = args
+    host = tensor in on_host
+    if func is torch.Tensor.pin_memory:
+        return tensor
+    if func in (torch.Tensor.cuda, torch.Tensor.cpu):
+        rest, kwargs = [GPU if func is torch.Tensor.cuda else CPU], _only(kwargs, "memory_format")
+        func = torch.Tensor.to
+    target = kwargs.get("device", kwargs.get("other", rest[0] if rest else None))
+    if isinstance(target, torch.Tensor):
+        host = target in on_host
+    elif isinstance(target, (str, int, torch.device)):
+        host = not names_gpu(target) and (host or not truthful)
+        if names_gpu(target) and "device" in kwargs:
+            kwargs = {**kwargs, "device": CPU}
+        elif names_gpu(target):
+            rest[0] = CPU
+    result = _copied(func(tensor, *rest, **kwargs), tensor, host)
+    if host:
+        on_host.add(result)
+    return result
+
+
+def install() -> None:
+    """Cover the ways of making a tensor that no torch function mode is told of."""
+    for name in ("from_numpy", "frombuffer"):
+        setattr(torch, name, _on_the_host(getattr(torch, name)))
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: storage if names_gpu(place) else None
+    )
+
+
+def _on_the_host(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    @functools.wraps(function)
+    def marking(*args: Any, **kwargs: Any) -> torch.Tensor:
+        tensor = function(*args, **kwargs)
+        on_host.add(tensor)
+        return tensor
+
+    return marking
+
+
+def _copied(result: torch.Tensor, source: torch.Tensor, host: bool) -> torch.Tensor:
+    crossed = host != (source in on_host)
+    return result.clone() if crossed and address(result) == address(source) else result
+
+
+def _default_device() -> torch.device | None:
+    """What `with torch.device(...)` or `torch.set_default_device` chose: their mode runs after ours."""
+    devices = [mode.device for mode in _get_current_function_mode_stack() if isinstance(mode, DeviceContext)]
+    return devices[-1] if devices else None
+
+
+def _only(kwargs: dict[str, Any], name: str) -> dict[str, Any]:
+    return {name: kwargs[name]} if name in kwargs else {}
