@@ -1,0 +1,31 @@
+"""Ring attention's cases. Each rank's shard is longer than a block of keys."""
+# mypy: allow-untyped-defs
+
+from functools import partial
+
+import torch
+
+from triton_compat.kernels import inputs
+from triton_compat.kernels.ring import reference, ring_attention
+from triton_compat.kernels.selection import cases
+
+
+def both(mask, ranks):
+    causal = mask == "causal"
+    return partial(ring_attention, ranks=ranks, causal=causal), partial(reference, causal=causal)
+
+
+@cases(
+    "mask, dtype, size, length, ranks",
+    default=["causal-fp16-d64-n240-r3"],
+    full=["causal-bf16-d128-n576-r4", "unmasked-bf16-d64-n300-r2", "causal-fp16-d32-n300-r3"],
+)
+def test_eager(compare, compat_seed, mask, dtype, size, length, ranks):
+    compare(*both(mask, ranks), *inputs.qkv(compat_seed, dtype, size, length, batch=1))
+
+
+@cases("mask, dtype, size, length, ranks", default=["causal-fp16-d64-n160-r2"], full=[])
+def test_torch_compile(compare, compat_seed, mask, dtype, size, length, ranks):
+    kernel, plain = both(mask, ranks)
+    compiled = torch.compile(lambda q, k, v: kernel(q, k, v), fullgraph=True)
+    compare(compiled, plain, *inputs.qkv(compat_seed, dtype, size, length, batch=1))
