@@ -1,0 +1,23 @@
+"""The fixtures that tests use. pytest loads this wherever the package is installed, so it imports no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pytest
+
+from triton_compat.harness import recorder
+
+
+@pytest.fixture
+def compare() -> Callable[..., None]:
+    """`compare(kernel, reference, *inputs)` checks a kernel's outputs and gradients, with no tolerance to choose."""
+    from triton_compat.harness.numbers.comparison import Comparer
+
+    return Comparer().compare
+
+
+@pytest.fixture
+def compat_seed() -> int:
+    """The seed of this `triton-compat run`, or 0 under plain pytest."""
+    return recorder.job.seed if recorder.job else 0
