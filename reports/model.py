@@ -75,6 +75,7 @@ class Kernel(Struct):
     failure: Failure | None = None
     registers: int | None = None
     spills: int | None = None
+    launch: str | None = None  # as `Failure.launch`; kept only while bisecting, to compare the kernel's IR
 
 
 class Output(Struct):
