@@ -6,7 +6,7 @@ weights P. With delta = rowsum(out * d_out):
 
     dv = Pᵀ d_out        dS = P * (d_out vᵀ - delta)        dq = dS k / √size        dk = dSᵀ q / √size
 """
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 from typing import Optional
 

@@ -6,7 +6,7 @@ Within a chunk the sum is a masked product; between chunks the state stays in re
 fit there it is cut into tiles, one for each program. A program sees only its block of the key features, so its output
 is partial, and the partial outputs are summed afterwards. So are dq and dk, over the blocks of value features.
 """
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 from typing import Optional
 

@@ -6,7 +6,7 @@ The sum splits at the start of t's block. The intra-block kernels take the keys 
 all blocks at once. The inter-block kernels walk along the sequence and add the earlier keys, which they keep as one
 (size, size) state: the sum of k[s]ᵀ v[s], faded up to the end of the previous block.
 """
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import torch
 import triton

@@ -10,7 +10,7 @@ query then sees the visiting keys up to its own local index, less the last if th
 Here all ranks are on one device. They are the first axis of each tensor and the last of the grid, and to roll a tensor
 along that axis is to send it to the next rank.
 """
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import torch
 import triton

@@ -1,5 +1,5 @@
 """Flash attention's cases. A length of 150 ends in a part of a block; 256 does not, and is specialised as aligned."""
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-untyped-calls
 
 from functools import partial
 

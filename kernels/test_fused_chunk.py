@@ -1,5 +1,5 @@
 """Fused-chunk attention's cases. A head of 128 features is split over programs, and its outputs are partial."""
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-untyped-calls
 
 import torch
 

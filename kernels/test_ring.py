@@ -1,5 +1,5 @@
 """Ring attention's cases. Each rank's shard is longer than a block of keys."""
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-untyped-calls
 
 from functools import partial
 

@@ -3,7 +3,7 @@
 Two rules keep one source valid on every Triton. Only `tl.constexpr` arguments are annotated, because 2.0 takes any
 annotation to mean that. Arguments in an autotune key are passed by position, where 2.0 and 2.1 look for them.
 """
-# mypy: allow-untyped-defs
+# mypy: allow-untyped-defs, allow-incomplete-defs
 
 import torch
 import triton
