@@ -6,6 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from triton_compat.matrix.config.keys import convert
 from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import load
 from triton_compat.reports.pin import pin
@@ -20,7 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    answer = pin(load(arguments.folder), arguments.cases, arguments.arch)
+    targets = convert("arch", arguments.arch, "--arch", None)
+    answer = pin(load(arguments.folder), arguments.cases, targets)
     for note in filter(None, [*answer.notes, answer.warning]):
         print(note, file=sys.stderr)
     if answer.requirement is not None:

@@ -8,32 +8,33 @@ from pathlib import Path
 
 from rich.console import Console
 
-from triton_compat.reports import folder, require
-from triton_compat.reports.merge import merge_folders
-from triton_compat.reports.publish import publish
+from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.reports import folder
+from triton_compat.reports.merge import gather, merge
+from triton_compat.reports.publish import publish, redraw
 from triton_compat.reports.terminal import print_summary
+
+JUDGING = ("baseline", "require", "anchor")  # as for `run`
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="shards, or runs from different GPUs")
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write; may be one of the DIRs")
-    parser.add_argument("--baseline", type=Path, metavar="DIR", help="exit with 1 if a cell regressed since that run")
-    parser.add_argument("--require", metavar="SPECIFIER", help="exit with 1 unless all cases hold on these releases")
-    parser.add_argument("--anchor", metavar="TRITON", help="measure drift from this build, not the oldest that passed")
+    for name in JUDGING:
+        parser.add_argument(f"--{name}", metavar=KEYS[name].metavar, help=KEYS[name].help)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if arguments.require is not None:
-        require.parse(arguments.require)
+    given = {name: value for name in JUDGING if (value := getattr(arguments, name)) is not None}
+    judging = {name: convert(name, value, f"--{name}", None) for name, value in given.items()}
     folder.check_writable(arguments.out)
-    published = publish(
-        merge_folders(arguments.folders, arguments.out),
-        arguments.out,
-        baseline=arguments.baseline,
-        require=arguments.require,
-        anchor=arguments.anchor,
-        merged=True,
-    )
+    if "baseline" in judging:
+        folder.load(folder.baseline_in(judging["baseline"]))  # so that a wrong one stops us before anything is written
+    parts = gather(arguments.folders, arguments.out)
+    if len(parts) == 1 and not judging:
+        published = redraw(parts[0], arguments.out)
+    else:
+        published = publish(merge(parts), arguments.out, merged=True, **judging)
     print_summary(published.results, Console())
     print(f"Report: {arguments.out / 'index.html'}")
     for reason in published.reasons:

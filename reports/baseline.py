@@ -95,7 +95,17 @@ def by_change(comparison: Comparison) -> dict[Change, list[Difference]]:
 def tally(comparison: Comparison) -> str:
     """`0 regressed, 2 fixed, 40 unchanged`."""
     counts = {"regressed": 0} | {change.replace("-", " "): len(each) for change, each in by_change(comparison).items()}
+    if failing := len(new_failures(comparison)):
+        counts[f"new ({failing:,} failing)"] = counts.pop("new")
     return ", ".join(f"{count:,} {name}" for name, count in [*counts.items(), ("unchanged", comparison.unchanged)])
+
+
+def new_failures(comparison: Comparison) -> list[Difference]:
+    return [
+        each
+        for each in comparison.differences
+        if each.change == "new" and each.after and STANDING[each.after] == "fails"
+    ]
 
 
 def counterparts(environment: Environment, baseline: Results) -> list[Environment]:

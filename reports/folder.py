@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import codecs
-import hashlib
 import os
 import re
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Literal, get_args
 
 import msgspec
 
+from triton_compat.reports.attachments import KINDS, forget_absent, remove_others, staged
+from triton_compat.reports.attachments import attach as attach
+from triton_compat.reports.attachments import copy_attachments as copy_attachments
 from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.model import FORMAT, Result, Results
+from triton_compat.reports.model import FORMAT, Results
 
-Kind = Literal["logs", "outputs", "launches"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 RESULTS = "results.json"
 DOCUMENTS = ("index.html", "junit.xml", "summary.md")
+LAST_COMPLETE = "last-complete"  # the report that an incomplete one replaced, until the next complete one
 SIGNATURE = b"<!-- written by triton-compat -->"  # ends each document: a comment in HTML, XML and Markdown alike
 
 
@@ -35,31 +34,13 @@ def load(folder: Path) -> Results:
         raise UsageError(_why_absent(folder))
     results = _decode(path)
     _check_references(results, path)
-    _forget_absent_attachments(results, folder)
+    forget_absent(results, folder)
     return results
 
 
-def attach(folder: Path, kind: Kind, data: bytes, suffix: str) -> str:
-    """Keep `data` in the folder under a name made from it, and return that relative path."""
-    name = f"{kind}/{_digest(data)}.{suffix.removeprefix('.')}"
-    path = folder / name
-    if not path.is_file() or path.stat().st_size != len(data):
-        with _staged(path, data) as staged:
-            staged.replace(path)
-    return name
-
-
-def copy_attachments(results: Iterable[Result], source: Path, destination: Path) -> None:
-    """Bring the files that `results` name into another folder."""
-    names: dict[str, str] = {}
-
-    def copy(name: str) -> str:
-        if name not in names:
-            kind = next(kind for kind in KINDS if name.startswith(f"{kind}/"))
-            names[name] = attach(destination, kind, (source / name).read_bytes(), name.partition(".")[2])
-        return names[name]
-
-    _visit_attachments(results, copy)
+def baseline_in(folder: Path) -> Path:
+    """The folder to compare with: a regression that only an incomplete run saw must still count as one."""
+    return folder / LAST_COMPLETE if (folder / LAST_COMPLETE / RESULTS).is_file() else folder
 
 
 def check_writable(folder: Path) -> None:
@@ -69,8 +50,9 @@ def check_writable(folder: Path) -> None:
         raise UsageError(f"cannot write a report to {folder}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"cannot write a report to {folder}: no permission to write in {nearest}")
-    paths = (folder / name for name in (RESULTS, *DOCUMENTS, *KINDS))
-    if foreign := [path.name for path in paths if os.path.lexists(path) and not _may_replace(path)]:
+    names = [RESULTS, *DOCUMENTS, *KINDS]
+    names += [LAST_COMPLETE, *(f"{LAST_COMPLETE}/{name}" for name in names)]
+    if foreign := [name for name in names if os.path.lexists(folder / name) and not _may_replace(folder / name)]:
         raise UsageError(
             f"{folder} holds {', '.join(foreign)}, which triton-compat did not write and will not replace;"
             " choose another --out"
@@ -78,17 +60,43 @@ def check_writable(folder: Path) -> None:
 
 
 def write(folder: Path, results: Results, documents: Mapping[str, str]) -> None:
-    """Replace the folder's report. Nothing is replaced until every new file is whole on the disk."""
+    """Replace the folder's report. A complete one is set aside, and not lost, if these results are incomplete."""
     check_writable(folder)
+    if results.incomplete:
+        _set_aside(folder)
+    _replace(folder, results, {name: _signed(text) for name, text in documents.items()})
+    if not results.incomplete and (folder / LAST_COMPLETE).is_dir():
+        _remove_report(folder / LAST_COMPLETE)
+
+
+def _replace(folder: Path, results: Results, documents: Mapping[str, bytes]) -> None:
+    """Nothing is replaced until every new file is whole on the disk."""
+    files = {**documents, RESULTS: msgspec.json.encode(results)}
     with ExitStack() as stack:
-        staged = {
-            name: stack.enter_context(_staged(folder / name, _signed(text), durable=True))
-            for name, text in documents.items()
-        }
-        staged[RESULTS] = stack.enter_context(_staged(folder / RESULTS, msgspec.json.encode(results), durable=True))
-        for name, path in staged.items():
+        ready = {name: stack.enter_context(staged(folder / name, data, durable=True)) for name, data in files.items()}
+        for name, path in ready.items():
             path.replace(folder / name)
-    _remove_stale_attachments(results, folder)
+    remove_others(results.results, folder)
+
+
+def _set_aside(folder: Path) -> None:
+    try:
+        last = load(folder)
+    except CompatError:  # there is no report to lose
+        return
+    if not last.incomplete:
+        copy_attachments(last.results, folder, folder / LAST_COMPLETE)
+        documents = {name: (folder / name).read_bytes() for name in DOCUMENTS if (folder / name).is_file()}
+        _replace(folder / LAST_COMPLETE, last, documents)
+
+
+def _remove_report(folder: Path) -> None:
+    for name in (RESULTS, *DOCUMENTS):
+        (folder / name).unlink(missing_ok=True)
+    remove_others([], folder)
+    for path in (*(folder / kind for kind in KINDS), folder):
+        with suppress(OSError):  # absent, or somebody's file is in it
+            path.rmdir()
 
 
 def _why_absent(folder: Path) -> str:
@@ -126,59 +134,10 @@ def _check_references(results: Results, path: Path) -> None:
             raise CompatError(f"{path} is damaged: the shard {run.shard!r} is not of the form I/N")
 
 
-def _forget_absent_attachments(results: Results, folder: Path) -> None:
-    present = set(_attachments_in(folder))
-    absent: set[str] = set()
-
-    def if_present(name: str) -> str | None:
-        if name in present:
-            return name
-        absent.add(name)
-        return None
-
-    _visit_attachments(results.results, if_present)
-    if absent:
-        results.runs[-1].notes.append(f"Logs and saved outputs that were not in the folder: {len(absent)}.")
-
-
-def _remove_stale_attachments(results: Results, folder: Path) -> None:
-    stale = set(_attachments_in(folder))
-
-    def keep(name: str) -> str:
-        stale.discard(name)
-        return name
-
-    _visit_attachments(results.results, keep)
-    for path in (folder / name for name in stale):
-        stem = path.name.partition(".")[0]
-        if re.fullmatch("[0-9a-f]{24}", stem) and stem == _digest(path.read_bytes()):  # so `attach` wrote it
-            path.unlink(missing_ok=True)
-
-
-def _attachments_in(folder: Path) -> Iterator[str]:
-    """Links are passed over, since they may lead out of the folder."""
-    for kind in KINDS:
-        if (folder / kind).is_dir() and not (folder / kind).is_symlink():
-            with os.scandir(folder / kind) as entries:
-                yield from (f"{kind}/{entry.name}" for entry in entries if entry.is_file(follow_symlinks=False))
-
-
-def _visit_attachments(results: Iterable[Result], replace: Callable[[str], str | None]) -> None:
-    for result in results:
-        if result.log is not None:
-            result.log = replace(result.log)
-        for output in result.outputs:
-            if output.saved is not None:
-                output.saved = replace(output.saved)
-        for failure in (result.failure, *(kernel.failure for kernel in result.kernels)):
-            if failure is not None and failure.launch is not None:
-                failure.launch = replace(failure.launch)
-
-
 def _may_replace(path: Path) -> bool:
     if path.is_symlink():
         return False
-    if path.name in KINDS:
+    if path.name in (*KINDS, LAST_COMPLETE):
         return path.is_dir()
     if not path.is_file():
         return False
@@ -197,26 +156,5 @@ def _may_replace(path: Path) -> bool:
     return True
 
 
-def _digest(data: bytes) -> str:
-    """No other program names a file like this, so a name that matches its file's contents proves that it is ours."""
-    return hashlib.blake2b(data, digest_size=12, person=b"triton-compat").hexdigest()
-
-
 def _signed(text: str) -> bytes:
     return b"".join((text.encode(errors="replace"), b"\n", SIGNATURE, b"\n"))
-
-
-@contextmanager
-def _staged(path: Path, data: bytes, *, durable: bool = False) -> Iterator[Path]:
-    """A hidden file beside `path` that holds `data`, to be renamed over it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    try:
-        with staged.open("xb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        yield staged
-    finally:
-        staged.unlink(missing_ok=True)

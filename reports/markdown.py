@@ -39,7 +39,7 @@ def _required(required: Required) -> Iterator[str]:
 
 def _comparison(comparison: Comparison, results: Results) -> Iterator[str]:
     names = {environment.id: describe(environment) for environment in results.environments}
-    groups = baseline.by_change(comparison)
+    groups = baseline.by_change(comparison) | {"new": baseline.new_failures(comparison), "still-failing": []}
     yield "### Since the baseline" + ("" if comparison.met else ": **not met**")
     yield f"{baseline.tally(comparison)}."
     yield _bullets(comparison.notes)
@@ -51,11 +51,11 @@ def _comparison(comparison: Comparison, results: Results) -> Iterator[str]:
             f"{each.before} on {_code(each.against)}" if each.against else "absent",
             f"{each.after} on {_code(names[each.environment])}" if each.after else "absent",
         )
-        for change in ("regressed", "flaky", "missing", "fixed")
-        for each in groups.get(change, [])[:MOST_ROWS]
+        for change, differences in groups.items()
+        for each in differences[:MOST_ROWS]
     ]
     yield _table(("change", "case", "target", "before", "now"), rows)
-    yield _more(sum(len(each) for change, each in groups.items() if change not in ("still-failing", "new")) - len(rows))
+    yield _more(sum(map(len, groups.values())) - len(rows))
 
 
 def _environments(results: Results) -> Iterator[str]:

@@ -15,12 +15,12 @@ from triton_compat.reports.model import SEVERITY, Cell, Environment, Result, Res
 DISAGREEMENT = "Merged runs disagree, and the worse verdict stands"
 
 
-def merge_folders(sources: Sequence[Path], destination: Path) -> Results:
-    """Merge the folders' results, and bring the attachments of those that stand into `destination`."""
-    parts = {source: folder.load(source) for source in dict.fromkeys(sources)}
-    for source, part in parts.items():
+def gather(sources: Sequence[Path], destination: Path) -> list[Results]:
+    """Load the folders and, once all have proved readable, bring their attachments into `destination`."""
+    parts = [folder.load(source) for source in sources]
+    for source, part in zip(sources, parts, strict=True):
         folder.copy_attachments(part.results, source, destination)
-    return merge(list(parts.values()))
+    return parts
 
 
 def merge(parts: Sequence[Results]) -> Results:
@@ -60,7 +60,11 @@ def spread(results: Sequence[Result], also_known: Iterable[str] = ()) -> list[Re
 
 
 def disagreements(results: Results) -> list[Result]:
-    return [result for result in results.results if any(note.startswith(DISAGREEMENT) for note in result.notes)]
+    return [result for result in results.results if _is_disputed(result)]
+
+
+def _is_disputed(result: Result) -> bool:
+    return any(note.startswith(DISAGREEMENT) for note in result.notes)
 
 
 def _combine(older: Environment, newer: Environment) -> Environment:
@@ -70,7 +74,7 @@ def _combine(older: Environment, newer: Environment) -> Environment:
 
 
 def _settle(oldest_first: list[Result]) -> Result:
-    standing = max(reversed(oldest_first), key=lambda result: SEVERITY[result.verdict])
+    standing = max(reversed(oldest_first), key=lambda result: (SEVERITY[result.verdict], _is_disputed(result)))
     # Drift is worked out again after the merge, so `drifted` and `passed` are the same observation.
     if len({result.verdict.replace("drifted", "passed") for result in oldest_first}) == 1:
         return standing

@@ -9,7 +9,7 @@ from pathlib import Path
 from triton_compat.reports import drift, junit, markdown, page, slowdown, summary
 from triton_compat.reports.baseline import compare, tally
 from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
-from triton_compat.reports.folder import load, write
+from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, load, write
 from triton_compat.reports.model import Results
 from triton_compat.reports.require import check
 
@@ -32,24 +32,17 @@ def publish(
 ) -> Published:
     """`baseline` may be `folder` itself. Results that are `merged` must have all their shards; a run need not."""
     whole = merged or not summary.is_lone_shard(results)
-    _judge(results, folder, baseline, anchor, whole)
+    _compare(results, folder, None if baseline is None else baseline_in(baseline), anchor, whole)
     results.required = None if require is None else check(results, require, whole=whole)
-    results.incomplete = summary.gaps(results, whole=whole)
-    text = markdown.render(results)
-    write(
-        folder,
-        results,
-        {"index.html": page.render(results, folder), "junit.xml": junit.render(results), "summary.md": text},
-    )
-    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with open(step_summary, "a", encoding="utf-8") as file:
-            file.write(f"\n{text}")
-    unmet = _unmet(results)
-    exit_code = INCOMPLETE if results.incomplete else GATE_NOT_MET if unmet else COMPLETE
-    return Published(results, exit_code, results.incomplete + unmet)
+    return _draw(results, folder, whole, _unmet(results))
 
 
-def _judge(results: Results, folder: Path, baseline: Path | None, anchor: str | None, whole: bool) -> None:
+def redraw(results: Results, folder: Path) -> Published:
+    """Write the report again with the drift and the gates' outcomes that it has, which now decide no exit code."""
+    return _draw(results, folder, whole=True, unmet=[])
+
+
+def _compare(results: Results, folder: Path, baseline: Path | None, anchor: str | None, whole: bool) -> None:
     drift.apply(results, folder, anchor, baseline)
     earlier = None if baseline is None else load(baseline)
     slowdown.apply(results, earlier)
@@ -63,3 +56,19 @@ def _unmet(results: Results) -> list[str]:
     if (required := results.required) and required.met is False:
         reasons.append(" ".join([f"--require {required.specifier!r} is not met.", *required.notes]))
     return reasons
+
+
+def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
+    results.incomplete = summary.gaps(results, whole=whole)
+    documents = {
+        "index.html": page.render(results, folder),
+        "junit.xml": junit.render(results),
+        "summary.md": markdown.render(results),
+    }
+    write(folder, results, documents)
+    if step_summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(step_summary, "a", encoding="utf-8") as file:
+            file.write(f"\n{documents['summary.md']}")
+    kept = [f"The last complete report is kept in {folder / LAST_COMPLETE}."] if baseline_in(folder) != folder else []
+    exit_code = INCOMPLETE if results.incomplete else GATE_NOT_MET if unmet else COMPLETE
+    return Published(results, exit_code, results.incomplete + kept + unmet)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from triton_compat.reports.errors import UsageError
@@ -13,17 +11,10 @@ from triton_compat.reports.wording import listed
 
 
 def parse(text: str) -> SpecifierSet:
-    """Also takes `pin`'s line as it is, and a bare version."""
-    specifier = re.sub(r"^triton\s*", "", text.strip(), flags=re.IGNORECASE)
-    if re.fullmatch(r"v?\d+(\.\d+)*", specifier):
-        specifier = f"=={specifier}" + (".*" if specifier.count(".") < 2 else "")
     try:
-        parsed = SpecifierSet(specifier)
+        return SpecifierSet(text)
     except InvalidSpecifier:
-        parsed = SpecifierSet()
-    if not parsed:
-        raise UsageError(f"--require {text!r} is not a range of versions, such as '>=3.2' or '>=3.0,<3.9'")
-    return parsed
+        raise UsageError(f"--require {text!r} is not a range of versions, such as '>=3.2'") from None
 
 
 def check(results: Results, text: str, *, whole: bool = True) -> Required:
