@@ -100,7 +100,7 @@ class _EagerCompile:
             if isinstance(model, torch.nn.Module):
                 return _EagerModule(model, self._watched(model.__call__))
             if inspect.isclass(model):
-                model.__call__ = self._watched(model.__call__)
+                model.__call__ = self._watched(model.__call__)  # type: ignore[method-assign]
                 return model
             return self._watched(model)
 

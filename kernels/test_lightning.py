@@ -8,12 +8,12 @@ from triton_compat.kernels.lightning import lightning_attention, reference
 from triton_compat.kernels.selection import cases
 
 
-@cases("dtype, size, length", default=["bf16-d64-n256"], full=["fp16-d64-n150", "fp16-d32-n256", "bf16-d128-n256"])
+@cases("dtype, size, length", default=["fp16-d64-n208"], full=["bf16-d64-n150", "fp16-d32-n150", "bf16-d128-n256"])
 def test_eager(compare, compat_seed, dtype, size, length):
     compare(lightning_attention, reference, *inputs.qkv(compat_seed, dtype, size, length), inputs.slopes())
 
 
-@cases("dtype, size, length", default=["bf16-d64-n256"], full=["fp16-d64-n150"])
+@cases("dtype, size, length", default=["fp16-d64-n208"], full=["bf16-d64-n150"])
 def test_torch_compile(compare, compat_seed, dtype, size, length):
     compiled = torch.compile(lightning_attention, fullgraph=True)
     compare(compiled, reference, *inputs.qkv(compat_seed, dtype, size, length), inputs.slopes())
