@@ -35,3 +35,4 @@ class Settings:
     anchor: str | None = None
     fresh: bool = False
     dry_run: bool = False
+    keep_launches: bool = False  # no option: `bisect` asks for every kernel's launch record
