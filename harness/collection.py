@@ -17,12 +17,17 @@ class Collection:
         self._job = job
         self._reads = reads
         self._test_files: dict[str, str] = {}
+        self._imported: set[str] = set()
         self._conftest_error: BaseException | None = None
 
     def announce(self, session: pytest.Session) -> dict[str, pytest.Item]:
         """Tell the run which cases there are."""
         chosen = [(Path(path), name) for path, _, name in (entry.partition("::") for entry in self._job.select)]
         items = {item.nodeid: item for item in session.items if any(_selects(*entry, item) for entry in chosen)}
+        files = {Path(path): node for node, path in self._test_files.items() if node in self._imported}
+        for path, name in chosen:
+            if name and path in files and not any(_selects(path, name, item) for item in items.values()):
+                recorder.emit(events.Uncollected(f"{files[path]}::{name}", skipped="no selected test has this name"))
         modules = self._reads.end_collection()
         recorder.emit(events.Collected(str(session.config.rootpath), list(items), self._test_files, modules))
         return items
@@ -70,7 +75,9 @@ class Collection:
             recorder.emit(events.Uncollected(report.nodeid, raised=recorder.describe(error, "import")))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.skipped:
+        if report.passed:
+            self._imported.add(report.nodeid)
+        elif report.skipped:
             recorder.emit(events.Uncollected(report.nodeid, skipped=observer.skip_reason(report)))
 
 

@@ -7,7 +7,7 @@ Workers never decide a verdict: `matrix/verdict.py` does, from these.
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, Union
 
 # From `front-end` to `ptxas`, these are Triton's pipeline, named for what the stage produces.
@@ -209,4 +209,4 @@ Event = Union[
 
 
 def encode(event: Event) -> bytes:
-    return json.dumps([type(event).__name__, asdict(event)]).encode() + b"\n"
+    return json.dumps([type(event).__name__, event], default=vars, ensure_ascii=False).encode(errors="replace") + b"\n"

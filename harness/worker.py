@@ -26,7 +26,7 @@ def main(folder: Path) -> None:
     job = Job(**{**fields, "target": Target(**fields["target"])})
     try:
         with recorder.stage("import"):
-            recorder.emit(observer.install(job))
+            started = observer.install(job)
             if job.mode == "gpu":
                 from triton_compat.harness import probe
 
@@ -34,7 +34,10 @@ def main(folder: Path) -> None:
     except Exception as error:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return
-    sys.path[:0] = job.search_path
+    recorder.emit(started)
+    if job.search_path:
+        sys.path[:0] = job.search_path
+        os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
     observer.seed("collection")
     collection = Collection(job, Reads(folder))
     pytest.main(job.pytest_args, plugins=[collection, observer, Server(job, collection, commands, replies)])

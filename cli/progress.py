@@ -1,0 +1,81 @@
+"""A run's progress: a bar for each column on a terminal, and a line for each finished column anywhere."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import rich.progress
+from rich.console import Console
+from rich.text import Text
+
+from triton_compat.matrix.progress import Progress
+from triton_compat.reports.model import Result
+
+
+@dataclass
+class _Column:
+    task: rich.progress.TaskID | None = None
+    cells: int = 0
+    verdicts: Counter[str] = field(default_factory=Counter)
+    reused: int = 0
+    configurations: int = 0
+    configurations_done: int = 0
+
+    def tally(self) -> str:
+        return ", ".join(f"{count} {verdict}" for verdict, count in self.verdicts.most_common())
+
+
+class Display(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._columns: defaultdict[str, _Column] = defaultdict(_Column)
+        self.bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(20),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TextColumn("{task.fields[status]}", markup=False),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+
+    def doing(self, column: str, activity: str) -> None:
+        if activity == "building" and not self._console.is_terminal:
+            self._console.print(Text(f"{column}: building"))
+        self._show(column, activity)
+
+    def planned(self, column: str, cells: int) -> None:
+        self._columns[column].cells += cells
+        if cells:
+            self._show(column)
+
+    def configurations(self, column: str, found: int, done: int) -> None:
+        self._columns[column].configurations += found
+        self._columns[column].configurations_done += done
+        self._show(column)
+
+    def finished(self, column: str, result: Result) -> None:
+        self._columns[column].verdicts[result.verdict] += 1
+        self._columns[column].reused += result.reused
+        self._show(column)
+
+    def ended(self, column: str, error: str | None) -> None:
+        state = self._columns.pop(column, _Column())
+        if state.task is not None:
+            self.bars.remove_task(state.task)
+        reused = f" ({state.reused} reused)" if state.reused else ""
+        outcome = "could not be used" if error else state.tally() or "no case ran"
+        self._console.print(Text(f"{column}: {outcome}{reused}"))
+
+    def _show(self, column: str, activity: str | None = None) -> None:
+        state = self._columns[column]
+        if state.task is None:
+            state.task = self.bars.add_task(column, total=None, status="")
+        status = activity or state.tally()
+        if state.configurations:
+            status += (
+                f"  [{min(state.configurations_done, state.configurations)}/{state.configurations} configurations]"
+            )
+        self.bars.update(state.task, total=state.cells or None, completed=state.verdicts.total(), status=status)

@@ -1,0 +1,88 @@
+"""`triton-compat run`: plan, run, publish."""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import replace
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from triton_compat.cli.closing import conclude
+from triton_compat.cli.options import add_run_options, settings_from
+from triton_compat.cli.progress import Display
+from triton_compat.harness.job import Mode
+from triton_compat.matrix import environments, shards
+from triton_compat.matrix.gpus import Gpu
+from triton_compat.matrix.runner import Runner
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.suite import find_suite
+from triton_compat.matrix.targets import aims, choose_mode
+from triton_compat.reports import folder, require
+from triton_compat.reports.errors import COMPLETE
+from triton_compat.reports.model import Results
+from triton_compat.reports.publish import publish
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [PATH ...] [options] [-- PYTEST ARGS]"
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="pytest tests (default: the built-in attention suite)")
+    add_run_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments, arguments.paths)
+    baseline = _check_early(settings)
+    console = Console(stderr=True, highlight=False, soft_wrap=True)
+    mode, gpus = choose_mode(settings)
+    plan = environments.plan(settings, mode, gpus[0] if gpus else None)
+    for line in (_intent(settings, mode, gpus), *plan.notes):
+        console.print(Text(line))
+    if settings.dry_run:
+        _print_plan(plan, settings)
+        return COMPLETE
+
+    display = Display(console)
+    runner = Runner(settings, plan.columns, settings.out, display)
+    try:
+        with display.bars:
+            runner.run(baseline)
+    except KeyboardInterrupt:
+        console.print("Interrupted. The same command goes on from here.")
+    results = runner.results()
+    results.runs[0].notes[:0] = plan.notes
+    results.runs[0].releases = plan.releases
+    published = publish(
+        results, settings.out, baseline=settings.baseline, require=settings.require, anchor=settings.anchor
+    )
+    return conclude(published, settings.out)
+
+
+def _check_early(settings: Settings) -> Results | None:
+    """Find mistakes before anything is installed. Returns the baseline."""
+    find_suite(settings)
+    folder.check_writable(settings.out)
+    if settings.require is not None:
+        require.parse(settings.require)
+    return None if settings.baseline is None else folder.load(folder.baseline_in(settings.baseline))
+
+
+def _intent(settings: Settings, mode: Mode, gpus: list[Gpu]) -> str:
+    targets = ", ".join(
+        aim.target.name + (" (compile only)" if aim.mode != mode else "") for aim in aims(settings, mode, gpus)
+    )
+    if mode == "gpu":
+        return f"Mode gpu, on {len(gpus)} x {gpus[0].name}: {targets}."
+    if mode == "interpret":
+        return "Mode interpret: numbers on the CPU, which say nothing of a release's compiler."
+    why = ", since there is no NVIDIA GPU here" if settings.mode == "auto" else ""
+    return f"Mode compile{why}: kernels are compiled for {targets}, and not run."
+
+
+def _print_plan(plan: environments.Plan, settings: Settings) -> None:
+    plan = replace(plan, columns=shards.split(plan.columns, settings.shard)[0])
+    table = Table("column", "Triton", "torch", "Python", "environment", box=None)
+    for row in environments.describe(plan, environments.Store(environments.home())):
+        table.add_row(*map(Text, row))
+    Console().print(table)

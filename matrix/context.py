@@ -1,0 +1,55 @@
+"""What all the lanes of one run share."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import defaultdict
+from pathlib import Path
+
+from triton_compat.harness.job import Job, Mode, Target
+from triton_compat.matrix.cores import Cores
+from triton_compat.matrix.environments import Built
+from triton_compat.matrix.gpus import Gpu
+from triton_compat.matrix.inputs import Inputs
+from triton_compat.matrix.limits import Limits
+from triton_compat.matrix.progress import Progress
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.shards import Share
+from triton_compat.matrix.suite import Suite
+from triton_compat.matrix.worker import Worker
+
+
+class Context:
+    def __init__(
+        self, settings: Settings, suite: Suite, share: Share, progress: Progress, scratch: Path, folder: Path
+    ) -> None:
+        self.settings = settings
+        self.suite = suite
+        self.share = share
+        self.progress = progress
+        self.folder = folder
+        self.inputs = Inputs(folder)
+        self.cores = Cores(settings.jobs, scratch / "slots")
+        # Each holds torch in memory. More than one, so that the next is importing while the last cases finish.
+        self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
+        self.gpus: defaultdict[Gpu, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.durations: dict[str, float] = {}  # of each case, wherever it last ran
+        self._worker_folders = (scratch / str(number) for number in itertools.count())
+
+    def new_worker(self) -> Worker:
+        return Worker(next(self._worker_folders), Limits.of(self.settings))
+
+    def job(self, built: Built, mode: Mode, target: Target, avoid: list[str]) -> Job:
+        return Job(
+            mode=mode,
+            target=target,
+            pytest_args=[*self.suite.paths, *self.suite.options],
+            select=list(self.suite.select),
+            avoid=avoid,
+            search_path=list(self.suite.search_path),
+            triton_module=built.triton_module,
+            configs=self.settings.configs,
+            seed=self.settings.seed,
+            slots=str(self.cores.folder),
+        )

@@ -1,0 +1,67 @@
+"""What the project's own files say: which kernels it has, and which Triton it asks for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+PROJECT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
+_NOT_SOURCE = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
+_KERNEL = re.compile(rb"^[ \t]*@(?:triton\w*\.)?jit\b.*?^[ \t]*def (\w+)", re.MULTILINE | re.DOTALL)
+_REQUIREMENT = re.compile(r"""(?:^\s*|["'])(triton\s*[<>=!~][^"';#\n]*)""", re.MULTILINE | re.IGNORECASE)
+
+
+def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[tuple[str, str]]) -> list[str]:
+    """The @triton.jit functions that no test reached. Where `root` is no project, only loaded files are searched."""
+    files_of = defaultdict(set)
+    for file, name in reached:
+        files_of[name].add(f"/{file}")
+    is_project = any((root / mark).exists() for mark in (*PROJECT_MARKS, ".git"))
+    paths = _sources(root) if is_project else [path for path in map(Path, loaded) if path.is_relative_to(root)]
+    return sorted(
+        {
+            f"{path.relative_to(root)}::{name}"
+            for path in paths
+            for name in _kernels_in(path)
+            if not str(path).endswith(tuple(files_of[name]))  # an installed copy has the same end to its path
+        }
+    )
+
+
+def declared_requirement(root: Path) -> str | None:
+    for name in ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt"):
+        with suppress(FileNotFoundError):
+            lines = (root / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            for text in _REQUIREMENT.findall("\n".join(_outside_our_table(lines))):
+                with suppress(InvalidRequirement):
+                    return f"triton{Requirement(text.strip()).specifier}"
+    return None
+
+
+def _outside_our_table(lines: list[str]) -> Iterator[str]:
+    """Our own settings name Tritons to test, which are no requirement."""
+    ours = False
+    for line in map(str.strip, lines):
+        if line.startswith("["):
+            ours = "triton-compat" in line
+        if not ours and not line.startswith("#"):
+            yield line
+
+
+def _sources(root: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(root):
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+        subfolders[:] = [name for name in subfolders if name not in _NOT_SOURCE and not name.startswith(".")]
+        yield from (Path(folder, name) for name in names)
+
+
+def _kernels_in(path: Path) -> list[str]:
+    source = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    return [name.decode() for name in _KERNEL.findall(source)] if b"triton" in source else []

@@ -1,0 +1,32 @@
+"""What `--shard I/N` takes of a plan: whole columns where it can, so that a shard builds few environments."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of `parts` shares of a column's cases."""
+
+    part: int = 0
+    parts: int = 1
+
+    def __contains__(self, case: str) -> bool:
+        return zlib.crc32(case.encode()) % self.parts == self.part
+
+
+def split(columns: Sequence[T], shard: tuple[int, int] | None) -> tuple[list[T], Share]:
+    """With more shards than columns, those that get the same column divide its cases."""
+    if shard is None or not columns:
+        return list(columns), Share()
+    index, count = shard[0] - 1, shard[1]
+    if count <= len(columns):
+        return list(columns[index::count]), Share()
+    part, column = divmod(index, len(columns))
+    return [columns[column]], Share(part, len(range(column, count, len(columns))))
