@@ -1,0 +1,70 @@
+"""Everything that depends on Triton's private internals. docs/adapters.md explains how the parts fit."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from triton_compat.harness import events, recorder
+from triton_compat.harness.adapters import autotuning, cache, generations, hooks, interpreter, ledger, unknown
+from triton_compat.harness.adapters.autotuning import TunedConfig, forced, tuned
+from triton_compat.harness.adapters.ledger import on_launch
+from triton_compat.harness.job import Job
+
+__all__ = ["Installed", "TunedConfig", "case", "forced", "install", "on_launch", "tuned"]
+
+_limits: list[events.Limit] = []  # true of every case
+
+
+@dataclass(frozen=True)
+class Installed:
+    unfit: str | None  # why no adapter fits this build
+    ptxas: str | None  # the one that assembles for the target, with its version
+
+
+def install(job: Job) -> Installed:
+    """Import Triton, and observe it from here on."""
+    triton = importlib.import_module(job.triton_module)
+    build = f"{job.triton_module} {getattr(triton, '__version__', 'of no version')}"
+
+    try:
+        generation = generations.choose(triton, job.target)
+    except generations.Unfit as lack:
+        if job.mode == "gpu":
+            unknown.observe(triton)
+        return _unfit(job, f"no adapter fits {build}: {lack}")
+
+    if job.mode == "interpret":
+        if not interpreter.fits(generation):
+            return _unfit(job, f"{build} has no interpreter that can be observed: that takes Triton 3.0 or later")
+        generation.stand_in()  # libraries and autotuners ask the driver about the device here too
+        interpreter.observe(triton)
+        autotuning.observe(generation, job)
+        return Installed(unfit=None, ptxas=None)
+
+    ptxas = cache.identify_ptxas(generation)
+    cache.separate(job.target, ptxas)
+    if job.mode == "compile":
+        generation.stand_in()
+    hooks.observe(generation, on_gpu=job.mode == "gpu")
+    autotuning.observe(generation, job)
+    if ptxas:
+        generation.warm()
+    return Installed(unfit=None, ptxas=ptxas.label if ptxas else None)
+
+
+@contextmanager
+def case() -> Iterator[None]:
+    """Report each kernel afresh, whatever this process ran before."""
+    ledger.forget()
+    autotuning.forget()
+    for limit in _limits:
+        recorder.emit(limit)
+    yield
+
+
+def _unfit(job: Job, reason: str) -> Installed:
+    _limits.append(events.Limit("note" if job.mode == "gpu" else "untested", reason))
+    return Installed(unfit=reason, ptxas=None)

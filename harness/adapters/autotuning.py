@@ -1,0 +1,211 @@
+"""A verdict for every autotune configuration, while the release's own autotuner decides what the case meets.
+
+It prunes, skips and chooses as it would for a user. Only its timer is ours, and the moment at which a fatal
+configuration strikes: after its siblings have been tried.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from triton_compat.harness import events, recorder
+from triton_compat.harness.adapters import hooks, ledger, probes, sources, timers
+from triton_compat.harness.adapters.generations import Generation
+from triton_compat.harness.adapters.ledger import Specialisation
+from triton_compat.harness.adapters.patching import Function, wrap
+from triton_compat.harness.job import Job
+
+
+@dataclass
+class TunedConfig:
+    """A configuration that was launched without error while tuning."""
+
+    kernel: events.KernelId
+    choices: list[tuple[Any, Any, Any]] = field(default_factory=list, repr=False)  # autotuner, tuning key, `Config`
+
+
+@dataclass
+class _Contest:
+    """One autotuner's choice for one tuning key. Configurations are known by `id`, as some releases' compare equal."""
+
+    configs: list[Any]  # the sample comes first
+    sampled: int
+    keys_before: set[Any]
+    tried: int = 0
+    fates: dict[int, probes.Fate] = field(default_factory=dict)
+    usable: list[tuple[events.KernelId, Any]] = field(default_factory=list)
+    postponed: list[Function] = field(default_factory=list)  # each meets a fatal configuration's failure
+
+
+_tuned: dict[str, TunedConfig] = {}
+_tuners: dict[int, Any] = {}  # those with a choice in memory
+
+
+def tuned() -> list[TunedConfig]:
+    """The usable configurations that autotuners have tried so far in this case."""
+    return list(_tuned.values())
+
+
+@contextmanager
+def forced(config: TunedConfig) -> Iterator[None]:
+    """Have the autotuner remember `config` as the best, for the tuning keys under which it was usable."""
+    chosen = [(tuner, key, tuner.cache.get(key)) for tuner, key, _ in config.choices]
+    for tuner, key, choice in config.choices:
+        tuner.cache[key] = choice
+    try:
+        yield
+    finally:
+        for tuner, key, choice in chosen:
+            if choice is None:
+                tuner.cache.pop(key, None)
+            else:
+                tuner.cache[key] = choice
+
+
+def forget() -> None:
+    for tuner in _tuners.values():
+        tuner.cache.clear()
+    _tuners.clear()
+    _tuned.clear()
+
+
+def observe(generation: Generation, job: Job) -> None:
+    observer = _Observer(generation, job)
+    autotuner = observer.module.Autotuner
+    wrap(autotuner, "run", observer.run)
+    wrap(autotuner, "prune_configs", observer.prune)
+    wrap(autotuner, "_bench", observer.bench)
+    if hasattr(autotuner, "check_disk_cache"):
+        autotuner.check_disk_cache = _ignore_saved_results
+    if job.mode != "gpu":  # tests call these themselves, too
+        testing = generation.find("testing")
+        for name in {"do_bench", "do_bench_cudagraph"} & set(vars(testing)):
+            setattr(testing, name, observer.timer)
+
+
+def _ignore_saved_results(tuner: Any, key: Any, configs: list[Any], benchmark: Function) -> bool:
+    benchmark()
+    return False
+
+
+def _sample_first(name: str, configs: list[Any], size: int) -> list[Any]:
+    """The sample depends on positions alone, since a configuration's defaults differ between releases."""
+    ranked = sorted(range(len(configs)), key=lambda position: hashlib.sha256(f"{name} {position}".encode()).digest())
+    return [configs[position] for position in (*sorted(ranked[:size]), *ranked[size:])]
+
+
+class _Observer:
+    def __init__(self, generation: Generation, job: Job) -> None:
+        self.job = job
+        self.generation = generation
+        self.module = generation.find("runtime.autotuner")
+        do_bench = generation.find("testing:do_bench")
+        self.timer = timers.brief(do_bench) if job.mode == "gpu" else timers.constant(do_bench)
+        self.losing_timer = timers.losing(do_bench)
+        self.contests: dict[int, _Contest | None] = {}  # for each running autotuner
+
+    def run(self, run: Function, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        function = sources.innermost(tuner)
+        ledger.tuning.append(function)
+        self.contests[id(tuner)] = None
+        try:
+            return run(tuner, *args, **kwargs)
+        except Exception:
+            with recorder.stage("launch"):  # names the stage only of what has none: the autotuner's own failure
+                raise
+        finally:
+            ledger.tuning.pop()
+            if (contest := self.contests.pop(id(tuner), None)) is not None:
+                self._remember(tuner, contest)
+
+    def prune(self, prune: Function, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        configs = prune(tuner, *args, **kwargs)
+        function = sources.innermost(tuner)
+        if id(tuner) not in self.contests or function is None:  # `warmup` prunes too, and tunes nothing
+            return configs
+        name, configs = function.__name__, list(configs)
+        size = min(len(configs), self.job.configs or len(configs))
+        if size < len(configs):
+            configs = _sample_first(name, configs, size)
+            kind = "partial" if self.job.mode == "compile" else "note"
+            ledger.limit(kind, f"a sample of {size} of the {len(configs)} configurations of {name} was tried")
+        recorder.emit(events.Tuning(name, size, len(configs)))
+        _tuners[id(tuner)] = tuner
+        self.contests[id(tuner)] = _Contest(configs, size, set(tuner.cache))
+        return configs
+
+    def bench(self, bench: Function, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+        def measure(config: Any, timer: Function = self.timer) -> Any:
+            with timers.used_by(tuner, self.module, timer):
+                return bench(tuner, *args, config=config, **kwargs)
+
+        contest = self.contests.get(id(tuner))
+        if contest is None:  # a subclass that prunes by itself
+            return self._try(config, measure, _Contest([config], 1, set()))
+        if contest.tried == 0 and contest.sampled > 1:
+            contest.fates = self._probe(sources.innermost(tuner), contest.configs[: contest.sampled], measure)
+        contest.tried += 1
+        # Going on past a sample with nothing usable in it keeps the sample from failing a case that holds.
+        if contest.tried <= contest.sampled or not (contest.usable or contest.postponed):
+            timing = self._try(config, measure, contest)
+        else:
+            timing = measure(config, self.losing_timer)
+        if contest.tried == len(contest.configs):
+            for meet_failure in contest.postponed:
+                meet_failure()
+        return timing
+
+    def _probe(self, function: Any, configs: list[Any], measure: Function) -> dict[int, probes.Fate]:
+        if self.job.mode == "interpret":
+            return {}
+        if self.generation.ignores_options:
+            configs = list({repr(config.kwargs): config for config in reversed(configs)}.values())[::-1]
+        work: dict[int, tuple[Specialisation, Function]] = {}
+        refused: dict[int, probes.Fate] = {}
+        for config in configs:
+            try:
+                with hooks.rehearsing(function):
+                    measure(config)
+            except hooks.Rehearsed as rehearsed:
+                if rehearsed.pending is not None:
+                    work[id(config)] = rehearsed.pending
+            except Exception:
+                refused[id(config)] = "raised"
+        with ledger.ours("compiling configurations in processes of their own"):
+            return {**refused, **probes.compile_apart(work, self.job.slots)}
+
+    def _try(self, config: Any, measure: Function, contest: _Contest) -> Any:
+        fate = contest.fates.get(id(config))
+        if fate == "died":
+            contest.postponed.append(lambda: measure(config))
+            return measure(config, self.losing_timer)
+
+        ledger.last_launched = ledger.last_failed = None
+        try:
+            timing = measure(config)
+        except Exception as error:
+            if fate != "raised":  # a launch failed, and may have left the device unusable
+                raise
+            contest.postponed.append(_raiser(error))
+            return measure(config, self.losing_timer)
+        if ledger.last_failed is not None:
+            ledger.report_skipped(ledger.last_failed.id)
+        elif ledger.last_launched is not None:
+            contest.usable.append((ledger.last_launched.id, config))
+        return timing
+
+    def _remember(self, tuner: Any, contest: _Contest) -> None:
+        for key in set(tuner.cache) - contest.keys_before:
+            for kernel, config in contest.usable:
+                _tuned.setdefault(repr(kernel), TunedConfig(kernel)).choices.append((tuner, key, config))
+
+
+def _raiser(error: Exception) -> Function:
+    def raise_it() -> None:
+        raise error
+
+    return raise_it

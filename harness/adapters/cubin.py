@@ -1,0 +1,46 @@
+"""A kernel's registers and spills, read from its cubin, which is where the CUDA driver reads them."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+
+_ELF64 = b"\x7fELF\x02"
+_SIZED = 4  # the format of a `.nv.info` record whose last two header bytes give the length of what follows
+_MIN_STACK_SIZE = 0x12
+_REGISTER_COUNT = 0x2F
+
+
+def usage(cubin: bytes) -> tuple[int | None, int | None]:
+    """The registers of a thread, and its local memory in words, which Triton calls spills."""
+    figures: dict[int, int] = {}
+    for attribute, payload in _records(_section(cubin, b".nv.info")):
+        if attribute in (_MIN_STACK_SIZE, _REGISTER_COUNT):
+            _symbol, figure = struct.unpack("<II", payload)
+            figures[attribute] = max(figure, figures.get(attribute, 0))
+    if _REGISTER_COUNT not in figures:
+        return None, None
+    return figures[_REGISTER_COUNT], figures.get(_MIN_STACK_SIZE, 0) // 4
+
+
+def _section(elf: bytes, name: bytes) -> bytes:
+    if not elf.startswith(_ELF64):
+        return b""
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    entry_size, count, names_index = struct.unpack_from("<HHH", elf, 0x3A)
+    headers = [struct.unpack_from("<I20xQQ", elf, table + index * entry_size) for index in range(count)]
+    names = headers[names_index][1]
+    for name_offset, offset, size in headers:
+        if elf.startswith(name + b"\0", names + name_offset):
+            return elf[offset : offset + size]
+    return b""
+
+
+def _records(info: bytes) -> Iterator[tuple[int, bytes]]:
+    position = 0
+    while position + 4 <= len(info):
+        layout, attribute, length = struct.unpack_from("<BBH", info, position)
+        position += 4
+        if layout == _SIZED:
+            yield attribute, info[position : position + length]
+            position += length

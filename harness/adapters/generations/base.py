@@ -1,0 +1,86 @@
+"""What the hooks need to know of a generation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from types import ModuleType
+from typing import Any, Callable, ClassVar
+
+from triton_compat.harness import events
+from triton_compat.harness.adapters.identity import Request
+from triton_compat.harness.adapters.patching import Function, find, wrap
+from triton_compat.harness.job import Target
+
+Staged = Callable[[events.StageName, Function], Function]
+
+
+class Generation(ABC):
+    releases: ClassVar[str]
+    parts: ClassVar[tuple[str, ...]]  # the private names that this adapter relies on, as `patching.find` takes them
+    compiler_module: ClassVar[str] = "compiler.compiler"  # where `compile` and `CompiledKernel` are defined
+    handle: ClassVar[str]  # the attribute of a `CompiledKernel` that is None until it is loaded
+    ignores_options: ClassVar[bool] = False  # launches that differ only in num_warps or num_stages share a binary
+
+    def __init__(self, triton: ModuleType, target: Target) -> None:
+        self.triton = triton
+        self.target = target
+        self.compiler = self.find(self.compiler_module)
+        self.jit = self.find("runtime.jit")
+
+    @classmethod
+    def needs(cls) -> tuple[str, ...]:
+        return (
+            *cls.parts,
+            f"{cls.compiler_module}:compile",
+            f"{cls.compiler_module}:CompiledKernel._init_handles",
+            "runtime.jit:JITFunction.cache_key",
+            "runtime.autotuner:Autotuner._bench",
+            "runtime.autotuner:Autotuner.prune_configs",
+            "testing:do_bench",
+        )
+
+    def find(self, path: str) -> Any:
+        return find(self.triton, path)
+
+    def wrap_run(self, wrapper: Function) -> None:
+        """Send each launch through `wrapper(run, function, *args, **kwargs)`."""
+        wrap(self.jit.JITFunction, "run", wrapper)
+
+    def replace_compile(self, compile: Function) -> None:
+        for module in (self.compiler, self.find("compiler"), self.triton):
+            vars(module)["compile"] = compile
+
+    def without_device(self) -> dict[str, Any]:
+        """Keywords for `compile` that keep it from asking the GPU anything, as a forked process must not."""
+        return {}
+
+    @abstractmethod
+    def wrap_stages(self, staged: Staged) -> None:
+        """Replace each step of the pipeline with `staged(its stage, step)`."""
+
+    @abstractmethod
+    def request(self, *args: Any, **kwargs: Any) -> Request:
+        """Read the arguments of `compile`."""
+
+    def request_behind(self, binary: Any) -> Request:
+        """What can be known of a binary whose compile was not seen."""
+        return Request(binary.metadata["name"])
+
+    def shared_bytes(self, binary: Any) -> int:
+        return binary.shared
+
+    @abstractmethod
+    def launcher(self, binary: Any) -> str:
+        """The attribute of a loaded binary that holds its launcher."""
+
+    @abstractmethod
+    def ptxas(self) -> str:
+        """The path of the ptxas that assembles for the target."""
+
+    @abstractmethod
+    def warm(self) -> None:
+        """Do what Triton does once in a process, so that each forked case need not."""
+
+    @abstractmethod
+    def stand_in(self) -> None:
+        """Take the place of the CUDA driver, and of the launchers that need a C compiler."""

@@ -1,0 +1,238 @@
+"""The four places where a kernel is observed: its `run`, `compile`, the load of its binary, and its launcher.
+
+They are the same with a GPU and with the stand-in for one, so both modes follow the release's own code.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from triton_compat.harness import events, recorder
+from triton_compat.harness.adapters import cache, cubin, ledger, stores
+from triton_compat.harness.adapters.generations import Generation
+from triton_compat.harness.adapters.identity import Call
+from triton_compat.harness.adapters.ledger import Specialisation
+from triton_compat.harness.adapters.patching import Function, around, wrap
+
+
+class Rehearsed(BaseException):
+    """Ends a rehearsal before anything is compiled or loaded. No `except Exception` of Triton's may catch it."""
+
+    # What is left to do, which touches no GPU. None if a cache had the binary.
+    pending: tuple[Specialisation, Function] | None = None
+
+
+class _Thread(threading.local):
+    call: Call | None = None
+    rehearsing: Any = None  # the `@jit` function whose call is to be cut short
+
+
+_thread = _Thread()
+
+
+def observe(generation: Generation, on_gpu: bool) -> None:
+    observer = _Observer(generation, on_gpu)
+    generation.wrap_run(observer.run)
+    generation.replace_compile(around(generation.compiler.compile, observer.compile))
+    generation.wrap_stages(_staged)
+    wrap(generation.compiler.CompiledKernel, "_init_handles", observer.load)
+
+
+@contextmanager
+def rehearsing(function: Any) -> Iterator[None]:
+    """In here, a launch of `function` raises `Rehearsed`."""
+    outer, _thread.rehearsing = _thread.rehearsing, function
+    try:
+        yield
+    finally:
+        _thread.rehearsing = outer
+
+
+def _in_rehearsal() -> bool:
+    return _thread.call is not None and _thread.call.function is _thread.rehearsing
+
+
+def _end_rehearsal() -> None:
+    if _in_rehearsal():
+        raise Rehearsed
+
+
+def _staged(name: events.StageName, step: Function) -> Function:
+    @functools.wraps(step)
+    def staged(*args: Any, **kwargs: Any) -> Any:
+        _end_rehearsal()
+        with recorder.stage(name):
+            return step(*args, **kwargs)
+
+    return staged
+
+
+def _current_call(function: Any) -> Call | None:
+    call = _thread.call
+    return call if call is not None and call.function is function else None
+
+
+@contextmanager
+def _step(name: events.StageName, specialisation: Specialisation) -> Iterator[None]:
+    call = _current_call(specialisation.function)
+    ledger.capture(specialisation, call)
+    try:
+        with recorder.stage(name, specialisation.id):
+            yield
+    except Exception as error:
+        if call is not None:
+            call.failure_reported = True
+        ledger.report_failure(specialisation, error)
+        raise
+
+
+class _Observer:
+    def __init__(self, generation: Generation, on_gpu: bool) -> None:
+        self.generation = generation
+        self.on_gpu = on_gpu
+        # Not an attribute of the binary, because Inductor pickles those.
+        self.specialisations: weakref.WeakKeyDictionary[Any, Specialisation] = weakref.WeakKeyDictionary()
+
+    def run(self, run: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        outer = _thread.call
+        call = _thread.call = Call(function, args, kwargs)
+        try:
+            binary = run(function, *args, **kwargs)
+        except Exception:
+            if call.failure_reported:
+                raise
+            with _step("launch", Specialisation.of(call)):  # Triton refused the arguments, the options or the grid
+                raise
+        finally:
+            _thread.call = outer
+        if kwargs.get("warmup") and isinstance(binary, self.generation.compiler.CompiledKernel):
+            ledger.report(self._specialisation(binary), "compiled")
+        return binary
+
+    def compile(self, compile: Function, /, *args: Any, **kwargs: Any) -> Any:
+        with ledger.ours("reading the arguments of triton.compile"):
+            request = self.generation.request(*args, **kwargs)
+        specialisation = Specialisation.of(_current_call(request.function) or request)
+
+        def compile_once(**extra: Any) -> Any:
+            with cache.lock(specialisation):
+                return self._adopt(compile(*args, **{**kwargs, **extra}), specialisation)
+
+        with _step("compile", specialisation):
+            cache.complete_key(request.function)
+            if _in_rehearsal():
+                try:
+                    binary = self._adopt(compile(*args, **kwargs), specialisation)
+                except Rehearsed as rehearsed:
+                    rest = functools.partial(compile_once, **self.generation.without_device())
+                    rehearsed.pending = (specialisation, rest)
+                    raise
+            else:
+                binary = compile_once()
+        ledger.report(specialisation, "compiled")
+        return binary
+
+    def load(self, load: Function, binary: Any) -> None:
+        """Most releases call this before every launch, so it must be quick once the binary is loaded."""
+        state = binary.__dict__
+        if state.get(self.generation.handle) is not None:
+            return
+        specialisation = self._specialisation(binary)
+        _end_rehearsal()
+        try:
+            with _step("load", specialisation):
+                self._load(load, binary)
+        finally:
+            # Also after a failure, for which some releases leave a launcher that raises it again.
+            name = self.generation.launcher(binary)
+            if state.get(name) is not None and not isinstance(state[name], _Launcher):
+                state[name] = _Launcher(state[name], specialisation, binary.asm.get("ttir"), self.on_gpu)
+        if "n_regs" in state:
+            specialisation.registers, specialisation.spills = state["n_regs"], state["n_spills"]
+        ledger.report(specialisation, "compiled")
+
+    def _load(self, load: Function, binary: Any) -> None:
+        try:
+            load(binary)
+        except Exception as error:
+            if not self.on_gpu and type(error).__name__ != "OutOfResources":
+                ledger.limit("untested", f"the stand-in for the CUDA driver could not load a kernel: {error!r}")
+            raise
+
+    def _specialisation(self, binary: Any) -> Specialisation:
+        if binary not in self.specialisations:  # Inductor restored it from a pickle
+            self._adopt(binary, Specialisation.of(self.generation.request_behind(binary)))
+        return self.specialisations[binary]
+
+    def _adopt(self, binary: Any, specialisation: Specialisation) -> Any:
+        with ledger.ours("reading a compiled kernel"):
+            specialisation.shared_bytes = self.generation.shared_bytes(binary)
+            specialisation.registers, specialisation.spills = cubin.usage(binary.asm.get("cubin", b""))
+        self.specialisations[binary] = specialisation
+        return binary
+
+
+class _Launcher:
+    """Takes the place of a binary's launcher, so it also sees the launches that do not come through `run`."""
+
+    def __init__(self, launch: Function, specialisation: Specialisation, ttir: str | None, on_gpu: bool) -> None:
+        self._launch = launch
+        self._specialisation = specialisation
+        self._ttir = ttir
+        self._on_gpu = on_gpu
+        self._written: set[str] | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_launch"), name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        specialisation = self._specialisation
+        _end_rehearsal()
+        if specialisation in ledger.launched:
+            try:
+                self._launch(*args, **kwargs)
+            except Exception:
+                with _step("launch", specialisation):
+                    raise
+        else:
+            self._first_launch(args, kwargs)
+        ledger.last_launched = specialisation
+        if ledger.callbacks:
+            self._announce(args)
+
+    def _first_launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        try:
+            self._synchronise()
+        except Exception:  # the fault of earlier work
+            if _thread.call is not None:
+                _thread.call.failure_reported = True
+            raise
+        with _step("launch", self._specialisation):
+            self._launch(*args, **kwargs)
+            self._synchronise()
+        ledger.launched.add(self._specialisation)
+        ledger.report(self._specialisation, "launched" if self._on_gpu else "compiled")
+
+    def _synchronise(self) -> None:
+        import torch
+
+        if self._on_gpu and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.current_stream().synchronize()
+
+    def _announce(self, args: tuple[Any, ...]) -> None:
+        call = _current_call(self._specialisation.function)
+        if call is None:
+            arguments = {str(position): value for position, value in enumerate(args) if hasattr(value, "data_ptr")}
+            written = None
+        else:
+            arguments = call.arguments()
+            if self._ttir is not None:  # read it once
+                self._written, self._ttir = stores.written(self._ttir, call.runtime_arguments()), None
+            written = self._written
+        for callback in ledger.callbacks:
+            callback(self._specialisation.id.name, arguments, written)

@@ -1,0 +1,142 @@
+"""Naming a specialisation. The name is made from what the caller passed, so it is the same on every release."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from triton_compat.harness import events
+from triton_compat.harness.adapters import sources
+
+# Keywords of a launch that do not shape the binary, or that Triton adds by itself.
+_NOT_OPTIONS = {"grid", "warmup", "stream", "device", "device_type", "extern_libs"}
+
+# Options that some releases' autotuners always pass, and the values that mean "off".
+_OFF = {
+    "num_ctas": 1,
+    "enable_warp_specialization": False,
+    "enable_persistent": False,
+    "num_buffers_warp_spec": 0,
+    "num_consumer_groups": 0,
+    "reg_dec_producer": 0,
+    "reg_inc_consumer": 0,
+    "debug": False,
+}
+_DIRECT_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_TYPE_NAMES = {"bool": "i1", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
+_TYPE_PREFIXES = {"bfloat": "bf", "float": "fp", "uint": "u", "int": "i"}
+
+
+@dataclass
+class Call:
+    """A call of a `@jit` function's `run`, which is what `kernel[grid](...)` comes to."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    failure_reported: bool = False
+
+    def arguments(self) -> dict[str, Any]:
+        """By name and in the kernel's order, defaults included."""
+        defaults = _parameters(self.function.fn).defaults
+        given = {**defaults, **self.kwargs, **dict(zip(self.function.arg_names, self.args))}
+        return {name: given[name] for name in self.function.arg_names if name in given}
+
+    def runtime_arguments(self) -> dict[str, Any]:
+        constexprs = _parameters(self.function.fn).constexprs
+        return {name: value for name, value in self.arguments().items() if name not in constexprs}
+
+    def kernel_id(self) -> events.KernelId:
+        runtime = self.runtime_arguments()
+        constants = {name: value for name, value in self.arguments().items() if name not in runtime}
+        options = {name: value for name, value in self.kwargs.items() if name not in self.function.arg_names}
+        return _kernel_id(self.function, constants, options, [_type_of(value) for value in runtime.values()])
+
+
+@dataclass
+class Request:
+    """A direct call of `triton.compile`, as Inductor makes. Parameters are keyed as the release keys them."""
+
+    name: str
+    function: Any = None  # None when the source is a file of IR
+    signature: dict[Any, Any] = field(default_factory=dict)
+    constants: dict[Any, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def kernel_id(self) -> events.KernelId:
+        if self.function is None:
+            return events.KernelId(self.name)
+        constexprs = _parameters(self.function.fn).constexprs
+        constants = {name: value for name, value in self._by_name(self.constants).items() if name in constexprs}
+        types = [str(kind) for name, kind in self._by_name(self.signature).items() if name not in constexprs]
+        options = {name: self.options.get(name) for name in _DIRECT_OPTIONS}
+        return _kernel_id(self.function, constants, options, types)
+
+    def _by_name(self, parameters: dict[Any, Any]) -> dict[str, Any]:
+        """A key is a name, a position, or a path that starts with a position."""
+        keys = (key[0] if isinstance(key, tuple) else key for key in parameters)
+        names = (self.function.arg_names[key] if isinstance(key, int) else key for key in keys)
+        return dict(zip(names, parameters.values()))
+
+
+@dataclass(frozen=True)
+class _Parameters:
+    constexprs: set[str]
+    defaults: dict[str, Any]
+
+
+@functools.cache
+def _parameters(python_function: Any) -> _Parameters:
+    parameters = inspect.signature(python_function).parameters.values()
+    return _Parameters(
+        constexprs={parameter.name for parameter in parameters if "constexpr" in str(parameter.annotation)},
+        defaults={
+            parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
+        },
+    )
+
+
+def _kernel_id(function: Any, constants: dict[str, Any], options: dict[str, Any], types: list[str]) -> events.KernelId:
+    chosen = {
+        name: value
+        for name, value in sorted(options.items())
+        if name not in _NOT_OPTIONS and value is not None and value != _OFF.get(name)
+    }
+    config = {name: _plain(value) for name, value in {**constants, "num_warps": 4, **chosen}.items()}
+    return events.KernelId(function.__name__, config, ", ".join(types), sources.definition(function))
+
+
+def _plain(value: Any) -> int | float | bool | str | None:
+    """`value` as JSON can hold it, and the same in every process."""
+    if type(value).__name__ == "constexpr":
+        value = value.value
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+        return value
+    if sources.is_jit(value):
+        return value.__name__
+    return _type_of(value) if hasattr(value, "data_ptr") else re.sub(r" at 0x[0-9a-f]+", "", str(value))
+
+
+def _type_of(value: Any) -> str:
+    if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
+        return f"*{_element_type(value.dtype)}"
+    if hasattr(value, "block_shape") and hasattr(value, "base"):
+        return f"tensordesc<{_element_type(value.base.dtype)}{list(value.block_shape)}>"
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_type_of, value))})"
+    if isinstance(value, bool):
+        return "i1"
+    if isinstance(value, int):
+        return "i32" if -(2**31) <= value < 2**31 else "i64" if value < 2**63 else "u64"
+    if isinstance(value, float):
+        return "fp32"
+    return "None" if value is None else type(value).__name__
+
+
+def _element_type(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    return _TYPE_NAMES.get(name) or re.sub("^(b?float|u?int)", lambda prefix: _TYPE_PREFIXES[prefix[0]], name)

@@ -1,0 +1,112 @@
+"""Launches under Triton's interpreter, which runs a kernel's Python on NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from triton_compat.harness import recorder
+from triton_compat.harness.adapters import ledger
+from triton_compat.harness.adapters.generations import Generation
+from triton_compat.harness.adapters.identity import Call
+from triton_compat.harness.adapters.ledger import Specialisation
+from triton_compat.harness.adapters.patching import Function, find, wrap
+
+_NEEDS = (
+    "runtime.interpreter:InterpretedFunction",
+    "runtime.interpreter:InterpreterBuilder",
+    "runtime.interpreter:_get_np_dtype",
+    "compiler.errors:CompileTimeAssertionFailure",
+)
+_BF16 = "Triton's interpreter computes wrongly in bf16"
+_STATIC_ASSERT = "_new_static_assert"
+
+
+def fits(generation: Generation) -> bool:
+    return all(generation.find(path) is not None for path in _NEEDS)
+
+
+def observe(triton: ModuleType) -> None:
+    module = find(triton, "runtime.interpreter")
+    interpreted = module.InterpretedFunction
+    observer = _Observer(triton)
+
+    def initialise(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> None:
+        original(function, *args, **kwargs)
+        function.run = functools.partial(observer.run, function.run, function)
+
+    # Before 3.6, `run` is an attribute of each function, and `kernel[grid]` goes around it.
+    wrap(interpreted, "__init__", initialise)
+    interpreted.__getitem__ = lambda function, grid: functools.partial(function.run, grid=grid, warmup=False)
+    wrap(module, "_get_np_dtype", _notice_bf16)
+
+
+def _notice_bf16(convert: Function, dtype: Any) -> Any:
+    if dtype.scalar.name == "bf16":
+        ledger.limit("untested", _BF16)
+    return convert(dtype)
+
+
+class _Observer:
+    def __init__(self, triton: ModuleType) -> None:
+        self.triton = triton
+        self.specialisations: dict[str, Specialisation] = {}
+
+    def run(self, run: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("warmup"):
+            return run(*args, **kwargs)
+        call = Call(function, args, kwargs)
+        fresh = Specialisation.of(call)
+        specialisation = self.specialisations.setdefault(repr(fresh.id), fresh)
+        if "*bf16" in specialisation.id.signature:
+            ledger.limit("untested", _BF16)
+        ledger.capture(specialisation, call)
+
+        try:
+            if specialisation in ledger.launched:
+                result = run(*args, **kwargs)
+            else:
+                with recorder.stage("launch", specialisation.id):
+                    result = run(*args, **kwargs)
+        except Exception as error:
+            self._fail(specialisation, error)
+            raise
+
+        ledger.launched.add(specialisation)
+        ledger.last_launched = specialisation
+        ledger.report(specialisation, "launched")
+        for callback in ledger.callbacks:
+            callback(specialisation.id.name, call.arguments(), None)
+        return result
+
+    def _fail(self, specialisation: Specialisation, error: Exception) -> None:
+        root: BaseException = error
+        while root.__cause__ is not None:
+            root = root.__cause__
+        frame = traceback.extract_tb(root.__traceback__)[-1]
+        if not self._is_kernels_fault(root, frame):
+            ledger.limit("untested", f"Triton's interpreter cannot run {specialisation.id.name}: {root!r}")
+            return
+        try:
+            with recorder.stage("launch", specialisation.id):
+                raise error
+        except Exception:
+            ledger.report_failure(specialisation, error)
+        if frame.name == _STATIC_ASSERT:  # as the compiler raises it, so that an autotuner skips the configuration
+            failure = find(self.triton, "compiler.errors:CompileTimeAssertionFailure")
+            raise failure(None, None, str(root)) from error
+
+    def _is_kernels_fault(self, error: BaseException, frame: traceback.FrameSummary) -> bool:
+        """Only where the compiler or a GPU would fail too. The interpreter lacks much, and says so in many ways."""
+        if isinstance(error, AttributeError):
+            return str(error).startswith(f"module '{self.triton.__name__}.language")
+        path, home = Path(frame.filename), Path(self.triton.__path__[0])
+        if isinstance(error, AssertionError) and (
+            frame.name in (_STATIC_ASSERT, "create_assert") or home not in path.parents
+        ):
+            return "numpy" not in path.parts
+        # The language's own checks of shapes and types, which the compiler's front end shares.
+        return isinstance(error, ValueError) and path in (home / "language" / "semantic.py", home / "_utils.py")

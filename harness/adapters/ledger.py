@@ -1,0 +1,128 @@
+"""What has become of each specialisation in this case. It writes an event only when that changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Callable, Optional
+
+from triton_compat.harness import events, recorder
+from triton_compat.harness.adapters import sources
+from triton_compat.harness.adapters.identity import Call, Request
+
+LaunchCallback = Callable[[str, dict[str, Any], Optional[set[str]]], None]
+
+_PROGRESS = ("nothing", "compiled", "launched")
+
+callbacks: list[LaunchCallback] = []
+launched: set[Specialisation] = set()  # those whose further launches need no event
+last_launched: Specialisation | None = None
+last_failed: Specialisation | None = None
+tuning: list[Any] = []  # the `@jit` functions whose autotuners are running
+_reported: dict[str, events.Kernel] = {}
+_captured: set[str] = set()
+_limits: set[str] = set()
+
+
+@dataclass(eq=False)
+class Specialisation:
+    """The facts of one binary. They outlive a case, as the binary does."""
+
+    id: events.KernelId
+    function: Any
+    uses: list[tuple[str, str]] = field(default_factory=list)
+    shared_bytes: int | None = None
+    registers: int | None = None
+    spills: int | None = None
+
+    @classmethod
+    def of(cls, origin: Call | Request) -> Specialisation:
+        with ours("naming a kernel"):
+            handed = origin.arguments() if isinstance(origin, Call) else origin.constants
+            uses = sources.uses(origin.function, handed.values()) if origin.function else []
+            return cls(origin.kernel_id(), origin.function, uses)
+
+
+def on_launch(callback: LaunchCallback) -> None:
+    """Call `callback(name, arguments, written)` after each launch, real or not.
+
+    `written` names the pointer arguments that the kernel may store to, and is None if that is not known.
+    """
+    callbacks.append(callback)
+
+
+def forget() -> None:
+    for memory in (launched, _reported, _captured, _limits):
+        memory.clear()
+
+
+def report(specialisation: Specialisation, reached: Any, died: events.Death | None = None, **outcome: Any) -> None:
+    """Binaries that differ only in their arguments' alignment share an id, and so an event, which shows the worst."""
+    key = repr(specialisation.id)
+    earlier = _reported.get(key) or events.Kernel(specialisation.id, "nothing")
+    event = replace(
+        earlier,
+        reached=max(earlier.reached, reached, key=_PROGRESS.index),
+        tuned=earlier.tuned or any(function is specialisation.function for function in tuning),
+        shared_bytes=_most(earlier.shared_bytes, specialisation.shared_bytes),
+        registers=_most(earlier.registers, specialisation.registers),
+        spills=_most(earlier.spills, specialisation.spills),
+        uses=specialisation.uses,
+        died=died,
+        **outcome,
+    )
+    if event != _reported.get(key):
+        _reported[key] = event
+        recorder.emit(event)
+
+
+def report_failure(specialisation: Specialisation, error: BaseException) -> None:
+    global last_failed
+    last_failed = specialisation
+    reached = "nothing" if specialisation.shared_bytes is None else "compiled"
+    report(specialisation, reached, raised=recorder.describe(error), skipped=False)
+    # Inductor has an autotuner of its own. What that does not pass over fails the test anyway.
+    if str(getattr(specialisation.function, "__module__", "")).startswith("torch._inductor"):
+        report_skipped(specialisation.id)
+
+
+def report_skipped(kernel: events.KernelId) -> None:
+    key = repr(kernel)
+    _reported[key] = replace(_reported[key], tuned=True, skipped=True)
+    recorder.emit(_reported[key])
+
+
+def capture(specialisation: Specialisation, call: Call | None) -> None:
+    """Record how to make this call again, once a case."""
+    key = repr(specialisation.id)
+    if call is None or key in _captured:
+        return
+    _captured.add(key)
+    kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
+    try:
+        from triton_compat.harness.adapters.capture import capture
+
+        recorder.emit(events.Capture(specialisation.id, capture(call.function, call.args, kwargs, call.kwargs["grid"])))
+    except Exception as error:
+        limit("note", f"the launch of {specialisation.id.name} could not be recorded for `reproduce`: {error!r}")
+
+
+def limit(kind: Any, reason: str) -> None:
+    if reason not in _limits:
+        _limits.add(reason)
+        recorder.emit(events.Limit(kind, reason))
+
+
+@contextmanager
+def ours(work: str) -> Iterator[None]:
+    """A failure in here is the adapter's, and no evidence against the release or the kernel."""
+    try:
+        yield
+    except Exception as error:
+        limit("untested", f"triton-compat failed at {work}: {error!r}")
+        raise
+
+
+def _most(*figures: int | None) -> int | None:
+    return max((figure for figure in figures if figure is not None), default=None)

@@ -1,0 +1,146 @@
+"""Compiling autotune configurations in forked processes: on the run's idle cores, and where an abort costs nothing.
+
+A probe only fills Triton's disk cache. It stays in the case's process group, so it ends with the case.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import select
+import signal
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal, NoReturn
+
+from triton_compat.harness import events, recorder, slots
+from triton_compat.harness.adapters import ledger
+from triton_compat.harness.adapters.ledger import Specialisation
+from triton_compat.harness.adapters.patching import Function
+
+Fate = Literal["compiled", "raised", "died"]
+
+_SLOT_POLL_SECONDS = 0.2
+
+
+@dataclass
+class _Probe:
+    key: int
+    specialisation: Specialisation
+    folder: Path
+    slot: BinaryIO | None  # None for the one that runs on the case's own
+    pid: int
+    pipe: int  # readable once the process has a result, or is dead
+
+
+def compile_apart(work: dict[int, tuple[Specialisation, Function]], slot_folder: str | None) -> dict[int, Fate]:
+    if not work:
+        return {}
+    with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
+        return dict(_run(work, slot_folder, Path(scratch)))
+
+
+def _run(
+    work: dict[int, tuple[Specialisation, Function]], slot_folder: str | None, scratch: Path
+) -> Iterator[tuple[int, Fate]]:
+    waiting = list(work)
+    running: list[_Probe] = []
+
+    def start_more() -> None:
+        while waiting:
+            own_is_free = all(probe.slot is not None for probe in running)
+            slot = None if own_is_free else slots.borrow(slot_folder)
+            if slot is None and not own_is_free:
+                return
+            key = waiting.pop(0)
+            running.append(_start(key, *work[key], scratch / str(key), slot, running))
+
+    try:
+        while waiting or running:
+            start_more()
+            # Should a compile hang, it is the oldest that has.
+            with recorder.stage("compile", running[0].specialisation.id):
+                while not (ready := select.select([probe.pipe for probe in running], [], [], _SLOT_POLL_SECONDS)[0]):
+                    start_more()
+            for probe in [probe for probe in running if probe.pipe in ready]:
+                running.remove(probe)
+                yield probe.key, _finish(probe)
+    finally:
+        for probe in running:
+            os.kill(probe.pid, signal.SIGKILL)
+            _reap(probe)
+
+
+def _start(
+    key: int,
+    specialisation: Specialisation,
+    compile: Function,
+    folder: Path,
+    slot: BinaryIO | None,
+    others: list[_Probe],
+) -> _Probe:
+    folder.mkdir()
+    reader, writer = os.pipe()
+    collecting = gc.isenabled()
+    gc.disable()  # in the child, freeing one of the parent's MLIR contexts or CUDA tensors would hang or fail
+    pid = os.fork()
+    if pid == 0:
+        _compile_and_exit(specialisation, compile, folder, writer, others)
+    if collecting:
+        gc.enable()
+    os.close(writer)
+    return _Probe(key, specialisation, folder, slot, pid, reader)
+
+
+def _compile_and_exit(
+    specialisation: Specialisation, compile: Function, folder: Path, writer: int, others: list[_Probe]
+) -> NoReturn:
+    figures = None
+    try:
+        for other in others:
+            if other.slot is not None:
+                other.slot.close()  # or it would stay locked until this process ends
+        recorder.begin(folder)
+        with recorder.stage("compile", specialisation.id):
+            compile()
+        figures = (specialisation.shared_bytes, specialisation.registers, specialisation.spills)
+    finally:
+        try:
+            os.write(writer, json.dumps(figures).encode())
+        finally:
+            os._exit(0)
+
+
+def _finish(probe: _Probe) -> Fate:
+    result = os.read(probe.pipe, 4096)
+    status = _reap(probe)
+    specialisation = probe.specialisation
+    if not result:
+        ledger.report(specialisation, "nothing", died=_death(probe.folder, status))
+        return "died"
+    figures = json.loads(result)
+    if figures is None:  # the autotuner is about to meet the same exception, and to decide what comes of it
+        return "raised"
+    specialisation.shared_bytes, specialisation.registers, specialisation.spills = figures
+    ledger.report(specialisation, "compiled")
+    return "compiled"
+
+
+def _reap(probe: _Probe) -> int:
+    status = os.waitstatus_to_exitcode(os.waitpid(probe.pid, 0)[1])
+    os.close(probe.pipe)
+    if probe.slot is not None:
+        probe.slot.close()
+    return status
+
+
+def _death(folder: Path, status: int) -> events.Death:
+    if not (folder / "events").exists():
+        return events.Death("compile", status, "")
+    lines = map(json.loads, (folder / "events").read_bytes().splitlines())
+    last = [fields for kind, fields in lines if kind == "Stage"][-1]
+    stderr = (folder / "log").read_bytes()[last["log_offset"] :].decode(errors="replace")
+    return events.Death(last["stage"], status, recorder.clip(stderr))

@@ -1,0 +1,61 @@
+"""The timers that take the place of Triton's `do_bench` while an autotuner runs."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from triton_compat.harness.adapters.patching import Function
+
+_BRIEF_MS = {"warmup": 5, "rep": 20}  # Triton's own take 125 ms a configuration, and we tune again in each case
+
+
+def brief(do_bench: Function) -> Function:
+    """The release's own timer, for a shorter time."""
+    return lambda kernel_call, **options: do_bench(kernel_call, **{**options, **_BRIEF_MS})
+
+
+def constant(do_bench: Function) -> Function:
+    """Calls the kernel once. Every configuration takes as long, so the first usable one is chosen."""
+
+    def timer(fn: Function, *args: Any, **options: Any) -> Any:
+        fn()
+        return _shaped(1.0, do_bench, options)
+
+    return timer
+
+
+def losing(do_bench: Function) -> Function:
+    """Never calls the kernel, and makes sure that it is not chosen."""
+    return lambda kernel_call, **options: _shaped(math.inf, do_bench, options)
+
+
+@contextmanager
+def used_by(tuner: Any, autotuner_module: Any, timer: Function) -> Iterator[None]:
+    """An autotuner has a timer of its own from 3.2, and uses its module's before that."""
+    names = [name for name in ("do_bench", "do_bench_cudagraph") if name in vars(autotuner_module)]
+    places = [(vars(tuner), "do_bench"), *((vars(autotuner_module), name) for name in names)]
+    originals = [place.get(name) for place, name in places]
+    for place, name in places:
+        place[name] = timer
+    try:
+        yield
+    finally:
+        for (place, name), original in zip(places, originals):
+            if original is None:
+                del place[name]
+            else:
+                place[name] = original
+
+
+def _shaped(milliseconds: float, do_bench: Function, options: dict[str, Any]) -> Any:
+    """In the form that `do_bench` would answer in. An autotuner compares it with what it gives to failures."""
+    parameter = inspect.signature(do_bench).parameters.get("percentiles")  # 2.0's name, which has a default
+    if parameter is not None:
+        percentiles = options.get("percentiles", parameter.default)
+        return (milliseconds,) * len(percentiles) if percentiles else milliseconds
+    count = len(options.get("quantiles") or ())
+    return [milliseconds] * max(count, 1) if count > 1 or options.get("return_mode") == "all" else milliseconds

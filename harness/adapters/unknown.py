@@ -1,0 +1,46 @@
+"""Launches on a GPU under a build that no adapter fits, seen through the public `kernel[grid](...)` alone."""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from triton_compat.harness import events
+from triton_compat.harness.adapters import ledger, sources
+from triton_compat.harness.adapters.ledger import Specialisation
+from triton_compat.harness.adapters.patching import Function, wrap
+
+
+def observe(triton: ModuleType) -> None:
+    """`KernelInterface` is the base of autotuned kernels too. Builds from before it have only `JITFunction`."""
+    kernel_class = getattr(triton, "KernelInterface", None) or getattr(triton, "JITFunction", None)
+    kernel_class = kernel_class or getattr(getattr(triton, "runtime", None), "KernelInterface", None)
+    if hasattr(kernel_class, "__getitem__"):
+        wrap(kernel_class, "__getitem__", _subscript)
+
+
+def _subscript(subscript: Function, kernel: Any, grid: Any) -> Function:
+    launcher = subscript(kernel, grid)
+    function = sources.innermost(kernel)
+    if function is None:
+        return launcher
+
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        result = launcher(*args, **kwargs)
+        specialisation = _specialisation(function)
+        if specialisation not in ledger.launched:
+            ledger.launched.add(specialisation)
+            ledger.report(specialisation, "launched")
+        for callback in ledger.callbacks:
+            callback(specialisation.id.name, {**dict(zip(function.arg_names, args)), **kwargs}, None)
+        return result
+
+    return launch
+
+
+@functools.cache
+def _specialisation(function: Any) -> Specialisation:
+    """One for all of a function's launches: which binary ran, and with which configuration, is private."""
+    kernel = events.KernelId(function.fn.__name__, source=sources.definition(function))
+    return Specialisation(kernel, function, sources.uses(function))
