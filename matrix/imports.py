@@ -37,7 +37,7 @@ def split(read: set[str], modules: dict[str, str], test_files: dict[str, str]) -
 
 
 def _imported(module: _Module, modules: dict[str, str]) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for name, with_submodules in module.imports:
         parts = name.split(".")
         names.update(".".join(parts[: count + 1]) for count in range(len(parts)))

@@ -39,7 +39,9 @@ class Lane:
         self._compiling_ahead: dict[str, bool] = {}  # and whether that is done
         settings, suite = context.settings, context.suite
         conditions = (built.fingerprint, built.variables, writer.aim, suite.options, suite.search_path)
-        key = digest(conditions, settings.configs, settings.seed, settings.keep_launches)
+        key = digest(
+            conditions, settings.configs, settings.seed, settings.timeout, settings.memory, settings.keep_launches
+        )
         folder = built.triton_cache / "verdicts" / key
         self._ledger = Ledger(folder, context.inputs, attempt, context.folder, fresh=settings.fresh)
 

@@ -51,7 +51,7 @@ class Writer:
         result.kernels = [self._kernel(kernel, result.verdict, facts, root) for kernel in verdict.kernels_of(facts)]
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
-        result.gpu = gpu and gpu.name
+        result.gpu = gpu.name if gpu else None
         result.seconds = round(facts.seconds, 3)
         if passed_over := sum(kernel.skipped for kernel in result.kernels):
             tuned = sum(kernel.tuned for kernel in result.kernels)

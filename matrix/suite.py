@@ -61,7 +61,7 @@ def find_suite(settings: Settings) -> Suite:
 def _built_in(settings: Settings, entries: list[str]) -> Suite:
     package = worker_package()
     everything = settings.matrix == "full" or any("::" in entry for entry in entries)
-    options = ("-c", f"{package}/kernels/pytest.ini", f"--rootdir={package}", f"--confcutdir={package}")
+    options = ["-c", f"{package}/kernels/pytest.ini", f"--rootdir={package}", f"--confcutdir={package}"]
     options += ("-p", "no:cacheprovider", *(() if everything else ("-m", "not full")))
     select = tuple(f"{package}/{entry}" for entry in entries or ["kernels"])
     return Suite(True, select, (*options, *settings.pytest_args, *_OURS), ())

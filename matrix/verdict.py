@@ -106,11 +106,11 @@ def _as_observed(facts: Facts, mode: Mode) -> Decision:
     if facts.last(events.Finished) is None:
         fault = death(facts, facts.last(events.Stage) or events.Stage("setup", 0))
         return Decision(fault.verdict, fault)
-    unskipped = [fault for kernel in kernels if not kernel.skipped and (fault := kernel_fault(kernel))]
+    unskipped = [met for kernel in kernels if not kernel.skipped and (met := kernel_fault(kernel))]
     if crashed := next((fault for fault in unskipped if fault.verdict == "crash"), None):
         return Decision("crash", crashed)
     if left := next((outcome for outcome in outcomes if outcome.outcome != "passed"), None):
-        expected = left.raised and raised_fault(left.raised, launched=launched)
+        expected = raised_fault(left.raised, launched=launched) if left.raised else None
         what = "The test expected this failure" if left.outcome == "xfailed" else "The test skipped itself"
         return Decision("skipped", expected, [f"{what}: {left.reason}" if left.reason else what])
     if unskipped:

@@ -1,0 +1,107 @@
+"""A reused verdict is the one that a fresh run would give."""
+
+import textwrap
+
+import pytest
+
+from support import observe
+from triton_compat.matrix import imports
+
+KERNEL = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def scale(X, N: tl.constexpr):
+    tl.store(X + tl.arange(0, N), 2.0)
+
+def launch(n=4):
+    scale[(1,)](torch.ones(16, device="cuda"), N=n)
+"""
+PROJECT = {
+    "pytest.ini": "",
+    "one.py": KERNEL,
+    "two.py": KERNEL,
+    "size.txt": "4",
+    "conftest.py": "",
+    "test_one.py": "from one import launch\ndef test_one(): launch()",
+    "test_two.py": """
+        import os, pathlib
+        from two import launch
+        def test_two(): launch()
+        def test_data(): launch(int(pathlib.Path("size.txt").read_text()))
+        def test_variable(): launch(int(os.environ.get("SAMPLE_SIZE", 4)))
+        def test_nothing(): pass
+    """,
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+
+
+def test_only_what_changed_runs_again(tmp_path):
+    def run(*args, **env):
+        results = observe(tmp_path, tmp_path, args=args, env=env).results.results
+        return {result.case.partition("::")[2]: result.verdict for result in results if not result.reused}
+
+    write(tmp_path, PROJECT)
+    nothing = {"test_nothing": "untested"}
+    everything = dict.fromkeys(["test_one", "test_two", "test_data", "test_variable"], "compiled") | nothing
+    assert run("-j", "1") == everything
+    assert run() == nothing
+    assert run("--fresh", "-j", "4") == everything
+    assert run(TRITON_DISABLE_LINE_INFO="1") == everything
+    write(tmp_path, {"conftest.py": "# edited"})
+    assert run() == everything
+
+    write(
+        tmp_path,
+        {
+            "one.py": KERNEL.replace("n=4", "n=3"),
+            "size.txt": "5",
+            "test_new.py": PROJECT["test_one.py"].replace("test_one", "test_new"),
+        },
+    )
+    changed = dict.fromkeys(["test_one", "test_data", "test_variable", "test_new"], "compile-error")
+    assert run(SAMPLE_SIZE="6") == changed | nothing
+
+
+def test_an_unchanged_run_starts_no_worker(tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    counter = f"open({str(tmp_path / 'imports')!r}, 'a').write('x')"
+    write(project, {"one.py": KERNEL, "test_one.py": PROJECT["test_one.py"], "conftest.py": counter})
+    first, second = (observe(project, project).cell("test_one") for _ in range(2))
+    assert (tmp_path / "imports").read_text() == "x"
+    assert (first.reused, second.reused) == (False, True)
+    assert (second.verdict, second.kernels) == (first.verdict, first.kernels)
+
+
+@pytest.mark.parametrize(
+    ("test_b", "helper", "b_needs_helper"),
+    [
+        ("", "", False),
+        ("def test(): from pkg import helper", "", True),
+        ("import pkg", "", True),
+        ("from pkg.other import f", "", True),
+        ("import importlib; importlib.import_module(name)", "", True),
+        ("", "import torch; torch.set_default_dtype(torch.half)", True),
+        ("", "import os\ntry: os.environ['A'] = '1'\nfinally: pass", True),
+        ("", "if __name__ == '__main__': main()", False),
+    ],
+)
+def test_a_file_is_left_out_only_where_it_cannot_matter(tmp_path, test_b, helper, b_needs_helper):
+    sources = {
+        "test_a": "from pkg import helper, other",
+        "test_b": test_b,
+        "pkg.__init__": "",
+        "pkg.helper": helper,
+        "pkg.other": "from .helper import f",
+    }
+    write(tmp_path, {f"{name.replace('.', '/')}.py": text for name, text in sources.items()})
+    modules = {name.removesuffix(".__init__"): f"{tmp_path}/{name.replace('.', '/')}.py" for name in sources}
+    needs = imports.split(set(), modules, {"a": modules["test_a"], "b": modules["test_b"]})
+    assert modules["pkg.helper"] in needs[""] + needs["a"]
+    assert (modules["pkg.helper"] in needs[""] + needs["b"]) == b_needs_helper
