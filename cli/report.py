@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 
-from rich.console import Console
-
+from triton_compat.cli.closing import conclude
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.reports import folder
 from triton_compat.reports.merge import gather, merge
 from triton_compat.reports.publish import publish, redraw
-from triton_compat.reports.terminal import print_summary
 
 JUDGING = ("baseline", "require", "anchor")  # as for `run`
 
@@ -35,8 +32,4 @@ def main(arguments: argparse.Namespace) -> int:
         published = redraw(parts[0], arguments.out)
     else:
         published = publish(merge(parts), arguments.out, merged=True, **judging)
-    print_summary(published.results, Console())
-    print(f"Report: {arguments.out / 'index.html'}")
-    for reason in published.reasons:
-        print(f"triton-compat: {reason}", file=sys.stderr)
-    return published.exit_code
+    return conclude(published, arguments.out)

@@ -102,9 +102,9 @@ def _visit(results: Iterable[Result], replace: Callable[[str], str | None]) -> N
         for output in result.outputs:
             if output.saved is not None:
                 output.saved = replace(output.saved)
-        for failure in (result.failure, *(kernel.failure for kernel in result.kernels)):
-            if failure is not None and failure.launch is not None:
-                failure.launch = replace(failure.launch)
+        for holder in (result.failure, *result.kernels, *(kernel.failure for kernel in result.kernels)):
+            if holder is not None and holder.launch is not None:
+                holder.launch = replace(holder.launch)
 
 
 def _digest(data: bytes) -> str:

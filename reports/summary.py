@@ -156,6 +156,8 @@ def cautions(results: Results) -> list[str]:
     lines = []
     if is_lone_shard(results):
         lines.append(f"This is shard {results.runs[0].shard} alone; `triton-compat report` merges it with the others.")
+    if len({tuple(run.releases) for run in results.runs if run.shard and run.releases}) > 1:
+        lines.append("The shards saw different lists of releases, so they may have split the work differently.")
     if disputed := disagreements(results):
         lines.append(f"Merged runs disagree on {counted(len(disputed), 'cell')}; the worse verdict stands.")
     if kernels := unreached(results):
