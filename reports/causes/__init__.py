@@ -2,7 +2,7 @@
 
 from triton_compat.reports.causes.diagnosis import diagnose
 from triton_compat.reports.causes.evidence import Evidence
-from triton_compat.reports.causes.location import kernel_line, kernel_lines
+from triton_compat.reports.causes.location import kernel_lines
 from triton_compat.reports.causes.table import CAUSES, Cause
 
-__all__ = ["CAUSES", "Cause", "Evidence", "diagnose", "kernel_line", "kernel_lines"]
+__all__ = ["CAUSES", "Cause", "Evidence", "diagnose", "kernel_lines"]

@@ -38,8 +38,3 @@ def kernel_lines(evidence: Evidence) -> list[KernelLine]:
         KernelLine(place["quoted"] or place["bare"], int(place["line"] or place["number"]), None)
         for place in _PLACE.finditer(diagnostic["where"] or "")
     ]
-
-
-def kernel_line(evidence: Evidence) -> KernelLine | None:
-    """The innermost line that is not known to be Triton's own."""
-    return next((line for line in kernel_lines(evidence) if "/triton/language/" not in (line.file or "")), None)
