@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from triton_compat.harness import events, recorder
 from triton_compat.harness.adapters import autotuning, cache, generations, hooks, interpreter, ledger, unknown
 from triton_compat.harness.adapters.autotuning import TunedConfig, forced, tuned
+from triton_compat.harness.adapters.identity import Request
 from triton_compat.harness.adapters.ledger import on_launch
 from triton_compat.harness.job import Job
 
-__all__ = ["Installed", "TunedConfig", "case", "forced", "install", "on_launch", "tuned"]
+__all__ = ["Installed", "Request", "TunedConfig", "case", "forced", "install", "on_launch", "tuned"]
 
 _limits: list[events.Limit] = []  # true of every case
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import traceback
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,6 +78,11 @@ def _current_call(function: Any) -> Call | None:
     return call if call is not None and call.function is function else None
 
 
+def _left_grid_function(error: Exception, grid: Any) -> bool:
+    """That is the test's own code."""
+    return any(frame.f_code is getattr(grid, "__code__", None) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 @contextmanager
 def _step(name: events.StageName, specialisation: Specialisation) -> Iterator[None]:
     call = _current_call(specialisation.function)
@@ -103,8 +109,8 @@ class _Observer:
         call = _thread.call = Call(function, args, kwargs)
         try:
             binary = run(function, *args, **kwargs)
-        except Exception:
-            if call.failure_reported:
+        except Exception as error:
+            if call.failure_reported or _left_grid_function(error, kwargs.get("grid")):
                 raise
             with _step("launch", Specialisation.of(call)):  # Triton refused the arguments, the options or the grid
                 raise

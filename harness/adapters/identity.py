@@ -26,7 +26,7 @@ _OFF = {
     "reg_inc_consumer": 0,
     "debug": False,
 }
-_DIRECT_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+DIRECT_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _TYPE_NAMES = {"bool": "i1", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
 _TYPE_PREFIXES = {"bfloat": "bf", "float": "fp", "uint": "u", "int": "i"}
 
@@ -67,13 +67,17 @@ class Request:
     constants: dict[Any, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if getattr(self.function, "fn", None) is None:  # Inductor strips a function in order to pickle it
+            self.function = None
+
     def kernel_id(self) -> events.KernelId:
         if self.function is None:
             return events.KernelId(self.name)
         constexprs = _parameters(self.function.fn).constexprs
         constants = {name: value for name, value in self._by_name(self.constants).items() if name in constexprs}
         types = [str(kind) for name, kind in self._by_name(self.signature).items() if name not in constexprs]
-        options = {name: self.options.get(name) for name in _DIRECT_OPTIONS}
+        options = {name: self.options.get(name) for name in DIRECT_OPTIONS}
         return _kernel_id(self.function, constants, options, types)
 
     def _by_name(self, parameters: dict[Any, Any]) -> dict[str, Any]:

@@ -65,6 +65,8 @@ class _Observer:
             ledger.limit("untested", _BF16)
         ledger.capture(specialisation, call)
 
+        # Before 3.3, the interpreter takes options that it does not know for the kernel's arguments.
+        kwargs = {name: value for name, value in kwargs.items() if name in (*function.arg_names, "grid", "warmup")}
         try:
             if specialisation in ledger.launched:
                 result = run(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from triton_compat.harness import events
 from triton_compat.harness.adapters import device
 from triton_compat.harness.adapters.generations.base import Generation, Staged
-from triton_compat.harness.adapters.identity import Request
+from triton_compat.harness.adapters.identity import DIRECT_OPTIONS, Request
 from triton_compat.harness.adapters.patching import Function, wrap
 
 _STAGES: dict[str, events.StageName] = {
@@ -39,12 +39,16 @@ class _WithBackend(Generation):
     def backend(self) -> Any:
         return self.find(self.backend_module)
 
+    @property
+    def backend_class(self) -> Any:
+        return self.backend.CUDABackend
+
     def wrap_stages(self, staged: Staged) -> None:
         def add_stages(add: Function, backend: Any, stages: dict[str, Function], *args: Any, **kwargs: Any) -> None:
             add(backend, stages, *args, **kwargs)
             stages.update({name: staged(_STAGES.get(name, "compile"), step) for name, step in stages.items()})
 
-        wrap(self.backend.CUDABackend, "add_stages", add_stages)
+        wrap(self.backend_class, "add_stages", add_stages)
         self.compiler.ASTSource.make_ir = staged("front-end", self.compiler.ASTSource.make_ir)
 
     def request(self, src: Any, target: Any = None, options: Any = None, *args: Any, **kwargs: Any) -> Request:
@@ -93,16 +97,27 @@ class Triton3(_WithBackend):
     releases = "3.x"
     backend_module = "backends.nvidia.compiler"
     parts = (
+        "backends:backends",
         "backends.compiler:GPUTarget",
         "backends.nvidia.driver:CudaDriver.get_current_target",
         "backends.nvidia.driver:CudaUtils",
         "runtime.driver:DriverConfig.set_active",
     )
 
+    @property
+    def registered(self) -> Any:
+        """Up to 3.3, Triton uses a second copy of each backend module, which it loads by its path."""
+        return self.find("backends:backends")["nvidia"]
+
+    @property
+    def backend_class(self) -> Any:
+        return self.registered.compiler
+
     def request_behind(self, binary: Any) -> Request:
-        if getattr(getattr(binary.src, "fn", None), "fn", None) is None:  # Inductor strips it in order to pickle
+        if not isinstance(binary.src, self.compiler.ASTSource):
             return Request(binary.name)
-        return self.request(binary.src, options=binary.metadata._asdict())
+        options = {name: getattr(binary.metadata, name, None) for name in DIRECT_OPTIONS}
+        return self.request(binary.src, options=options)
 
     def shared_bytes(self, binary: Any) -> int:
         return binary.metadata.shared
@@ -118,7 +133,7 @@ class Triton3(_WithBackend):
         triton_key = self.find("runtime.cache:triton_key") or self.find("compiler.compiler:triton_key")
         if triton_key:
             triton_key()
-        self.backend.CUDABackend(self.find("backends.compiler:GPUTarget")("cuda", self.target.capability, 32)).hash()
+        self.backend_class(self.find("backends.compiler:GPUTarget")("cuda", self.target.capability, 32)).hash()
         self.find("compiler.code_generator")
 
     def stand_in(self) -> None:
@@ -131,9 +146,10 @@ class Triton3(_WithBackend):
             driver.launcher_cls = lambda src, metadata: self._launcher(metadata)
 
         # The class itself is changed, because torch and `reset_active` make drivers of their own.
-        drivers.CudaDriver.__init__ = initialise
-        drivers.CudaDriver.is_active = staticmethod(lambda: True)
-        self.find("runtime.driver:driver").set_active(drivers.CudaDriver())
+        for driver_class in {drivers.CudaDriver, self.registered.driver}:
+            driver_class.__init__ = initialise
+            driver_class.is_active = staticmethod(lambda: True)
+        self.find("runtime.driver:driver").set_active(self.registered.driver())
 
     def _launcher(self, metadata: Any) -> Function:
         def launch(x: Any, y: Any, z: Any, stream: int, *rest: Any) -> None:
