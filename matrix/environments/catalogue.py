@@ -1,0 +1,166 @@
+"""The builds that can be had: on the user's indexes, on nightly indexes, as files, or here already."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag
+from packaging.version import Version
+
+from triton_compat.matrix.config.specs import Spec
+from triton_compat.matrix.config.spelling import closest, unknown
+from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.environments import defaults, files
+from triton_compat.matrix.environments.columns import Package
+from triton_compat.matrix.environments.index import Index, Link, Wheel, wheel_at
+from triton_compat.matrix.environments.nightlies import Nightlies, Offer, date_in, looks_nightly
+from triton_compat.matrix.environments.pairing import Pairing, is_release
+from triton_compat.matrix.environments.sources import Sources
+from triton_compat.matrix.environments.store import Store
+from triton_compat.matrix.environments.web import Unreachable
+from triton_compat.reports.errors import UsageError
+
+
+class NotOffered(UsageError):
+    """An index that answered has no such build: most likely a typing mistake."""
+
+
+class Unavailable(Exception):
+    """The request makes sense, but cannot be met on this machine today."""
+
+
+class Catalogue:
+    def __init__(self, store: Store, nightly_indexes: Sequence[str]) -> None:
+        self._store = store
+        self.index = Index(Sources.from_pip())
+        self.pairing = Pairing(self.index, store.folder / "pins")
+        self.nightlies = Nightlies(nightly_indexes, self.index.sources, store.folder / "pins")
+        self.notes: list[str] = []
+
+    def versions(self, name: str) -> list[Version]:
+        """The releases of `name` from 2.0 on, oldest first. Offline, those that are built count too."""
+        listing = self.index.listing(name)
+        found = {wheel.version for wheel in listing.wheels if is_release(wheel)}
+        if listing.errors:
+            self.notes.append(f"Only what is on this machine counts as a release of {name}: {listing.errors[0]}")
+        if listing.errors or self.index.sources.no_index:
+            found |= {Version(offer.package.version) for offer in self.built(name) if offer.package.origin == "index"}
+        if name == "torch":
+            found = {Version(version.public) for version in found}
+        return sorted(
+            each
+            for each in found
+            if not looks_nightly(name, each) and (each.major >= 2 or name not in defaults.UNDER_TEST)
+        )
+
+    def matching(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
+        """The newest patch of each minor version in a range, or the latest release."""
+        versions = sorted({*self.versions(spec.name), *also})
+        if spec.form == "latest":
+            allowed = list(self.index.sources.constraint(spec.name).filter(versions))[-1:]
+        else:
+            allowed = list(
+                {version.release[:2]: version for version in SpecifierSet(spec.value).filter(versions)}.values()
+            )
+        if not allowed:
+            raise self._absent(spec, versions)
+        return [Spec("exact", spec.name, str(version)) for version in allowed]
+
+    def offers(self, spec: Spec) -> list[Offer]:
+        """The builds that one version, file or URL stands for: several if torch comes in flavours."""
+        if spec.form != "exact":
+            return [direct(spec)]
+        wanted, listing = Version(spec.value), self.index.listing(spec.name)
+
+        def fits(version: Version) -> bool:
+            return wanted == version or (spec.name == "torch" and wanted == Version(version.public))
+
+        offers = [
+            Offer(
+                Package(spec.name, str(version), built=date_in(version)),
+                [wheel for wheel in listing.wheels if wheel.version == version],
+            )
+            for version in {wheel.version for wheel in listing.wheels if fits(wheel.version)}
+        ]
+        built = [offer for offer in self.built(spec.name) if fits(Version(offer.package.version))]
+        if not offers and looks_nightly(spec.name, wanted):
+            try:
+                for url in self.nightlies.urls:
+                    offers = offers or [
+                        each for each in self.nightlies.offers(url, [spec.name]) if fits(Version(each.package.version))
+                    ]
+            except Unreachable as error:
+                if not built:
+                    raise Unavailable(str(error)) from None
+        if offers or built:
+            return offers + built
+        if listing.errors:  # the installer may have ways to log in that we lack
+            return [Offer(Package(spec.name, spec.value))]
+        raise self._absent(spec, sorted({wheel.version for wheel in listing.wheels}))
+
+    def built(self, name: str) -> list[Offer]:
+        return [offer for offer in self._built if offer.package.name == name]
+
+    def releases(self) -> list[str]:
+        """Triton's, as the index last listed them. It is not asked for this alone."""
+        file = self._store.folder / "releases" / f"{files.digest(redact(' '.join(self.index.sources.indexes)))}.json"
+        if self.index.asked("triton") and not self.index.listing("triton").errors:
+            files.remember(file, releases := [str(version) for version in self.versions("triton")])
+            return releases
+        return files.load(file, list[str]) or []
+
+    @cached_property
+    def _built(self) -> list[Offer]:
+        offers = []
+        for manifest in filter(None, (layer.manifest for layer in self._store.layers())):
+            if (package := manifest.package) and package.origin in ("index", "nightly"):
+                tags = frozenset([Tag(manifest.abi.rstrip("dt"), "none", "any")])
+                offers.append(Offer(package, [Wheel(package.name, Version(package.version), tags)]))
+        return offers
+
+    def _absent(self, spec: Spec, versions: Sequence[Version]) -> Exception:
+        wanted = spec.name + {"exact": f" {spec.value}", "range": spec.value}.get(spec.form, "")
+        offered = list(
+            dict.fromkeys(str(version) for version in versions if version.major >= 2 or spec.name != "triton")
+        )
+        if errors := self.index.listing(spec.name).errors:
+            return Unavailable(f"no {wanted} is on this machine, and the index did not answer: {errors[0]}")
+        if self.index.sources.no_index:
+            others = f", only {', '.join(offered)}" if offered else ""
+            return Unavailable(f"pip is set to use no index, and its find-links have no {wanted}{others}")
+        if offered:
+            guess = _nearest(spec.value, versions)
+            return NotOffered(unknown(f"version of {spec.name}", spec.value or spec.form, offered[-40:], guess))
+        if spec.name not in defaults.UNDER_TEST and closest(spec.name, defaults.TRITON_NAMES, cutoff=0.82):
+            return NotOffered(unknown("distribution", spec.name, sorted(defaults.TRITON_NAMES)))
+        return Unavailable(f"the index has no wheel of {wanted}")
+
+
+def direct(spec: Spec) -> Offer:
+    """A wheel file or a URL. A file is known by its members' checksums, so that a rebuilt wheel is another build."""
+    if spec.form == "url":
+        wheel = wheel_at(Link(spec.value))
+        package = Package(
+            spec.name, str(wheel.version) if wheel else "", "url", spec.value, files.digest(redact(spec.value))
+        )
+        return Offer(package, [wheel] if wheel else [])
+    path = Path(spec.value).absolute()
+    wheel = wheel_at(Link(path.as_uri()))
+    assert wheel, "its name was checked with the settings"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            content = files.digest([(member.filename, member.CRC, member.file_size) for member in archive.infolist()])
+    except zipfile.BadZipFile:
+        content = "unreadable"  # the installer will say so
+    return Offer(Package(wheel.name, str(wheel.version), "wheel", str(path), content, date_in(wheel.version)), [wheel])
+
+
+def _nearest(written: str, versions: Sequence[Version]) -> str | None:
+    """A patch of the same minor version, or else the version that is spelt most alike."""
+    bare = written.lstrip("<>=~!").removesuffix(".*")
+    same = [version for version in versions if f"{version}.".startswith(".".join(bare.split(".")[:2]) + ".")]
+    return str(same[-1]) if same else closest(bare, map(str, versions), cutoff=0.7) or str(versions[-1])

@@ -1,0 +1,175 @@
+"""Finds the builds and the interpreter for one Triton, one torch and one Python."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from packaging.version import Version
+
+from triton_compat.matrix.config.specs import OVER, Spec
+from triton_compat.matrix.environments import defaults, files, pairing
+from triton_compat.matrix.environments.catalogue import Catalogue, Unavailable, direct
+from triton_compat.matrix.environments.columns import Choice, Package
+from triton_compat.matrix.environments.distributions import installed
+from triton_compat.matrix.environments.interpreters import Interpreter, Interpreters
+from triton_compat.matrix.environments.nightlies import Offer
+from triton_compat.matrix.environments.store import Store
+from triton_compat.matrix.environments.web import Unreachable
+from triton_compat.reports.errors import UsageError
+
+
+class Chooser:
+    def __init__(self, store: Store, catalogue: Catalogue, on_gpu: bool, must_pair: bool) -> None:
+        self._store, self._catalogue = store, catalogue
+        self._on_gpu = on_gpu
+        self._must_pair = must_pair  # otherwise a Triton that no torch pins gets the nearest torch
+        self.interpreters = Interpreters(store.folder / "interpreters")
+
+    def key(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> str | None:
+        """None for a request whose answer moves, or is found without an index anyway."""
+        if any(spec.form != "exact" for spec in triton) or torch.form not in ("exact", "paired"):
+            return None
+        asked = python and self.interpreters.named(python).base
+        return files.digest(
+            triton, torch, asked, self._on_gpu, self._must_pair and torch.form == "paired", platform.machine()
+        )
+
+    def choose(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
+        """Raises `Unavailable`, or `UsageError` for a mistake."""
+        key = self.key(triton, torch, python)
+        if key and (choice := self._store.recall(key)):
+            return choice
+        try:
+            return (
+                self._over_system(triton, python)
+                if torch.form == "system"
+                else self._from_wheels(triton, torch, python)
+            )
+        except Unreachable as error:
+            raise Unavailable(str(error)) from None
+
+    def failed(self, triton: Sequence[Spec], torch: Spec, python: str | None, reason: str) -> Choice:
+        packages = tuple(_as_asked(spec) for spec in triton)
+        return Choice(packages, _as_asked(torch), next(self.interpreters.in_order(python)), error=reason)
+
+    def system(self, python: str | None) -> Interpreter:
+        if interpreter := self.interpreters.with_torch(python):
+            return interpreter
+        where = python or "any Python on PATH"
+        raise UsageError(
+            f"--torch system: there is no torch in {where}. Name the interpreter that has one with --python"
+        )
+
+    def _over_system(self, triton: Sequence[Spec], python: str | None) -> Choice:
+        interpreter = self.system(python)
+        present, top = interpreter.packages(), triton[0]
+        torch = Package("torch", present["torch"].version, "system")
+        found = present.get(top.name)
+        is_alone = len(triton) == 1 and len(present.keys() & defaults.TRITON_NAMES) == 1
+        if found and is_alone and top.form == "exact" and Version(found.version) == Version(top.value):
+            return Choice((Package(top.name, found.version, "system"),), torch, interpreter)
+        packages = [self._built(spec, interpreter) or _first(self._offers(spec), interpreter) for spec in triton]
+        if not all(packages):
+            raise Unavailable(
+                f"{_title(triton)} has no wheel for Python {interpreter.minor}, which the system's torch needs"
+            )
+        return Choice(tuple(filter(None, packages)), torch, interpreter)
+
+    def _from_wheels(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
+        offers, reason = [self._offers(spec) for spec in triton], None
+        tried = []
+        for interpreter in self.interpreters.in_order(python):
+            tried.append(interpreter.minor)
+            packages = tuple(filter(None, (_first(each, interpreter) for each in offers)))
+            if len(packages) < len(triton):
+                continue
+            notes = [f"{_title(triton)} runs on Python {tried[-1]}: it or its torch has no wheel for {tried[0]}."]
+            notes = notes if python and len(tried) > 1 else []
+            if chosen := self._torch(torch, packages, interpreter, notes.append):
+                return Choice(packages, chosen, interpreter, tuple(notes))
+            reason = f"torch {torch} has no wheel for a Python here on which {_title(triton)} runs"
+            if torch.form == "paired":
+                reason = f"no torch on the index pins {_title(triton)}. Name one with --torch"
+        wanted = sorted(
+            {tag.interpreter for each in offers for offer in each for wheel in offer.wheels for tag in wheel.tags}
+        )
+        lacking = f"{_title(triton)} has no wheel for this platform and a Python here ({', '.join(tried)})"
+        raise Unavailable(reason or f"{lacking}, only for {', '.join(wanted)}")
+
+    def _offers(self, spec: Spec) -> list[Offer]:
+        if spec.form == "nightly":
+            return [self._catalogue.nightlies.newest(spec.name, self._all_interpreters)]
+        return self._catalogue.offers(spec)
+
+    def _built(self, spec: Spec, interpreter: Interpreter) -> Package | None:
+        built = self._catalogue.built(spec.name) if spec.form == "exact" else []
+        return _first([offer for offer in built if offer.package.version == spec.value], interpreter)
+
+    def _torch(
+        self, spec: Spec, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
+    ) -> Package | None:
+        if spec.form == "paired":
+            return self._paired(triton, interpreter, note)
+
+        def preference(offer: Offer) -> tuple[bool, Version]:
+            version = Version(offer.package.version)
+            return pairing.is_cpu(version) != self._on_gpu, version
+
+        return _first(sorted(self._offers(spec), key=preference, reverse=True), interpreter)
+
+    def _paired(
+        self, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
+    ) -> Package | None:
+        # What is installed over a release is meant for that release's torch.
+        base, catalogue = triton[-1], self._catalogue
+        if base.origin == "nightly" and (nightly := catalogue.nightlies.torch_for(base, interpreter)):
+            return nightly.package
+        pins = {**catalogue.pairing.releases(interpreter), **self._pins_of_built(interpreter)}
+        constraint = catalogue.index.sources.constraint("torch")
+        allowed = {torch: declared for torch, declared in pins.items() if torch in constraint}
+        version = pairing.paired(allowed, base) or pairing.paired(pins, base)
+        errors = catalogue.index.listing("torch").errors
+        if version is None and errors:
+            raise Unavailable(f"the torch that pins {base.title} cannot be looked up: {errors[0]}")
+        if (
+            version is None
+            and not (self._must_pair and base.kind == "release")
+            and (version := pairing.nearest(allowed, base))
+        ):
+            note(f"No torch pins Triton {base.title}, so it gets the nearest: torch {version.public}.")
+        return self._torch(Spec("exact", "torch", version.public), triton, interpreter, note) if version else None
+
+    def _pins_of_built(self, interpreter: Interpreter) -> pairing.Pins:
+        pins = {}
+        for layer in self._store.layers():
+            manifest = layer.manifest
+            if (
+                manifest
+                and manifest.abi == interpreter.abi
+                and (package := manifest.package)
+                and (package.name, package.origin) == ("torch", "index")
+            ):
+                pins[Version(package.version)] = pairing.triton_pins(
+                    installed(layer.sites)["torch"].requirements, interpreter
+                )
+        return pins
+
+    @cached_property
+    def _all_interpreters(self) -> list[Interpreter]:
+        return list(self.interpreters.in_order())
+
+
+def _first(offers: Sequence[Offer], interpreter: Interpreter) -> Package | None:
+    return next((offer.package for offer in offers if offer.runs_on(interpreter)), None)
+
+
+def _as_asked(spec: Spec) -> Package:
+    if spec.form in ("wheel", "url"):
+        return direct(spec).package
+    return Package(spec.name, spec.value if spec.form == "exact" else "")
+
+
+def _title(triton: Sequence[Spec]) -> str:
+    return "Triton " + OVER.join(_as_asked(spec).title if spec.value else spec.form for spec in triton)

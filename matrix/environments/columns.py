@@ -1,0 +1,181 @@
+"""A column: what was asked for, what that resolved to, and the names of both."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from triton_compat.matrix.config.file import read_toml
+from triton_compat.matrix.config.specs import OVER, Extra, Spec
+from triton_compat.matrix.credentials import HIDDEN, redact, redact_variable
+from triton_compat.matrix.environments import defaults
+from triton_compat.matrix.environments.files import digest
+from triton_compat.matrix.environments.interpreters import Interpreter
+from triton_compat.matrix.settings import Variables
+from triton_compat.reports.model import Environment
+
+Kind = Literal["release", "nightly", "fork", "wheel"]
+
+
+class Package(msgspec.Struct, frozen=True):
+    """One build of Triton or torch."""
+
+    name: str
+    version: str  # empty if only installing it will tell
+    origin: Literal["index", "nightly", "wheel", "url", "system"] = "index"
+    location: str = ""  # the nightly index, the file or the URL; may hold credentials
+    content: str = ""  # a digest, where the version does not identify the build
+    built: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.version if self.name == "triton" and self.version else f"{self.name} {self.version}".strip()
+
+    @property
+    def kind(self) -> Kind:
+        if self.origin in ("wheel", "url"):
+            return "wheel" if self.version else "fork"
+        if self.name not in defaults.NIGHTLY_NAMES:
+            return "fork"
+        is_release = self.name == "triton" and self.origin != "nightly" and not re.search(r"dev|\+", self.version)
+        return "release" if is_release else "nightly"
+
+
+class Choice(msgspec.Struct, frozen=True):
+    """The builds and the interpreter that answer a request."""
+
+    triton: tuple[Package, ...]  # the topmost first
+    torch: Package
+    interpreter: Interpreter
+    notes: tuple[str, ...] = ()
+    error: str | None = None  # why it cannot be built
+
+
+@dataclass(frozen=True)
+class Column:
+    triton: tuple[Spec, ...]
+    torch: Spec
+    python: str | None
+    variables: Variables
+    extras: tuple[Extra, ...]
+    choice: Choice = field(repr=False)
+    interprets: bool = False
+    nightly_indexes: tuple[str, ...] = field(default=(), repr=False)
+    recall_as: str | None = None  # the key under which `choice` may be used again
+    tiebreak: str = ""  # tells it from another column that would have the same label
+
+    @property
+    def label(self) -> str:
+        builds = OVER.join(map(_asked_for, self.triton, self.choice.triton))
+        return ", ".join(filter(None, [builds + self.tiebreak, self.series]))
+
+    @property
+    def series(self) -> str:
+        is_default = self.torch == Spec("exact", "torch", defaults.TORCH)
+        return ", ".join(([] if is_default else [f"torch {self.torch}"]) + self._others)
+
+    @property
+    def id(self) -> str:
+        triton = "-over-".join(
+            _join(package.name, package.version, package.content[:8]) for package in self.choice.triton
+        )
+        moving = "nightly" if any(spec.form == "nightly" for spec in self.triton) else ""
+        torch = _join("torch", "" if self.torch.form == "exact" else self.torch.form, self.choice.torch.version)
+        others = [re.sub(r"[^\w.+]+", "-", part, flags=re.ASCII).strip("-")[:40] for part in self._others]
+        exact = [digest(self._others, length=6)] if self.variables or self.extras else []
+        return "_".join([_join(moving, triton), torch, *others, *exact])
+
+    @property
+    def _others(self) -> list[str]:
+        python = self.python if self.python and self.python[0].isdigit() else self.choice.interpreter.minor
+        return [
+            *([f"Python {python}"] if self.python else []),
+            *(_assignment(name, value) for name, value in self.variables),
+            *([f"with {' '.join(sorted(map(_extra_name, self.extras)))}"] if self.extras else []),
+        ]
+
+    def record(self, error: str | None = None) -> Environment:
+        """With the versions that were asked for."""
+        top = self.choice.triton[0]
+        return Environment(
+            id=self.id,
+            column=self.label,
+            triton=top.version or None,
+            torch=self.choice.torch.version or None,
+            python=self.choice.interpreter.version,
+            error=error and redact(error),
+            kind=self.kind,
+            distribution=top.name,
+            series=self.series,
+            options=self._options(),
+            built=top.built,
+            variables={name: redact_variable(name, value) for name, value in self.variables},
+            extras=[redact(extra.text) for extra in self.extras],
+        )
+
+    @property
+    def kind(self) -> Kind:
+        if len(self.triton) > 1:
+            return "fork"
+        return "nightly" if self.triton[0].form == "nightly" else self.choice.triton[0].kind
+
+    def _options(self) -> list[str]:
+        triton = OVER.join(map(_exactly, self.triton, self.choice.triton))
+        torch = str(self.torch) if self.torch.form != "nightly" else _exactly(self.torch, self.choice.torch)
+        assignments = " ".join(f"{name}={shlex.quote(redact_variable(name, value))}" for name, value in self.variables)
+        uses_nightly = any(package.origin == "nightly" for package in (*self.choice.triton, self.choice.torch))
+        pairs = [
+            ("--triton", triton),
+            ("--torch", torch),
+            ("--python", self.python or ""),
+            ("--env", assignments),
+            *(("--with", extra.text) for extra in self.extras),
+            *(("--nightly-index", index) for index in self.nightly_indexes if uses_nightly),
+        ]
+        return [word for option, value in pairs if value for word in (option, redact(value))]
+
+
+@dataclass(frozen=True)
+class Plan:
+    columns: list[Column]
+    notes: list[str]
+    releases: list[str]
+
+
+def _join(*parts: str) -> str:
+    return "-".join(filter(None, parts))
+
+
+def _asked_for(spec: Spec, package: Package) -> str:
+    if spec.form in ("nightly", "latest") or (spec.form == "range" and not package.version):
+        return str(spec)
+    return f"{package.title} (wheel)" if package.kind == "wheel" else package.title
+
+
+def _exactly(spec: Spec, package: Package) -> str:
+    return str(Spec("exact", package.name, package.version) if spec.form == "nightly" and package.version else spec)
+
+
+def _assignment(name: str, value: str) -> str:
+    """A name of a column holds no path, host or secret."""
+    if redact_variable(name, value) == HIDDEN:
+        return f"{name}={HIDDEN}"
+    is_plain = re.fullmatch(r"[\w,=+-]{0,24}|\d+\.\d+", value)
+    return f"{name}={value}" if is_plain else f"{name}=#{digest(redact(value), length=6)}"
+
+
+def _extra_name(extra: Extra) -> str:
+    if extra.path is None:
+        name, at, url = extra.text.partition("@")
+        return f"{name.strip()}#{digest(redact(url.strip()), length=6)}" if at else name.replace(" ", "")
+    file = extra.path / "pyproject.toml"
+    if extra.path.is_file():
+        name = "-".join(extra.path.name.removesuffix(".tar.gz").split("-")[:2])
+    else:
+        name = canonicalize_name((read_toml(file) if file.is_file() else {}).get("project", {}).get("name", "project"))
+    return name + (f"[{','.join(extra.extras)}]" if extra.extras else "")

@@ -1,0 +1,57 @@
+"""Where environments live, and the small records kept beside them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import uuid
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import platformdirs
+
+T = TypeVar("T")
+
+
+def home() -> Path:
+    chosen = os.environ.get("TRITON_COMPAT_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("triton-compat")
+
+
+def digest(*parts: object, length: int = 12) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, enc_hook=str)).hexdigest()[:length]
+
+
+def stamp(path: str | Path) -> tuple[int, int] | None:
+    """Changes when the file does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def load(file: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def save(file: Path, value: object) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = file.with_name(f".{uuid.uuid4().hex}")
+    try:
+        unfinished.write_bytes(msgspec.json.encode(value))
+        unfinished.replace(file)
+    finally:
+        unfinished.unlink(missing_ok=True)
+
+
+def remember(file: Path, value: object) -> None:
+    """Saves what can be found out again, if there is room for it."""
+    try:
+        save(file, value)
+    except OSError:
+        return

@@ -1,0 +1,93 @@
+"""Runs uv where it is installed, and pip elsewhere. Neither ever installs a dependency by itself."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.environments.interpreters import Interpreter
+from triton_compat.matrix.environments.layers import Layer
+from triton_compat.matrix.environments.sources import Sources
+
+# The pipe on descriptor 0 closes when we end, however we do, and then the whole group is killed.
+_GUARDED = 'exec 3<&0 </dev/null; (read -r line <&3; kill -s KILL 0) & "$@" 3<&-'
+_NOT_INHERITED = ("PIP_", "PYTHON", "VIRTUAL_ENV", "UV_DEFAULT_INDEX", "UV_SYSTEM_PYTHON", "UV_COMPILE_BYTECODE")
+_UV_SOURCES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
+_BUNDLED_PIP = (
+    "import ensurepip, runpy, sys; from glob import glob; {}; runpy.run_module('pip', run_name='__main__')".format(
+        "sys.path[:0] = glob(ensurepip.__path__[0] + '/_bundled/pip*.whl') + glob('/usr/share/python-wheels/pip*.whl')"
+    )
+)
+_REASON_LINES = 15
+
+
+class InstallError(Exception):
+    """The message holds no credentials."""
+
+
+@dataclass(frozen=True)
+class Installer:
+    layer: Layer
+    interpreter: Interpreter
+    sources: Sources
+    lock: int
+    stopped: threading.Event
+
+    def create(self) -> None:
+        self.run([self.interpreter.base, "-I", "-m", "venv", "--without-pip", str(self.layer.folder)])
+
+    def install(self, arguments: Sequence[str], *, index: str | None = None, refresh: str | None = None) -> None:
+        """With `index`, nothing else is consulted. `refresh` names a package that may be newer than uv's listing."""
+        sources = self.sources.only(index) if index else self.sources
+        if uv := shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.argv[0]) or os.devnull):
+            command = [uv, "pip", "install", "--no-deps", "--quiet", "--color=never", f"--python={self.layer.python}"]
+            command += ["--no-index"] * sources.no_index + ["--no-config"] * bool(index)
+            command += [f"--refresh-package={refresh}"] * bool(refresh)
+            self.run([*command, *arguments], {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.for_uv()})
+        else:
+            options = ["--no-deps", "--no-compile", "--quiet", "--no-input", "--disable-pip-version-check"]
+            self.run([str(self.layer.python), *self._pip(), "install", *options, *arguments], sources.for_pip())
+
+    def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> None:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
+        with tempfile.TemporaryDirectory(dir=self.layer.folder) as scratch, tempfile.TemporaryFile() as output:
+            wanted = {**inherited, "TMPDIR": scratch, **(variables or {})}
+            with subprocess.Popen(
+                ["/bin/sh", "-c", _GUARDED, "sh", *command],
+                cwd=scratch,
+                env={name: value for name, value in wanted.items() if value is not None},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[self.lock],
+                start_new_session=True,
+            ) as process:
+                while process.poll() is None:
+                    if self.stopped.is_set():
+                        raise InstallError("the run was interrupted")
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(0.05)
+            if process.returncode:
+                output.seek(0)
+                lines = redact(output.read().decode(errors="replace")).strip().splitlines()[-_REASON_LINES:]
+                raise InstallError(
+                    "\n".join(lines) or f"{Path(command[0]).name} ended with status {process.returncode}"
+                )
+
+    def _pip(self) -> list[str]:
+        """Runs a pip from outside the layer: the interpreter's own, ours, or the one that `venv` would install."""
+        ours = importlib.util.find_spec("pip")
+        for folder in filter(None, [self.interpreter.pip, os.path.dirname(ours.origin or "") if ours else None]):
+            if os.path.isfile(runner := os.path.join(folder, "__pip-runner__.py")):
+                return [runner]
+        return ["-c", _BUNDLED_PIP]

@@ -1,0 +1,153 @@
+"""Finds nightly builds, and tells which is the newest."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+from packaging.version import Version
+
+from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.environments import defaults
+from triton_compat.matrix.environments.columns import Package
+from triton_compat.matrix.environments.index import Index, Wheel
+from triton_compat.matrix.environments.interpreters import Interpreter
+from triton_compat.matrix.environments.pairing import Pairing, declares
+from triton_compat.matrix.environments.sources import Sources
+from triton_compat.matrix.environments.web import Unreachable
+from triton_compat.reports.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A build, and the wheels in which it comes. With none, only the installer can tell where it runs."""
+
+    package: Package
+    wheels: Sequence[Wheel] = ()
+
+    def runs_on(self, interpreter: Interpreter) -> bool:
+        return not self.wheels or any(map(interpreter.loads, self.wheels))
+
+
+class Nightlies:
+    def __init__(self, urls: Sequence[str], sources: Sources, pins: Path) -> None:
+        self.urls = list(urls or ([] if sources.no_index else defaults.NIGHTLY_INDEXES))
+        self._indexes = {url: Index(sources.only(url)) for url in self.urls}
+        self._pins = pins
+
+    def offers(self, url: str, names: Sequence[str]) -> list[Offer]:
+        """May raise `Unreachable`."""
+        builds: dict[tuple[str, Version], list[Wheel]] = {}
+        for name in names:
+            listing = self._indexes[url].listing(name)
+            if listing.errors:
+                raise Unreachable(listing.errors[0])
+            for wheel in listing.wheels:
+                if looks_nightly(name, wheel.version) and not wheel.link.yanked:
+                    builds.setdefault((name, wheel.version), []).append(wheel)
+        return [
+            Offer(Package(name, str(version), "nightly", url, built=_date(version, wheels)), wheels)
+            for (name, version), wheels in builds.items()
+        ]
+
+    def newest(self, name: str, interpreters: Sequence[Interpreter]) -> Offer:
+        """From the first index that can tell. Raises `Unreachable` if there is none to be had."""
+        problems, undated = [], []
+        for url in self.urls:
+            try:
+                offers = self.offers(url, defaults.NIGHTLY_NAMES if name == "triton" else [name])
+                offers = [offer for offer in offers if any(map(offer.runs_on, interpreters))]
+                if newest := _newest_by_date(offers) or self._pinned_by_newest_torch(url, offers, interpreters):
+                    return newest
+            except Unreachable as error:
+                problems.append(str(error))
+                continue
+            undated += [(url, offer.package) for offer in offers if not offer.package.built]
+            problems.append(f"{redact(url)} has no nightly of {name} for a Python on this machine")
+        if undated:
+            url, example = max(undated, key=lambda pair: Version(pair[1].version))
+            raise UsageError(
+                f"{redact(url)} does not say when its builds were made, so the newest cannot be told. "
+                f"Name a version, such as --{name} {example.name}=={example.version}"
+            )
+        raise Unreachable("; ".join(problems) or "pip is set to use no index, and no --nightly-index is given")
+
+    def torch_for(self, triton: Package, interpreter: Interpreter) -> Offer | None:
+        """The newest nightly torch that pins this nightly Triton, on the index that it came from."""
+        if triton.location in self._indexes:
+            for torch in self._torches(triton.location, interpreter):
+                if self._declares(triton.location, torch, triton, interpreter):
+                    return torch
+        return None
+
+    def _pinned_by_newest_torch(
+        self, url: str, offers: list[Offer], interpreters: Sequence[Interpreter]
+    ) -> Offer | None:
+        """PyTorch's index dates its torches, and each of them pins the Triton of its day."""
+        for interpreter in interpreters if offers else []:
+            for torch in self._torches(url, interpreter)[:1]:
+                return next((each for each in offers if self._declares(url, torch, each.package, interpreter)), None)
+        return None
+
+    def _torches(self, url: str, interpreter: Interpreter) -> list[Offer]:
+        dated = [offer for offer in self.offers(url, ["torch"]) if offer.package.built and offer.runs_on(interpreter)]
+        return sorted(dated, key=age, reverse=True)
+
+    def _declares(self, url: str, torch: Offer, triton: Package, interpreter: Interpreter) -> bool:
+        wheel = next(filter(interpreter.loads, torch.wheels))
+        return declares(Pairing(self._indexes[url], self._pins).pins(wheel, interpreter), triton)
+
+
+def looks_nightly(name: str, version: Version) -> bool:
+    if name == "torch":
+        return version.is_devrelease
+    return name == "triton-nightly" or bool(version.local or version.is_devrelease or version.is_postrelease)
+
+
+def age(offer: Offer) -> tuple[str, Version]:
+    return offer.package.built or "", Version(offer.package.version)
+
+
+def date_in(version: Version) -> str | None:
+    """As in 2.1.0.dev20230822000928 and 3.0.0.post20240716052845."""
+    if digits := re.search(r"(?:dev|post)(20\d{6})(\d{6})?(?!\d)", version.public):
+        try:
+            return datetime.strptime(digits[1] + (digits[2] or "000000"), "%Y%m%d%H%M%S").isoformat() + "Z"
+        except ValueError:
+            return None
+    return None
+
+
+def _date(version: Version, wheels: list[Wheel]) -> str | None:
+    """A mirror's upload times are those of the copy, so a date in the version comes first."""
+    return date_in(version) or min(filter(None, (_in_utc(wheel.link.uploaded or "") for wheel in wheels)), default=None)
+
+
+def _in_utc(uploaded: str) -> str | None:
+    try:
+        time = datetime.fromisoformat(re.sub(r"\.\d+", "", uploaded).replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return f"{time.astimezone(timezone.utc) if time.tzinfo else time:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _newest_by_date(offers: list[Offer]) -> Offer | None:
+    """None if another build could be as new: it has the same date, or none and no lower release number."""
+    if not offers:
+        return None
+    best = max(offers, key=age if any(offer.package.built for offer in offers) else _release)
+    rivals = [offer for offer in offers if offer.package.version != best.package.version]
+    if not best.package.built:
+        return None if rivals else best
+    in_doubt = (
+        each.package.built == best.package.built if each.package.built else _release(each) >= _release(best)
+        for each in rivals
+    )
+    return None if any(in_doubt) else best
+
+
+def _release(offer: Offer) -> tuple[int, ...]:
+    return Version(offer.package.version).release

@@ -1,0 +1,120 @@
+"""The user's pip settings, which hold for our own look-ups and for both installers."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from triton_compat.reports.errors import UsageError
+
+PYPI = "https://pypi.org/simple"
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+_WHERE_FROM = ("index-url", "extra-index-url", "find-links", "no-index")
+_HOLD_PATHS = ("index-url", "extra-index-url", "find-links", "constraint", "cert", "client-cert")
+# These say where and how to install, which is for us to say.
+_IGNORED = ("user", "target", "prefix", "root", "python", "require-hashes", "dry-run", "config-file", "requirement")
+
+
+@dataclass(frozen=True)
+class Sources:
+    options: dict[str, str] = field(repr=False)  # by pip's long names
+
+    @classmethod
+    def from_pip(cls) -> Sources:
+        uv_index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+        options = {"index-url": uv_index} if uv_index else {}
+        parser = configparser.RawConfigParser(strict=False)
+        for file in _configuration_files():
+            try:
+                parser.read(file, encoding="utf-8-sig")
+            except (configparser.Error, UnicodeDecodeError):
+                raise UsageError(f"pip's settings in {file} cannot be read") from None
+        written = [item for section in ("global", "install") if section in parser for item in parser.items(section)]
+        written += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+        for name, value in written:
+            name = name.lower().replace("_", "-").removeprefix("--")
+            if value.strip() and name not in _IGNORED:
+                options[_ALIASES.get(name, name)] = _absolute(value) if name in _HOLD_PATHS else value
+        return cls(options)
+
+    def only(self, index: str) -> Sources:
+        """The same settings, with `index` as the one place that packages come from."""
+        kept = {name: value for name, value in self.options.items() if name not in _WHERE_FROM}
+        return replace(self, options={**kept, "index-url": index})
+
+    def several(self, name: str) -> list[str]:
+        return self.options.get(name, "").split()
+
+    @property
+    def no_index(self) -> bool:
+        return self.options.get("no-index", "").lower() in ("1", "true", "yes", "on", "y", "t")
+
+    @property
+    def indexes(self) -> list[str]:
+        return [] if self.no_index else [self.options.get("index-url", PYPI), *self.several("extra-index-url")]
+
+    def constraint(self, name: str) -> SpecifierSet:
+        """What pip's constraints files, where they are local, allow of `name`."""
+        allowed = SpecifierSet()
+        for file in filter(os.path.isfile, self.several("constraint")):
+            for line in Path(file).read_text(encoding="utf-8-sig", errors="replace").splitlines():
+                try:
+                    requirement = Requirement(line.partition("#")[0])
+                except InvalidRequirement:
+                    continue
+                if requirement.name.lower() == name and not requirement.marker:
+                    allowed &= requirement.specifier
+        return allowed
+
+    def for_pip(self) -> dict[str, str]:
+        variables = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in self.options.items()}
+        return {**variables, "PIP_CONFIG_FILE": os.devnull}
+
+    def for_uv(self) -> dict[str, str]:
+        variables = {
+            "UV_INDEX_STRATEGY": "unsafe-best-match",  # as pip does: the best version on any index
+            "UV_INDEX_URL": "" if self.no_index else self.options.get("index-url", ""),
+            "UV_EXTRA_INDEX_URL": " ".join(self.indexes[1:]),
+            "UV_FIND_LINKS": ",".join(link for link in self.several("find-links") if _is_there(link)),
+            "UV_CONSTRAINT": " ".join(self.several("constraint")),
+            "UV_INSECURE_HOST": " ".join(self.several("trusted-host")),
+            "UV_HTTP_TIMEOUT": self.options.get("timeout", "").partition(".")[0],
+            "UV_KEYRING_PROVIDER": "subprocess" if self.options.get("keyring-provider") == "subprocess" else "",
+            "SSL_CERT_FILE": self.certificates or "",
+            "SSL_CLIENT_CERT": self.options.get("client-cert", ""),
+            "ALL_PROXY": self.options.get("proxy", ""),
+        }
+        return {name: value for name, value in variables.items() if value}
+
+    @property
+    def certificates(self) -> str | None:
+        return self.options.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE")
+
+
+def _configuration_files() -> list[Path]:
+    """In pip's order, the one that wins last."""
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    shared = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    files = [*(Path(folder, "pip", "pip.conf") for folder in shared), Path("/etc/pip.conf")]
+    if not (chosen and os.path.exists(chosen)):
+        own = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        files += [Path.home() / ".pip" / "pip.conf", own / "pip" / "pip.conf"]
+    return [*files, Path(sys.prefix, "pip.conf"), *([Path(chosen)] if chosen else [])]
+
+
+def _absolute(locations: str) -> str:
+    """Installers run in another folder."""
+    return " ".join(word if "://" in word else os.path.abspath(os.path.expanduser(word)) for word in locations.split())
+
+
+def _is_there(link: str) -> bool:
+    """pip passes over a folder that is missing, and uv stops at it."""
+    return link.startswith("http") or os.path.exists(link.removeprefix("file://"))

@@ -1,0 +1,219 @@
+"""Builds environments out of shared layers, and lends them to a run."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.environments import files, pairing, recipes
+from triton_compat.matrix.environments.columns import Choice, Column, Plan
+from triton_compat.matrix.environments.distributions import installed, parse_requirements
+from triton_compat.matrix.environments.index import Index
+from triton_compat.matrix.environments.installer import Installer, InstallError
+from triton_compat.matrix.environments.layers import Layer, Manifest, layers_in
+from triton_compat.matrix.environments.recipes import Recipe
+from triton_compat.matrix.environments.sources import Sources
+from triton_compat.matrix.environments.web import Unreachable
+from triton_compat.reports.errors import CompatError
+from triton_compat.reports.model import Environment
+
+
+@dataclass(frozen=True)
+class Built:
+    python: Path
+    record: Environment
+    variables: dict[str, str] = field(repr=False)
+    fingerprint: str  # changes whenever anything installed in it does
+    triton_module: str
+    triton_cache: Path
+
+
+class BuildError(CompatError):
+    def __init__(self, record: Environment) -> None:
+        super().__init__(f"{record.column} could not be built: {record.error}")
+        self.record = record
+
+
+class _NotBuilt(Exception):
+    pass
+
+
+class Store:
+    """Safe to use from several threads, and beside other runs."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._failures: dict[Path, str] = {}  # so that a torch which cannot be installed is tried once
+        self._stopped = threading.Event()
+
+    def is_built(self, column: Column) -> bool:
+        def existing(layer: Layer, recipe: Recipe) -> None:
+            if layer.manifest is None:
+                raise _NotBuilt
+
+        try:
+            return not column.choice.error and bool(self._assemble(column, existing))
+        except _NotBuilt:
+            return False
+
+    @contextmanager
+    def provide(self, column: Column) -> Iterator[Built]:
+        """Builds what is missing. Until the block ends, `prune` leaves the environment alone."""
+        with ExitStack() as held:
+            try:
+                built = self._provide(column, held)
+            except (InstallError, OSError) as error:
+                raise BuildError(column.record(str(error))) from None
+            yield built
+
+    def stop(self) -> None:
+        """Ends the installs that are under way in any thread."""
+        self._stopped.set()
+
+    def layers(self) -> list[Layer]:
+        return layers_in(self.folder / "layers")
+
+    def environments(self) -> list[Layer]:
+        return layers_in(self.folder / "environments")
+
+    def recall(self, key: str) -> Choice | None:
+        """What a request resolved to before, if that is still here."""
+        choice = files.load(self.folder / "choices" / f"{key}.json", Choice)
+        if choice and os.path.exists(choice.interpreter.base):
+            needed = (self._layer(recipe) for recipe in (recipes.triton(choice), recipes.torch(choice)))
+            return choice if all(layer.manifest for layer in needed) else None
+        return None
+
+    def _provide(self, column: Column, held: ExitStack) -> Built:
+        choice = column.choice
+        if choice.error:
+            raise InstallError(choice.error)
+        obtain = partial(self._obtain, choice, held)
+        if not self.is_built(column):
+            with ThreadPoolExecutor() as pool:
+                jobs = [
+                    pool.submit(obtain, self._layer(each), each)
+                    for each in (recipes.torch(choice), recipes.triton(choice))
+                ]
+                try:
+                    self._pins(choice)
+                    for job in jobs:
+                        job.result()
+                except KeyboardInterrupt:
+                    self.stop()
+                    raise
+        environment, layers = self._assemble(column, obtain)
+        if column.recall_as and not self.recall(column.recall_as):
+            *triton, torch = (replace(each, location=redact(each.location)) for each in (*choice.triton, choice.torch))
+            files.remember(
+                self.folder / "choices" / f"{column.recall_as}.json", replace(choice, triton=tuple(triton), torch=torch)
+            )
+        return _inspect(column, environment, layers)
+
+    def _assemble(self, column: Column, obtain: Callable[[Layer, Recipe], None]) -> tuple[Layer, list[Layer]]:
+        """The environment, and its layers in the order of `sys.path`."""
+
+        def get(recipe: Recipe, group: str = "layers") -> Layer:
+            obtain(layer := self._layer(recipe, group), recipe)
+            return layer
+
+        triton, below = get(recipes.triton(column.choice)), [get(recipes.torch(column.choice))]
+        if column.extras:
+            below.insert(0, get(recipes.extras(column, below[0])))
+        if missing := recipes.missing(column, triton, below):
+            below.insert(0, get(missing))
+        layers = [triton, *below]
+        # A variable may name a file, such as a ptxas, on which Triton's cache then depends.
+        variables = [(name, value, os.path.isfile(value) and files.stamp(value)) for name, value in column.variables]
+        interpreter = column.choice.interpreter
+        key = files.digest(interpreter.base, interpreter.version, [layer.folder for layer in layers], variables)
+        return get(Recipe(f"{column.id[:120]}-{key}", partial(self._join, column, layers)), "environments"), layers
+
+    def _join(self, column: Column, layers: list[Layer], installer: Installer) -> Manifest:
+        installer.create()
+        lines = [f"import site; site.addsitedir({str(site)!a})\n" for layer in layers for site in layer.sites]
+        (installer.layer.sites[0] / "layers.pth").write_text("".join(lines))
+        choice, pins = column.choice, self._pins(column.choice)
+        torch = pairing.paired(pins, choice.triton[0])
+        # A CPU build of torch declares no Triton. It stands for its release.
+        own = pairing.triton_pins(installed(layers[-1].sites)["torch"].requirements, choice.interpreter)
+        release = Version(choice.torch.version).public
+        own = own or [pin for version, declared in pins.items() if version.public == release for pin in declared]
+        uses = [layer.folder.name for layer in layers]
+        return Manifest(
+            column.label,
+            choice.interpreter.abi,
+            uses=uses,
+            paired_torch=torch.public if torch else None,
+            pins=list(map(str, own)),
+        )
+
+    def _obtain(self, choice: Choice, held: ExitStack, layer: Layer, recipe: Recipe) -> None:
+        def build(lock: int) -> Manifest:
+            if layer.folder in self._failures:
+                raise InstallError(self._failures[layer.folder])
+            try:
+                return recipe.build(Installer(layer, choice.interpreter, self._sources, lock, self._stopped))
+            except InstallError as error:
+                self._failures[layer.folder] = str(error)
+                raise
+
+        held.enter_context(layer.in_use())
+        layer.ensure(build)
+
+    def _layer(self, recipe: Recipe, group: str = "layers") -> Layer:
+        return Layer(self.folder / group / recipe.name)
+
+    def _pins(self, choice: Choice) -> pairing.Pins:
+        with suppress(Unreachable):
+            return self._pairing.releases(choice.interpreter)
+        return {}
+
+    @cached_property
+    def _sources(self) -> Sources:
+        return Sources.from_pip()
+
+    @cached_property
+    def _pairing(self) -> pairing.Pairing:
+        return pairing.Pairing(Index(self._sources), self.folder / "pins")
+
+
+def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
+    """A row for each column: its label, Triton, torch, Python, and whether it exists."""
+    rows: list[tuple[str, ...]] = []
+    for column in plan.columns:
+        choice = column.choice
+        state = (
+            "exists"
+            if store.is_built(column)
+            else f"cannot be built: {choice.error}"
+            if choice.error
+            else "will be built"
+        )
+        rows.append((column.label, choice.triton[0].title, choice.torch.version, choice.interpreter.version, state))
+    return rows
+
+
+def _inspect(column: Column, environment: Layer, layers: list[Layer]) -> Built:
+    manifest, triton_manifest = environment.manifest, layers[0].manifest
+    assert manifest and triton_manifest
+    present = installed(site for layer in (environment, *layers) for site in layer.sites)
+    triton = replace(column.choice.triton[0], version=present[column.choice.triton[0].name].version)
+    declared = column.kind != "wheel" and pairing.declares(parse_requirements(manifest.pins), triton)
+    torch = present["torch"].version
+    paired_torch = manifest.paired_torch or (Version(torch).public if declared else None)
+    record = replace(column.record(), triton=triton.version, torch=torch, declared=declared, paired_torch=paired_torch)
+    contents = [(each.folder.name, files.stamp(each.folder / "RECORD")) for each in present.values()]
+    fingerprint = files.digest(environment.folder.name, contents, length=32)
+    cache = environment.folder / "triton-cache"
+    return Built(environment.python, record, dict(column.variables), fingerprint, triton_manifest.module, cache)
