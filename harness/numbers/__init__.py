@@ -1,4 +1,4 @@
-"""Checks on the numbers that kernels give. `docs/numbers.md` has the rule."""
+"""Checks on the numbers that kernels give. docs/numbers.md has the rule."""
 
 from __future__ import annotations
 
@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from triton_compat.harness.job import Job
+from triton_compat.harness.numbers import closeness, launches
 
 
 def install(job: Job) -> None:
-    pass
+    """Comes before any test is imported, since a test may say `from torch.testing import assert_close`."""
+    if job.mode != "compile":
+        launches.install()
+    if job.mode == "gpu":
+        closeness.install()
 
 
 @contextmanager
 def case() -> Iterator[None]:
-    yield
+    launches.forget()
+    with closeness.recording():
+        yield

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Optional
 
 import numpy
@@ -22,27 +23,33 @@ class Call:
     leaves: list[torch.Tensor]
     outputs: list[torch.Tensor | None]
 
-    def gradients(self, upstream: Upstream) -> list[torch.Tensor | None]:
-        """One for each input that requires it; None where none arrived."""
+    def backward(self, upstream: Upstream) -> Callable[[], Sequence[torch.Tensor | None]]:
+        """The backward pass, ready to run. It gives a gradient for each input that requires one; None if none came."""
         sent = [
             (output, gradient.to(output, copy=True))  # some backward kernels write into the gradient that they get
             for output, gradient in zip(self.outputs, upstream)
             if output is not None and output.requires_grad and gradient is not None
         ]
-        if not sent or not self.leaves:
-            return [None] * len(self.leaves)
+        if not sent:
+            return lambda: [None] * len(self.leaves)
         outputs, gradients = zip(*sent)
-        return list(torch.autograd.grad(outputs, self.leaves, gradients, allow_unused=True))
+        return partial(torch.autograd.grad, outputs, self.leaves, gradients, allow_unused=True)
 
     def results(self, upstream: Upstream) -> list[torch.Tensor | None]:
         """The outputs, then the gradients. They are copies: a backward pass or a later call may reuse a buffer."""
         outputs = [_snapshot(output) for output in self.outputs]
-        return outputs + [_snapshot(gradient) for gradient in self.gradients(upstream)]
+        return outputs + [_snapshot(gradient) for gradient in self.backward(upstream)()]
 
     def upstream(self, make: Callable[[torch.Tensor, int], torch.Tensor]) -> Upstream:
+        """An output that the kernel keeps out of the graph, such as a log-sum-exp, gets no gradient.
+
+        But if that is all of them, the reference must still be asked for the gradients that are then missing.
+        """
+        floats = [output is not None and output.is_floating_point() for output in self.outputs]
+        tracked = [output is not None and output.requires_grad for output in self.outputs]
         return [
-            make(output, position) if self.leaves and output is not None and output.requires_grad else None
-            for position, output in enumerate(self.outputs)
+            make(output, position) if self.leaves and wanted else None
+            for position, (output, wanted) in enumerate(zip(self.outputs, tracked if any(tracked) else floats))
         ]
 
 

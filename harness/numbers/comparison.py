@@ -1,4 +1,4 @@
-"""`compare`: run the kernel, ask the reference, judge each tensor, and tell."""
+"""`compare`: run the kernel, ask the reference, check each tensor in each run, and tell."""
 
 from __future__ import annotations
 
@@ -8,12 +8,23 @@ from typing import Any
 
 import torch
 
-from triton_compat.harness import events, recorder
-from triton_compat.harness.numbers import calls, poison, rule
+from triton_compat.harness import adapters, events, recorder
+from triton_compat.harness.numbers import calls, keeping, launches, naming, poison, timing
+from triton_compat.harness.numbers.checks import Check
 from triton_compat.harness.numbers.reference import Reference
+
+# Poisoned runs. Only a GPU has races and atomics to bring out, and the interpreter is slow.
+_REPEATS_ON_GPU = 3
+_FORCED_REPEATS_ON_GPU = 2
+_COMPLAINTS_SHOWN = 12
 
 
 class Comparer:
+    """One test's comparisons. They are counted, so that each tensor has a name of its own."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
     def compare(
         self,
         kernel: Callable[..., Any],
@@ -22,19 +33,104 @@ class Comparer:
         names: Sequence[str] | None = None,
         sequence_length: int | None = None,
     ) -> None:
-        if recorder.job and recorder.job.mode == "compile":
-            forward = calls.call(kernel, calls.fresh(inputs))
-            forward.gradients(forward.upstream(lambda output, _: torch.ones(output.shape, dtype=output.dtype)))
+        """Raise AssertionError unless `kernel(*inputs)` and its gradients are the reference's, but for rounding.
+
+        `names` are for the outputs, and then the gradients. `sequence_length` places the error in the report's plot.
+        """
+        __tracebackhide__ = True
+        self._count += 1
+        suffix = f" ({self._count})" if self._count > 1 else ""
+        context = {"sequence_length": None if sequence_length is None else int(sequence_length)}
+        job = recorder.job
+        launched_before = launches.counts.copy()
+
+        # The first run compiles and tunes. It is not poisoned, so that no compiler traces through the poison.
+        forward = calls.call(kernel, calls.fresh(inputs))
+        labels = [name + suffix for name in naming.names_of(names, len(forward.outputs), reference, inputs)]
+        if job and job.mode == "compile":
+            forward.backward(forward.upstream(_any_gradient))()
             return
+        upstream = forward.upstream(partial(calls.random_gradient, seed=job.seed if job else 0))
+        first = _settled(forward.results(upstream))
+        on_gpu = job.mode == "gpu" if job else any(tensor is not None and tensor.is_cuda for tensor in first)
+
+        checks = _checks(Reference(reference, inputs), forward, upstream, labels)
+        repeat = partial(_repeat, kernel, inputs, upstream, checks)
+        repeat(_REPEATS_ON_GPU if on_gpu else 1, None)
+        with recorder.stage("check"):
+            for check, tensor in zip(checks, first):
+                check.read_unpoisoned(tensor)
+            described = {**context, "input_digest": keeping.digest([inputs, upstream])}
+        launched = launches.counts - launched_before
+        for config in adapters.tuned():
+            if config.kernel.name in launched:
+                with adapters.forced(config):
+                    repeat(_FORCED_REPEATS_ON_GPU if on_gpu else 1, config.kernel)
+        _conclude(checks, described)
+
+        if job and on_gpu:
+            for measured in timing.measure(kernel, inputs, upstream, suffix):
+                recorder.emit(measured)
+
+
+def _any_gradient(output: torch.Tensor, position: int) -> torch.Tensor:
+    return torch.ones_like(output, memory_format=torch.contiguous_format)
+
+
+def _settled(results: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
+    """Wait for the GPU, so that a kernel's fault is not met later and blamed on the reference."""
+    if any(tensor is not None and tensor.is_cuda for tensor in results):
+        torch.cuda.synchronize()
+    return results
+
+
+def _checks(reference: Reference, forward: calls.Call, upstream: calls.Upstream, names: list[str]) -> list[Check]:
+    """One for each output and gradient. Outputs that cannot be paired end the comparison, as no gradient would fit."""
+    __tracebackhide__ = True
+    with recorder.stage("reference"):
+        theirs = reference.output_shapes()
+    ours = [None if output is None else list(output.shape) for output in forward.outputs]
+    if ours != theirs:
+        position = next((position for position, (a, b) in enumerate(zip(ours, theirs)) if a != b), 0)
+        recorder.emit(events.Numbers(names[position], False, {"error": None, "allowed": None}))
+        with recorder.stage("check"):
+            raise AssertionError(f"the kernel returns {_listed(ours)}, but the reference returns {_listed(theirs)}")
+    with recorder.stage("reference"):
+        return [Check(name, expected) for name, expected in zip(names, reference.expect(upstream))]
+
+
+def _listed(shapes: list[list[int] | None]) -> str:
+    count = "1 output of shape" if len(shapes) == 1 else f"{len(shapes)} outputs of shapes"
+    return f"{count} {', '.join(map(str, shapes))}"
+
+
+def _repeat(
+    kernel: Callable[..., Any],
+    inputs: Sequence[Any],
+    upstream: calls.Upstream,
+    checks: list[Check],
+    times: int,
+    forced: events.KernelId | None,
+) -> None:
+    for _ in range(times):
+        copies = calls.fresh(inputs)
         with poison.poisoned():
-            forward = calls.call(kernel, calls.fresh(inputs))
-            upstream = forward.upstream(partial(calls.random_gradient, seed=0))
-            results = forward.results(upstream)
-        wrong = []
-        for position, (tensor, expected) in enumerate(zip(results, Reference(reference, inputs).expect(upstream))):
-            if tensor is not None and expected is not None:
-                within, measures = rule.judge_for(expected, tensor.dtype).measure(tensor)
-                recorder.emit(events.Numbers(f"result {position}", within, measures))
-                if not within:
-                    wrong.append((position, measures))
-        assert not wrong, wrong
+            results = _settled(calls.call(kernel, copies).results(upstream))
+        with recorder.stage("check", forced):
+            for check, tensor in zip(checks, results):
+                check.read(tensor, forced)
+
+
+def _conclude(checks: list[Check], context: dict[str, Any]) -> None:
+    __tracebackhide__ = True
+    with recorder.stage("check"):
+        complaints = []
+        for check in checks:
+            numbers, found = check.report(context)
+            complaints += found
+            for event in numbers:
+                recorder.emit(event)
+        if more := complaints[_COMPLAINTS_SHOWN:]:
+            complaints[_COMPLAINTS_SHOWN:] = [f"and {len(more)} more"]
+        if complaints:
+            raise AssertionError("\n".join(complaints))

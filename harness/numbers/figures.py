@@ -39,3 +39,9 @@ def of_errors(
         "infs": int(values.isinf().sum()),
         "worst_index": [int(axis) for axis in numpy.unravel_index(int(badness.argmax()), tuple(tensor.shape))],
     }
+
+
+def distance(tensor: torch.Tensor, other: torch.Tensor) -> float:
+    """As drift is measured: the relative RMS of the difference, over the elements that are finite."""
+    values = other.double().nan_to_num(0.0, 0.0, 0.0)
+    return finite(relative_rms((tensor.double() - other.double()).nan_to_num(0.0, 0.0, 0.0), values)) or 0.0

@@ -35,9 +35,9 @@ class Reference:
         floats = [value for value in inputs if isinstance(value, torch.Tensor) and value.is_floating_point()]
         self._epsilon = max((torch.finfo(value.dtype).eps for value in floats), default=0.0)
 
-    def output_shapes(self) -> list[tuple[int, ...] | None]:
+    def output_shapes(self) -> list[list[int] | None]:
         outputs = self._guarded(lambda: calls.call(self._function, calls.fresh(self._inputs)).outputs)
-        return [None if output is None else tuple(output.shape) for output in outputs]
+        return [None if output is None else list(output.shape) for output in outputs]
 
     def expect(self, upstream: calls.Upstream) -> list[Expected | None]:
         """For each output, then each gradient."""
@@ -82,7 +82,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _nudged(tensor: torch.Tensor, run: int) -> torch.Tensor:
-    """A few steps nearer to zero, which keeps signs, order and domains. Whole numbers may be flags or indices: they stay."""
+    """A few steps nearer to zero, which keeps signs, order and domains. Whole numbers, maybe flags, stay."""
     if tensor.is_complex() or tensor.element_size() == 1:
         return tensor
     step = max(torch.finfo(tensor.dtype).eps, precision.TF32_EPSILON / _RUNS)

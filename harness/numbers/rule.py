@@ -65,7 +65,7 @@ class Tolerance:
 
 
 class Equality:
-    """The judge of integers and booleans. Near a tie, the reference may give another answer in float64: both are right."""
+    """The judge of integers and booleans. Near a tie the reference's two runs may differ: both are right."""
 
     def __init__(self, expected: Expected) -> None:
         self._expected = expected
@@ -76,7 +76,12 @@ class Equality:
         error = (tensor.double() - exact.double()).abs().clamp(min=1.0) * outside
         measures = figures.of_errors(tensor, exact.double(), error, error, outside)
         unwritten = int((poison.holds_pattern(tensor) & outside).sum())
-        return not outside.any(), {**measures, "error": measures["relative_rms"], "allowed": 0.0, "unwritten": unwritten}
+        return not outside.any(), {
+            **measures,
+            "error": measures["relative_rms"],
+            "allowed": 0.0,
+            "unwritten": unwritten,
+        }
 
 
 def judge_for(expected: Expected, dtype: torch.dtype) -> Tolerance | Equality:

@@ -1,0 +1,37 @@
+"""What the tensors of a comparison are called. Drift matches them by name, so a name must not depend on the release."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from triton_compat.harness.numbers import calls
+
+
+def names_of(
+    given: Sequence[str] | None, outputs: int, reference: Callable[..., Any], inputs: Sequence[Any]
+) -> list[str]:
+    """For the outputs and then the gradients. `given` names the first of them, or all."""
+    parameters = _parameters(reference)
+    names = ["out"] if outputs == 1 else [f"out {position}" for position in range(outputs)]
+    names += [
+        f"grad {parameters[position] if position < len(parameters) else position}"
+        for position, value in enumerate(inputs)
+        if calls.needs_gradient(value)
+    ]
+    chosen = [given] if isinstance(given, str) else [str(name) for name in given or ()]
+    if len(chosen) > len(names):
+        raise ValueError(f"compare got {len(chosen)} names for {len(names)} outputs and gradients")
+    names[: len(chosen)] = chosen
+    if len(set(names)) < len(names):
+        raise ValueError(f"compare needs names that differ: {names}")
+    return names
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # torch's own functions have no signature
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
