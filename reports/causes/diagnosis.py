@@ -13,7 +13,7 @@ from triton_compat.reports.model import Failure
 # Whatever their text, these have one remedy, so each is one group.
 _ONE_GROUP = ("out-of-shared-memory", "out-of-registers", "out-of-tensor-memory", "memory-limit", "gpu-out-of-memory")
 # Messages that would be the same for unrelated bugs. The stage and the pass tell those apart.
-_VAGUE = re.compile(r"killed by signal|PassManager::run failed|Failures have been detected|did not finish")
+_VAGUE = re.compile(r"killed by signal|PassManager::run failed|Failures have been detected")
 
 # What varies between two occurrences of one bug, in the order of removal.
 _INCIDENTAL = [
@@ -69,6 +69,8 @@ def _explain(evidence: Evidence, stage: str) -> tuple[str, str]:
 def _group(cause: str, message: str, place: str) -> str:
     if cause in _ONE_GROUP:
         return cause
+    if cause == "hang":
+        return f"{cause}-{place}"
     essence = message
     for pattern in _INCIDENTAL:
         essence = pattern.sub(" ", essence)

@@ -1,0 +1,113 @@
+"""`triton-compat bisect`: the build at which a case broke, or was fixed."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from rich.console import Console
+
+from triton_compat.cli.options import add_run_options, settings_from
+from triton_compat.cli.progress import Display
+from triton_compat.matrix.bisection import upstream
+from triton_compat.matrix.bisection.bisection import Bisection, Found, Step
+from triton_compat.matrix.bisection.neighbours import describe_ir
+from triton_compat.matrix.config.specs import parse_triton
+from triton_compat.matrix.environments import Column, builds_between
+from triton_compat.matrix.runner import choose_mode
+from triton_compat.matrix.suite import find_suite
+from triton_compat.reports import attachments, folder
+from triton_compat.reports.errors import COMPLETE, INCOMPLETE, UsageError
+from triton_compat.reports.model import Result
+from triton_compat.reports.publish import publish
+from triton_compat.reports.wording import counted, listed
+
+# Options of `run` that would contradict a bisection. The same keys in pyproject.toml are passed over.
+_NOT_HERE = ("triton", "shard", "baseline", "require", "anchor")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NODEID --good V --bad V [options] [-- PYTEST ARGS]"
+    parser.add_argument("case", metavar="NODEID", help="a pytest node id, such as tests/test_x.py::test_y")
+    parser.add_argument("--good", required=True, metavar="V", help="a build on which the case holds")
+    parser.add_argument("--bad", required=True, metavar="V", help="one on which it fails or drifts; it may be older")
+    add_run_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    for name in _NOT_HERE:
+        if getattr(arguments, name) is not None:
+            raise UsageError(f"--{name} does not apply to bisect, which tests the builds from --good to --bad")
+    settings = settings_from(arguments, [arguments.case])
+    find_suite(settings)
+    if arguments.out is not None:
+        folder.check_writable(settings.out)
+    mode, gpus = choose_mode(settings)
+    gpu = gpus[0] if gpus else None
+    columns = builds_between(settings, mode, gpu, arguments.good, arguments.bad)
+    good_is_newest = _names(arguments.good, columns[-1])
+    _say(f"Mode {mode}, {counted(len(columns), 'build')}: {listed(column.label for column in columns)}")
+    if settings.dry_run:
+        return COMPLETE
+
+    display = Display(Console(stderr=True, highlight=False, soft_wrap=True))
+    with tempfile.TemporaryDirectory(prefix="triton-compat-") as name:
+        bisection = Bisection(settings, columns, Path(name), display)
+        with display.bars:
+            (good, bad), *others = bisection.check_ends(good_is_newest=good_is_newest)
+            _say(f"Following {_cell(bad.result)}")
+            if others:
+                _say(f"These changed too, perhaps elsewhere: {listed((_cell(end.result) for _, end in others), 5)}")
+            _tell(good)
+            _tell(bad)
+            found = bisection.narrow(bad, _tell)
+        _say("", *describe_ir(found, Path(name), settings.timeout))
+        if arguments.out is not None:
+            results = bisection.results
+            attachments.copy_attachments(results.results, Path(name), settings.out)
+            publish(results, settings.out, anchor=good.environment.id)
+            _say(f"The report on the builds that were tested: {settings.out / 'index.html'}")
+    _say("", *_conclusion(found))
+    return INCOMPLETE if found.skipped else COMPLETE
+
+
+def _names(text: str, newest: Column) -> bool:
+    """Whether `text`, which names one end of the search, names the newest."""
+    if text.endswith(".whl"):
+        return Path(text).name == Path(newest.triton[0].value).name
+    spec, version = parse_triton(text)[0], newest.choice.triton[0].version
+    if spec.form == "range":
+        return SpecifierSet(spec.value).contains(version, prereleases=True)
+    return spec.form in ("latest", "nightly") or spec.value == version
+
+
+def _say(*lines: str) -> None:
+    print(*lines, sep="\n", flush=True)
+
+
+def _cell(result: Result | None) -> str:
+    assert result is not None
+    return f"{result.case} on {result.target}"
+
+
+def _tell(step: Step) -> None:
+    fails = step.result is not None and step.result.standing == "fails"
+    skipped = "skipped, as it fails in another way" if fails else "skipped, as it cannot be tested"
+    _say(f"{step.name}: {skipped if step.judgement == 'untestable' else step.judgement} ({step.account})")
+
+
+def _conclusion(found: Found) -> Iterator[str]:
+    """The last line names the build that was found and, unless some beside it were skipped, no other."""
+    bad, end = found.good_and_bad[1], found.followed
+    here, there = (step.result and step.result.failure for step in (bad, end))
+    if here and there and here.group != there.group:
+        yield f"The message on {bad.name} differs from the one on {end.name}. The two were taken for one failure."
+    if link := upstream.comparison(found.before.environment, found.after.environment):
+        yield f"Upstream's changes: {link}"
+    broke = found.after.judgement == "bad"
+    yield f"Last {'good' if broke else 'bad'} build: {found.before.name}"
+    doubt = f", or one of those skipped just before it: {listed(step.name for step in found.skipped)}"
+    yield f"First {'bad' if broke else 'fixed'} build: {found.after.name}{doubt if found.skipped else ''}"

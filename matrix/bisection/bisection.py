@@ -1,0 +1,146 @@
+"""One bisection: check both ends, choose the cell to follow, and test builds between until two are neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triton_compat.matrix.bisection.judge import Judgement, is_bad_end, judge
+from triton_compat.matrix.bisection.search import search
+from triton_compat.matrix.environments import Column
+from triton_compat.matrix.progress import Progress
+from triton_compat.matrix.runner import execute
+from triton_compat.matrix.settings import Settings
+from triton_compat.reports import drift
+from triton_compat.reports.errors import CompatError, UsageError
+from triton_compat.reports.merge import merge
+from triton_compat.reports.model import Environment, Result, Results
+from triton_compat.reports.wording import first_line
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one build made of the cell that is followed."""
+
+    column: Column
+    environment: Environment
+    result: Result | None  # None: the case is not there
+    judgement: Judgement
+
+    @property
+    def name(self) -> str:
+        asked = self.column.triton[0]  # two wheels may have one version
+        return Path(asked.value).name if asked.form == "wheel" else self.environment.triton or self.column.label
+
+    @property
+    def account(self) -> str:
+        if self.environment.error or self.result is None:
+            return first_line(self.environment.error or "pytest did not find the case")
+        detail = self.result.failure.message if self.result.failure else "; ".join(self.result.notes)
+        return f"{self.result.verdict}: {detail}" if detail else self.result.verdict
+
+
+@dataclass(frozen=True)
+class Found:
+    before: Step
+    after: Step
+    skipped: list[Step]  # between the two, oldest first: any of them may be where it changed
+    followed: Step  # the bad end
+
+    @property
+    def good_and_bad(self) -> tuple[Step, Step]:
+        return (self.before, self.after) if self.after.judgement == "bad" else (self.after, self.before)
+
+
+class Bisection:
+    """`columns` are oldest first. Their logs, outputs and launch records go under `folder`."""
+
+    def __init__(self, settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress) -> None:
+        self._settings = replace(settings, keep_launches=True, shard=None)
+        self._columns = columns
+        self._folder = folder
+        self._progress = progress
+        self._parts: list[Results] = []
+        self._steps: dict[int, Step] = {}
+        self._anchor = ""  # the good end, from which drift is measured
+
+    @property
+    def results(self) -> Results:
+        """Of every build that was tested."""
+        return merge(self._parts)
+
+    def check_ends(self, *, good_is_newest: bool) -> list[tuple[Step, Step]]:
+        """The good and the bad end of each cell that changed between them. The first is the one to follow."""
+        ends = self._columns[:: (len(self._columns) - 1) * (-1 if good_is_newest else 1)]
+        results = execute(self._settings, ends, self._folder, self._progress)
+        self._parts.append(results)
+        for column, environment in zip(ends, results.environments, strict=True):
+            if environment.error:
+                raise CompatError(f"cannot start, because {column.label} could not be used: {environment.error}")
+        good, bad = results.environments
+        self._anchor = good.id
+        drift.apply(results, self._folder, good.id, None)
+        pairs = [
+            (Step(ends[0], good, _same_cell(results, good, result), "good"), Step(ends[1], bad, result, "bad"))
+            for result in results.results
+            if result.environment == bad.id
+        ]
+        changed = [pair for pair in pairs if _changed(pair[0].result, pair[1].result)]
+        if not changed:
+            raise _nothing_to_follow(pairs)
+        places = (len(self._columns) - 1, 0) if good_is_newest else (0, len(self._columns) - 1)
+        self._steps = dict(zip(places, changed[0], strict=True))
+        return changed
+
+    def narrow(self, followed: Step, tell: Callable[[Step], None]) -> Found:
+        assert followed.result is not None
+        bad = followed.result
+        newest = self._steps[len(self._columns) - 1].judgement
+
+        def like_newest(place: int) -> bool | None:
+            step = self._steps[place] = self._test(self._columns[place], bad)
+            tell(step)
+            return None if step.judgement == "untestable" else step.judgement == newest
+
+        before, after = search(len(self._columns), like_newest)
+        skipped = [self._steps[place] for place in range(before + 1, after)]
+        return Found(self._steps[before], self._steps[after], skipped, followed)
+
+    def _test(self, column: Column, bad: Result) -> Step:
+        part = execute(_only(self._settings, bad), [column], self._folder, self._progress)
+        self._parts.append(part)
+        (environment,) = part.environments
+        results = merge([self._parts[0], part])
+        drift.apply(results, self._folder, self._anchor, None)
+        result = _same_cell(results, environment, bad)
+        return Step(column, environment, result, "untestable" if result is None else judge(result, bad))
+
+
+def _only(settings: Settings, followed: Result) -> Settings:
+    """Leave out the other cases that the node id selects."""
+    path = settings.paths[0].partition("::")[0]
+    file, _, name = followed.case.partition("::")
+    return replace(settings, paths=(f"{path}::{name}",)) if name and Path(path).name == Path(file).name else settings
+
+
+def _same_cell(results: Results, environment: Environment, like: Result) -> Result | None:
+    wanted = like.cell._replace(environment=environment.id)
+    return next((result for result in results.results if result.cell == wanted), None)
+
+
+def _changed(good: Result | None, bad: Result | None) -> bool:
+    return good is not None and bad is not None and is_bad_end(bad) and judge(good, bad) == "good"
+
+
+def _nothing_to_follow(pairs: list[tuple[Step, Step]]) -> CompatError:
+    if not pairs:
+        return UsageError("pytest found no test with this id")
+    swapped = [(good, bad) for good, bad in pairs if _changed(bad.result, good.result)]
+    good, bad = (swapped or pairs)[0]
+    seen = f"\n  --good {good.name}: {good.account}\n  --bad {bad.name}: {bad.account}"
+    if swapped:
+        return UsageError(f"--good fails and --bad holds. Swap them to find where this changed.{seen}")
+    if any(step.result is None or step.result.standing == "unknown" for step in (good, bad)):
+        return CompatError(f"cannot start, because an end says nothing about the case.{seen}")
+    return UsageError(f"nothing to bisect: --good must hold, and --bad must fail every time, or drift.{seen}")

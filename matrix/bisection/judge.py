@@ -1,0 +1,72 @@
+"""Whether a build is good, shows the failure that is being followed, or says nothing about it."""
+
+from typing import Literal
+
+from triton_compat.reports.model import Result
+
+Judgement = Literal["good", "bad", "untestable"]
+
+# Triton's own bugs, whose text is an assert or a diagnostic that moves as the code around it is rewritten.
+_COMPILER_BUGS = ("layout-assert", "native-crash", "pass-failure", "scf-control-flow", "ptxas")
+# These have only their text to tell them apart.
+_CATCH_ALLS = ("unknown", "test-error", "import-error", "inductor")
+
+
+def is_bad_end(result: Result) -> bool:
+    """Whether there is something to follow. A flaky verdict would send the search either way."""
+    return result.verdict == "drifted" or (result.standing == "fails" and result.verdict != "flaky")
+
+
+def judge(result: Result, bad: Result) -> Judgement:
+    if bad.verdict == "drifted":
+        return _judge_drift(result, bad)
+    if result.standing == "holds" or _compiled_the_kernel(result, bad):
+        return "good"
+    return "bad" if is_bad_end(result) and same_failure(result, bad) else "untestable"
+
+
+def same_failure(one: Result, other: Result) -> bool:
+    first, second = one.failure, other.failure
+    if first is None or second is None:
+        return False
+    same_line = first.source is not None and first.source == second.source
+    if "wrong" in (one.verdict, other.verdict):
+        # One fault gives NaN on one run and a wrong number on the next, so the text says little.
+        outside = _outside(one), _outside(other)
+        return one.verdict == other.verdict and same_line and (not any(outside) or bool(outside[0] & outside[1]))
+    if first.kernel != second.kernel or first.cause != second.cause:
+        return False
+    return (
+        first.group == second.group or first.cause in _COMPILER_BUGS or (same_line and first.cause not in _CATCH_ALLS)
+    )
+
+
+def _judge_drift(result: Result, bad: Result) -> Judgement:
+    followed = drifted_outputs(bad)
+    measured = {output.name for output in result.outputs if output.drift is not None}
+    if result.standing != "holds":
+        return "untestable"
+    if followed & drifted_outputs(result):
+        return "bad"
+    return "good" if followed <= measured else "untestable"
+
+
+def drifted_outputs(result: Result) -> set[str]:
+    return {
+        output.name
+        for output in result.outputs
+        if output.drift is not None and output.drift_allowed is not None and output.drift > output.drift_allowed
+    }
+
+
+def _outside(result: Result) -> set[str]:
+    return {output.name for output in result.outputs if not output.within}
+
+
+def _compiled_the_kernel(result: Result, bad: Result) -> bool:
+    """A case that compile mode cannot finish still shows that the kernel which failed to compile now does."""
+    failure = bad.failure
+    if result.verdict != "partial" or failure is None or bad.verdict not in ("compile-error", "crash"):
+        return False
+    verdicts = {kernel.verdict for kernel in result.kernels if kernel.name == failure.kernel}
+    return verdicts == {"compiled"}

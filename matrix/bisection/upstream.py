@@ -1,0 +1,29 @@
+"""Links to what changed in Triton's repository between two builds."""
+
+import re
+
+from triton_compat.reports.model import Environment
+from triton_compat.reports.ordering import release_of
+
+_REPOSITORY = "https://github.com/triton-lang/triton"
+_COMMIT = re.compile(r"\+(?:git)?([0-9a-f]{7,40})\b")
+_NEVER_TAGGED = ((2, 2), (2, 3))  # these have only a release branch
+
+
+def comparison(older: Environment, newer: Environment) -> str | None:
+    """None where a build cannot be placed in upstream's history."""
+    start, end = _revision(older), _revision(newer)
+    if start and end:
+        return f"{_REPOSITORY}/compare/{start}...{end}" if start != end else f"{_REPOSITORY}/commits/{end}"
+    if older.built and newer.built:
+        return f"{_REPOSITORY}/commits/main?since={older.built[:10]}&until={newer.built[:10]}"
+    return None
+
+
+def _revision(environment: Environment) -> str | None:
+    if release := release_of(environment):
+        if (release.major, release.minor) in _NEVER_TAGGED:
+            return f"release/{release.major}.{release.minor}.x"
+        return f"v{release.base_version}"
+    commit = _COMMIT.search(environment.triton or "")
+    return commit[1] if commit and environment.kind != "fork" else None

@@ -1,0 +1,70 @@
+"""The Markdown text that goes upstream with a reproducer."""
+
+from __future__ import annotations
+
+import re
+from itertools import takewhile
+
+from triton_compat.matrix.bisection.judge import judge
+from triton_compat.matrix.reproducer.script import SIGNATURE
+from triton_compat.matrix.reproducer.subject import Subject
+from triton_compat.reports.causes import CAUSES
+from triton_compat.reports.model import Results, config_text
+from triton_compat.reports.ordering import environments_in_order
+
+
+def render(subject: Subject, results: Results, script_name: str, outcome: str) -> str:
+    environment, result, failure = subject.environment, subject.result, subject.failure
+    cause = CAUSES.get(failure.cause, CAUSES["unknown"])
+    driver = next((run.driver for run in results.runs if run.id == result.run), None)
+    ran_on = {"gpu": f"{result.gpu}, driver {driver}", "compile": "compiled without a GPU", "interpret": "interpreted"}
+    facts = {
+        "Triton": f"{environment.distribution} {environment.triton}",
+        "torch": environment.torch,
+        "Python": environment.python,
+        "Target": f"{result.target} ({ran_on[result.mode]})",
+        "ptxas": environment.ptxas if failure.stage == "ptxas" else None,
+        "Variables": ", ".join(f"`{name}`" for name in environment.variables),
+        "Stage": failure.stage + (f", in the pass {failure.compiler_pass}" if failure.compiler_pass else ""),
+        **_history(subject, results),
+    }
+    configuration = f"{failure.kernel}({config_text(failure.config)})" if failure.config else None
+    place = f" in `{failure.kernel}`" if failure.kernel else ""
+    parts = [
+        f"# {cause.title}{place}, Triton {environment.triton}, {result.target}",
+        _block(failure.message),
+        "\n".join(f"- {name}: {value}" for name, value in facts.items() if value),
+        configuration and f"The kernel and its compile-time arguments:\n\n{_block(configuration)}",
+        failure.source and f"The line:\n\n{_block(failure.source.text)}",
+        f"## To reproduce\n\n{_block(f'uv run {script_name}')}\n\n{outcome}",
+        f"<!-- {SIGNATURE} -->",
+    ]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _history(subject: Subject, results: Results) -> dict[str, str | None]:
+    """The builds around this failure, among those of the results that differ from its own in Triton alone."""
+    own, cells = subject.environment, {result.cell: result for result in results.results}
+    if subject.result.standing != "fails" or own.kind not in ("release", "nightly"):
+        return {}
+    line = [
+        (each, judge(cell, subject.result))
+        for each in environments_in_order(results)
+        if each.series == own.series and each.kind in ("release", "nightly")
+        if (cell := cells.get(subject.result.cell._replace(environment=each.id)))
+    ]
+    place = [each.id for each, _ in line].index(own.id)
+    earlier = line[:place][::-1]
+    since_good = takewhile(lambda build: build[1] != "good", earlier)
+    first_bad = [own, *(each for each, judgement in since_good if judgement == "bad")][-1]
+    return {
+        "Last good": next((each.triton for each, judgement in earlier if judgement == "good"), "none that was tested"),
+        "First bad": first_bad.triton,
+        "Good again in": next((each.triton for each, judgement in line[place:] if judgement == "good"), None),
+        "Tested": ", ".join(str(each.triton) for each, _ in line),
+    }
+
+
+def _block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{text}\n{fence}"

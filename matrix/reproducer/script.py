@@ -1,0 +1,62 @@
+"""Writes the reproducer's text from a launch that a worker recorded."""
+
+import json
+from pathlib import Path
+
+import jinja2
+import msgspec
+
+from triton_compat.matrix import targets
+from triton_compat.reports.errors import CompatError
+from triton_compat.reports.model import Environment
+
+SIGNATURE = "Written by `triton-compat reproduce`."  # marks the files that may be written again
+
+
+class Launch(msgspec.Struct):
+    """What `harness/adapters/capture.py` records. Values are Python expressions."""
+
+    kernel: str | None = None  # None: nothing could be recorded
+    parameters: list[str] = []
+    arguments: list[str] = []
+    keywords: dict[str, str] = {}  # compile-time arguments and launch options
+    grid: list[int] | None = None
+    variables: dict[str, str] = {}
+    imports: list[str] = []
+    definitions: list[str] = []
+    gaps: list[str] = []  # how the record differs from the launch
+
+
+def load_launch(folder: Path, name: str) -> Launch:
+    try:
+        launch = msgspec.json.decode((folder / name).read_bytes(), type=Launch)
+    except (OSError, msgspec.DecodeError) as error:
+        raise CompatError(f"cannot read the kernel's record {folder / name}: {error}") from error
+    if launch.kernel is None:
+        raise CompatError("; ".join(launch.gaps))
+    return launch
+
+
+def render(launch: Launch, environment: Environment, target: str) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["toml"] = json.dumps
+    return templates.get_template("script.py.jinja").render(
+        signature=SIGNATURE,
+        launch=launch,
+        grid=tuple(launch.grid or [1]),
+        target=targets.target(target),
+        python=".".join(str(environment.python).split(".")[:2]),
+        requirements=_requirements(environment),
+        before_triton_3=str(environment.triton).startswith(("1.", "2.", "3.0.0.")),  # the last are early nightlies
+    )
+
+
+def _requirements(environment: Environment) -> list[str]:
+    # A local version such as +cpu names a build that only torch's own index has, and any build will do.
+    torch = str(environment.torch).partition("+")[0]
+    return [f"torch=={torch}", f"{environment.distribution}=={environment.triton}"]

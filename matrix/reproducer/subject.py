@@ -1,0 +1,85 @@
+"""Finds, in a results folder, the failure to reproduce, and the column to try it in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from triton_compat.matrix import config, environments
+from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.matrix.config.specs import parse_triton
+from triton_compat.matrix.credentials import HIDDEN
+from triton_compat.matrix.gpus import Gpu
+from triton_compat.matrix.settings import Settings
+from triton_compat.reports.errors import CompatError, UsageError
+from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
+from triton_compat.reports.ordering import describe, environments_in_order
+from triton_compat.reports.pin import _select_cases
+from triton_compat.reports.wording import listed
+
+
+@dataclass(frozen=True)
+class Subject:
+    environment: Environment
+    result: Result
+    failure: Failure  # the case's, or that of a configuration which the autotuner skipped
+    verdict: Verdict  # of that failure
+
+
+def find_subjects(results: Results, case: str, triton: str, arch: str | None) -> list[Subject]:
+    """The failures that match and have a kernel to write out, the best to report first. Never empty."""
+    cases, columns = _select_cases(results, [case]), _environments(results, triton)
+    cells = [result for result in results.results if result.case in cases and result.environment in columns]
+    if arch is not None and not any(result.target == arch for result in cells):
+        raise UsageError(f"{case} was not tested for {arch}, only for {listed(sorted({c.target for c in cells}))}")
+    cells = [result for result in cells if arch in (None, result.target)]
+    subjects = [Subject(columns[cell.environment], cell, cell.failure, cell.verdict) for cell in cells if cell.failure]
+    subjects += [
+        Subject(columns[cell.environment], cell, kernel.failure, kernel.verdict)
+        for cell in cells
+        for kernel in cell.kernels
+        if kernel.failure and kernel.skipped and cell.failure is None
+    ]
+    if not subjects:
+        verdicts = listed(dict.fromkeys(cell.verdict for cell in cells)) or "not run"
+        raise UsageError(f"{case} has no failure on {triton} to reproduce: it is {verdicts} there")
+    usable = [subject for subject in subjects if subject.failure.launch]
+    if not usable:
+        failure = subjects[0].failure
+        raise CompatError(f"there is no kernel to write out: {case} failed in stage {failure.stage}. {failure.message}")
+    return sorted(usable, key=lambda each: (each.result.standing != "fails", each.result.mode == "interpret"))
+
+
+def bare_column(environment: Environment, gpu: Gpu | None) -> environments.Column:
+    """The same Triton, torch, Python and variables, without the project's own packages."""
+    given: dict[str, list[str]] = defaultdict(list)
+    for option, value in zip(environment.options[::2], environment.options[1::2], strict=True):
+        given[option.removeprefix("--")].append(value)
+    given.pop("with", None)
+    given.setdefault("triton", [f"{environment.distribution}=={environment.triton}"])
+    if any(HIDDEN in index for index in given["nightly-index"]):  # the results hold no credentials
+        given["nightly-index"] = list(config.load({}, Path.cwd()).nightly_index)
+    settings = Settings(**{KEYS[name].field: convert(name, given[name], f"--{name}", None) for name in given})
+    return environments.plan(settings, "gpu" if gpu else "compile", gpu).columns[0]
+
+
+def _environments(results: Results, text: str) -> dict[str, Environment]:
+    """`text` is a version as --triton takes it, a column or an environment's id."""
+    known = environments_in_order(results)
+    found = [each for each in known if text in (each.triton, each.column, each.id)]
+    if not found:
+        spec = parse_triton(text)[0]
+        versions = SpecifierSet({"exact": f"=={spec.value}", "range": spec.value}.get(spec.form, "<0"))
+        found = [
+            each
+            for each in known
+            if str(spec) in each.options[:2]
+            or (spec.form == "nightly" and each.kind == "nightly")
+            or (each.distribution == spec.name and each.triton and versions.contains(each.triton, prereleases=True))
+        ]
+    if not found:
+        raise UsageError(f"these results have no Triton {text}. They have {listed(map(describe, known))}")
+    return {each.id: each for each in found}

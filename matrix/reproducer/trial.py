@@ -1,0 +1,55 @@
+"""Runs a reproducer in an environment, with an empty cache, and keeps what it left behind."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_compat.matrix.environments import Built
+from triton_compat.reports.causes import Evidence, diagnose
+from triton_compat.reports.model import Failure, Verdict
+
+_IR = (".ttir", ".ttgir", ".llir", ".ptx")
+
+
+@dataclass(frozen=True)
+class Trial:
+    status: int | None  # None: it did not finish in time
+    chain: list[tuple[str, str]]
+    stderr: str
+    launched: bool  # on a GPU, without an error
+    ir: dict[str, str]  # the text of each stage that the compiler finished
+
+    def failure(self, verdict: Verdict, stage: str) -> Failure | None:
+        """A reproducer announces no stages, so an exception is read as having this verdict and stage."""
+        if self.status == 0:
+            return None
+        if self.status is None:
+            return diagnose(Evidence("timeout", stage))
+        if not self.chain:
+            return diagnose(Evidence("crash", stage, (), self.stderr, self.status))
+        raised: Verdict = "compile-error" if verdict in ("crash", "timeout", "wrong", "flaky") else verdict
+        return diagnose(Evidence(raised, stage, self.chain, self.stderr))
+
+
+def run_trial(script: str, built: Built, *, gpu: str | None, timeout: float) -> Trial:
+    """`gpu` is the index of the one to use. Neither the working directory nor PYTHONPATH lends the script a module."""
+    with tempfile.TemporaryDirectory(prefix="triton-compat-") as name:
+        folder = Path(name)
+        path, report, cache = folder / "reproducer.py", folder / "raised.json", folder / "cache"
+        path.write_text(script, encoding="utf-8")
+        variables = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "TRITON_INTERPRET")}
+        variables |= {**built.variables, "TRITON_CACHE_DIR": str(cache), "CUDA_VISIBLE_DEVICES": gpu or ""}
+        command = [built.python, Path(__file__).with_name("witness.py"), path, report]
+        try:
+            process = subprocess.run(
+                command, cwd=folder, env=variables, capture_output=True, text=True, errors="replace", timeout=timeout
+            )
+            status, stdout, stderr = process.returncode, process.stdout, process.stderr
+        except subprocess.TimeoutExpired:
+            status, stdout, stderr = None, "", ""
+        chain = [(kind, text) for kind, text in json.loads(report.read_bytes())] if report.exists() else []
+        ir = {file.suffix[1:]: file.read_text(errors="replace") for file in cache.glob("*/*") if file.suffix in _IR}
+        return Trial(status, chain, stderr, "launched without an error" in stdout, ir)
