@@ -9,8 +9,9 @@ from pathlib import Path
 
 import torch
 
+from triton_compat.harness import events, recorder
 from triton_compat.harness.job import Job
-from triton_compat.harness.standins import cuda, modes, placement
+from triton_compat.harness.standins import blame, checks, cuda, guesses, modes, operators, placement, values
 
 
 def install(job: Job) -> None:
@@ -19,17 +20,29 @@ def install(job: Job) -> None:
     _hide_old_triton()
     cuda.install(job.target)
     placement.install()
-    modes.install()
+    operators.install()
+    modes.install(track_values=job.mode == "compile")
+    if job.mode == "compile":
+        from triton_compat.harness import adapters
+
+        adapters.on_launch(values.after_launch)
+        checks.install()
 
 
 @contextmanager
 def case() -> Iterator[None]:
-    with modes.active():
-        yield
+    guesses.begin()
+    yield
 
 
 def explain(error: BaseException) -> None:
     """Emit a `Limit` if `error` is our doing."""
+    limit = blame.explain(error)
+    if limit is not None:
+        interpreted = (
+            recorder.job is not None and recorder.job.mode == "interpret"
+        )  # there, only this excuses a failure
+        recorder.emit(events.Limit("untested", limit.reason) if interpreted else limit)
 
 
 def _hide_old_triton() -> None:

@@ -10,7 +10,9 @@ from typing import Any, Callable
 
 import torch
 
+from triton_compat.harness import events, recorder
 from triton_compat.harness.job import Target
+from triton_compat.harness.standins import guesses
 from triton_compat.harness.standins.placement import GPU, names_gpu
 
 _CUDA_VERSION = "12.8"  # for a CPU build of torch, which has none
@@ -67,7 +69,7 @@ class Event(_Idle):
     record = wait = _Idle.synchronize
 
     def elapsed_time(self, end_event: Event) -> float:
-        return _made_up(1.0)
+        return _made_up("elapsed_time", 1.0)
 
 
 class Stream(_Idle):
@@ -87,7 +89,8 @@ class CUDAGraph(_Idle):
     capture_begin = capture_end = reset = pool = _Idle.synchronize
 
     def replay(self) -> None:
-        pass
+        if recorder.job is not None and recorder.job.mode == "interpret":
+            guesses.tell(events.Limit("untested", "a CUDA graph cannot be replayed without a GPU"))
 
 
 _RealGenerator = torch.Generator
@@ -138,10 +141,10 @@ def install(target: Target) -> None:
     emulates = "including_emulation" in torch.cuda.is_bf16_supported.__code__.co_varnames
     answers: dict[str, Any] = {
         **{name: _returning(value) for name, value in constants.items()},
-        **dict.fromkeys(_MEMORY_FIGURES, lambda *args, **kwargs: _made_up(1)),
+        **{name: functools.partial(_made_up, name, 1) for name in _MEMORY_FIGURES},
         **dict.fromkeys(("device", "device_of", "device_index", "stream", "StreamContext", "graph"), _Idle),
         **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: generator.manual_seed(int(seed))),
-        "memory_stats": lambda *args, **kwargs: _made_up(defaultdict(lambda: 1)),
+        "memory_stats": functools.partial(_made_up, "memory_stats", defaultdict(lambda: 1)),
         "is_bf16_supported": lambda including_emulation=emulates: including_emulation or properties.major >= 8,
         "initial_seed": generator.initial_seed,
         "get_rng_state": lambda device=None: generator.get_state(),
@@ -184,5 +187,6 @@ def _do_nothing() -> Any:
     yield
 
 
-def _made_up(figure: Any) -> Any:
+def _made_up(name: str, figure: Any, *args: Any, **kwargs: Any) -> Any:
+    guesses.report(name, "a figure that only a GPU can give")
     return figure

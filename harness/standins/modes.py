@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import threading
 import types
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,10 +12,16 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
-from triton_compat.harness.standins import placement
+from triton_compat.harness.standins import guesses, placement, precision, values
+from triton_compat.harness.standins.marks import tensors_in, uncomputed
 
 _GO_BETWEENS = ("__torch_function__", "handle_torch_function")
+_EXPORTS = ("tolist", "numpy", "__array__")  # these read a tensor's memory without any operation
+_NOT_READS = ("backward", "grad", "__repr__", "__format__")
+
+_tracking = False
 
 
 class Gpu(TorchFunctionMode):
@@ -21,29 +29,62 @@ class Gpu(TorchFunctionMode):
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
         if name == "__get__":
-            name = getattr(func.__self__, "__name__", "")
-            if name not in placement.ANSWERS:
-                return func(*args, **kwargs)
-        truthful = placement.sees_the_cpu(_caller())
-        if name in placement.ANSWERS and args and isinstance(args[0], torch.Tensor):
-            return placement.ANSWERS[name] if not truthful and placement.on_gpu(args[0]) else func(*args, **kwargs)
-        if func is torch.device:
-            return func("cuda", *args) if args and isinstance(args[0], int) else func(*args, **kwargs)
-        if name == "_parse_to":
-            return func(*args, **kwargs)
+            return _attribute(func, getattr(func.__self__, "__name__", ""), args)
+        if name == "get_device":
+            return _attribute(func, name, args)
         if name == "record_stream":
             return None
+        if func is torch.device or name == "_parse_to":  # a bare index means the accelerator
+            indexed = args and type(args[0]) is int
+            return precision.forward(func, (f"cuda:{args[0]}", *args[1:]) if indexed else args, kwargs)
+        truthful = placement.sees_the_cpu(_caller())
         if func in placement.MOVES:
-            return placement.move(func, args, kwargs, truthful)
-        return placement.create(_call, func, args, kwargs, truthful)
+            return placement.move(precision.forward, func, args, kwargs, truthful)
+        reads = values.reads
+        result = placement.create(precision.call, func, args, kwargs, truthful)
+        if values.reads != reads or (name in _EXPORTS and args[0] in uncomputed):
+            _notice_read(func, name, args, kwargs, result)
+        return result
+
+
+def _attribute(func: Any, name: str, args: Any) -> Any:
+    if name in placement.ANSWERS and placement.on_gpu(args[0]) and not placement.sees_the_cpu(_caller(2)):
+        return placement.ANSWERS[name]
+    value = precision.forward(func, args, {})
+    if name == "grad" and value is not None:
+        placement.keep_together(value, args[0])
+    return value
+
+
+def _notice_read(func: Any, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+    if name == "one_hot" and kwargs.get("num_classes", args[-1] if len(args) > 1 else -1) != -1:
+        pass  # only the CPU looks at the values, to check their range
+    elif name not in _NOT_READS and not type(func).__module__.startswith("torch._ops"):
+        guesses.report(name)
+    for tensor in tensors_in(result):
+        uncomputed.add(tensor)
 
 
 @contextmanager
 def active() -> Iterator[None]:
+    """torch turns a mode off while it runs, and keeps modes for each thread. This turns ours on again."""
     with ExitStack() as stack:
+        if hasattr(torch._C, "_EnableTorchFunction") and not torch._C._is_torch_function_enabled():
+            stack.enter_context(_enabled())
         if not any(isinstance(mode, Gpu) for mode in _get_current_function_mode_stack()):
             stack.enter_context(Gpu())
+        if _tracking and not any(isinstance(mode, values.Values) for mode in _get_current_dispatch_mode_stack()):
+            stack.enter_context(values.Values())
         yield
+
+
+@contextmanager
+def _enabled() -> Iterator[None]:
+    guard = torch._C._EnableTorchFunction()  # lasts until it is deleted
+    try:
+        yield
+    finally:
+        del guard
 
 
 class _Engine:
@@ -51,26 +92,28 @@ class _Engine:
 
     def __init__(self, engine: Any) -> None:
         self._engine = engine
+        self.run_backward = active()(functools.partial(_run_backward, engine))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
-    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-        with active():
-            return self._engine.run_backward(*args, **kwargs)
+
+def _run_backward(engine: Any, *args: Any, **kwargs: Any) -> Any:
+    return precision.forward(engine.run_backward, args, kwargs)
 
 
-def install() -> None:
+def install(track_values: bool) -> None:
+    global _tracking
+    _tracking = track_values
     torch.autograd.Variable._execution_engine = _Engine(torch.autograd.Variable._execution_engine)
+    threading.Thread.run = active()(threading.Thread.run)  # type: ignore[method-assign]
     Gpu().__enter__()
+    if track_values:
+        values.Values().__enter__()
 
 
-def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    return func(*args, **kwargs)
-
-
-def _caller() -> types.FrameType:
-    frame = sys._getframe(1)
+def _caller(depth: int = 1) -> types.FrameType:
+    frame = sys._getframe(depth)
     while frame.f_code.co_name in _GO_BETWEENS and frame.f_back is not None:
         frame = frame.f_back
     return frame

@@ -61,7 +61,7 @@ def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any
     return result
 
 
-def move(func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> torch.Tensor:
+def move(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> torch.Tensor:
     """One of `MOVES`. Crossing between host and GPU makes a copy, as it really does."""
     tensor, *rest = args
     host = tensor in on_host
@@ -79,10 +79,15 @@ def move(func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> torch.
             kwargs = {**kwargs, "device": CPU}
         elif names_gpu(target):
             rest[0] = CPU
-    result = _copied(func(tensor, *rest, **kwargs), tensor, host)
+    result = _copied(call(func, (tensor, *rest), kwargs), tensor, host)
     if host:
         on_host.add(result)
     return result
+
+
+def keep_together(gradient: torch.Tensor, tensor: torch.Tensor) -> None:
+    if tensor in on_host:
+        on_host.add(gradient)
 
 
 def install() -> None:

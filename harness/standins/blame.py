@@ -1,0 +1,51 @@
+"""Tells a failure that our stand-ins caused from one that a GPU would have shown too."""
+
+from __future__ import annotations
+
+import re
+import traceback
+import types
+from collections.abc import Iterator
+
+from triton_compat.harness import events
+from triton_compat.harness.standins import checks, guesses
+
+_NEEDS_A_GPU = re.compile(
+    r"not compiled with CUDA|not linked with support for cuda|No CUDA GPUs are available|NVIDIA driver|CUDA driver"
+    r"|Cannot (initialize|get) CUDA|Cannot access accelerator|no CUDA-capable device|libcuda\.so|NCCL|NVML|nvidia-smi"
+    r"|dummy base class|'torch\._C' has no attribute '_(cuda|accelerator)|type torch\.cuda\.\w+ not available"
+    r"|arguments from the '(Sparse)?(CPU|CUDA)' backend|not implemented for '(Half|BFloat16|Float8|UInt)"
+    r"|No viable backend for scaled_dot|DefaultCPUAllocator|\(CPU\)|on CPU|CUDA tensor|CUDA_HOME|CUDA kernel"
+    r"|'(Properties|Stream|Event|CUDAGraph)' object has no attribute"
+)
+_PASSING_ON = ("forward", "_run", "compare")  # our functions that only call torch's
+
+
+def explain(error: BaseException) -> events.Limit | None:
+    for link in _chain(error):
+        frames = list(traceback.walk_tb(link.__traceback__))
+        message = f"{type(link).__name__}: {next(iter(str(link).strip().splitlines()), '')}"[:200]
+        if frames and _is_ours(link, frames[-1][0]):
+            return events.Limit("untested", f"this needs a real GPU, or another torch: {message}")
+        if "caused_by_uncomputed_values" in vars(link) or (checks.excused and "DID NOT RAISE" in message):
+            return events.Limit("partial", f"values that were never computed led to {message}")
+        for frame, line in frames:
+            known = guesses.of(frame)
+            if known.everything or line in known.lines:
+                return events.Limit("partial", f"{guesses.source_line(frame, line)} failed on a made-up value")
+    return None
+
+
+def _is_ours(error: BaseException, innermost: types.FrameType) -> bool:
+    module = f"{innermost.f_globals.get('__name__')}."
+    if module.startswith(f"{__package__}.") and innermost.f_code.co_name not in _PASSING_ON:
+        return True
+    if module.startswith("torch.") and isinstance(error, (ImportError, AttributeError)) and "triton" in str(error):
+        return True  # one torch serves every Triton here, and it is not the one that goes with this release
+    return _NEEDS_A_GPU.search(str(error)) is not None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ if error.__cause__ is not error else None

@@ -1,0 +1,94 @@
+"""Keeps track of which tensors hold values that were never computed, in backward passes too."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from triton_compat.harness.standins import shortcuts
+from triton_compat.harness.standins.marks import replace_tensors, tensors_in, uncomputed
+
+_SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+
+reads = 0  # how often an operation has taken a number or a shape from uncomputed values
+
+
+class Values(TorchDispatchMode):
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return _run(func, args, kwargs or {})
+
+
+# Set here and not in the class, where torch would wrap it in something that imports Dynamo.
+Values.__torch_dispatch__ = Values.dispatch
+
+
+def after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
+    """The kernel did not run."""
+    for argument, value in arguments.items():
+        if written is None or argument in written:
+            for tensor in _pointed_to(value):
+                if written is not None:  # else it may well be an input
+                    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                        shortcuts.fill(tensor)
+                uncomputed.add(tensor)
+
+
+def _pointed_to(value: Any) -> list[torch.Tensor]:
+    """`triton.reinterpret` and tensor descriptors hold their tensor as `base`."""
+    if isinstance(value, tuple):
+        return [tensor for item in value for tensor in _pointed_to(item)]
+    return list(tensors_in(value if isinstance(value, torch.Tensor) else getattr(value, "base", None)))
+
+
+def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    global reads
+    if func.namespace != "aten" or func.is_view:
+        return func(*args, **kwargs)
+    name = func.overloadpacket.__name__
+    inputs = list(tensors_in((args, kwargs)))
+    unknown = not (name.endswith("_like") or name.startswith("new_")) and any(t in uncomputed for t in inputs)
+    if unknown and _reads_values(func, name, args):
+        reads += 1
+    result = shortcuts.skip(func, args, kwargs, inputs, unknown)
+    if result is not None:
+        return result
+    try:
+        result = func(*args, **kwargs)
+    except (RuntimeError, IndexError) as error:
+        if unknown and _depends_on_values(func, args, kwargs):
+            vars(error)["caused_by_uncomputed_values"] = True
+        raise
+    if unknown:
+        for tensor in tensors_in([result, *(args[index] for index in _mutated(func) if index < len(args))]):
+            uncomputed.add(tensor)
+    elif "empty" in name and not result.is_floating_point() and not result.is_meta:
+        shortcuts.fill(result)  # what is left unwritten must not be read as a size of billions
+    return result
+
+
+def _reads_values(func: Any, name: str, args: Any) -> bool:
+    if name == "index":  # only a mask decides the shape
+        return any(index.dtype == torch.bool and index in uncomputed for index in tensors_in(args[1]))
+    if name == "masked_select":
+        return args[1] in uncomputed
+    return any(tag in func.tags for tag in _SHAPED_BY_VALUES)
+
+
+@functools.cache
+def _mutated(func: Any) -> list[int]:
+    arguments = func._schema.arguments
+    return [index for index, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write]
+
+
+def _depends_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    """An index out of range does. A mistake in shapes is one on the meta device too, where there are no values."""
+    args, kwargs = replace_tensors((args, kwargs), lambda tensor: torch.empty_like(tensor, device="meta"))
+    try:
+        func(*args, **kwargs)
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return True
