@@ -23,7 +23,7 @@ from triton_compat.reports.ordering import age, describe, environments_in_order
 from triton_compat.reports.wording import counted
 
 CHANGES: tuple[Change, ...] = get_args(Change)
-OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu", "interpret": "interpret"}
+OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu"}
 
 
 def classify(before: Verdict | None, after: Verdict | None) -> Change | None:
@@ -125,23 +125,28 @@ def _line(environment: Environment) -> tuple[str, str, str]:
     return environment.series, environment.kind, environment.distribution
 
 
+def _with_its_triton(environment: Environment, baseline: Results) -> list[Environment]:
+    same_kind = [each for each in baseline.environments if each.kind == environment.kind]
+    return [each for each in same_kind if each.kind == "nightly" or age(each) == age(environment)]
+
+
 def _pairs(results: Results, baseline: Results) -> Iterator[tuple[Cell, Result | None, Result | None]]:
     """Each cell with its result then and now. Cells that only the baseline has come last."""
     now = {each.cell: each for each in spread(results.results, (each.case for each in baseline.results))}
     then = {each.cell: each for each in spread(baseline.results, (each.case for each in results.results))}
-    candidates = {environment.id: counterparts(environment, baseline) for environment in results.environments}
-
-    def counterpart(cell: Cell) -> Result | None:
-        cells = (Cell(cell.case, each.id, cell.target, cell.mode) for each in candidates[cell.environment])
-        return next((then[each] for each in cells if each in then), None)
-
-    matches = {cell: counterpart(cell) for cell in now}
-    compared = {old.cell for old in matches.values() if old is not None}
-    for cell in [cell for cell, old in matches.items() if old is None]:
-        # A run that has lost its GPU, or gained one, still answers for the same case and target.
-        old = counterpart(cell._replace(mode=OTHER_MODE[cell.mode]))
-        if old is not None and old.cell not in compared:
-            matches[cell] = old
-    compared = {old.cell for old in matches.values() if old is not None}
+    closest = {each.id: counterparts(each, baseline) for each in results.environments}
+    matches = {cell: _first(then, cell, cell.mode, closest[cell.environment]) for cell in now}
+    left = {cell: then[cell] for cell in then.keys() - {old.cell for old in matches.values() if old}}
+    # A run that has lost its GPU, or gained one, still answers for the case and the target, though with another torch.
+    alike = {each.id: closest[each.id] + _with_its_triton(each, baseline) for each in results.environments}
+    for cell, old in matches.items():
+        if old is None and cell.mode in OTHER_MODE:
+            matches[cell] = _first(left, cell, OTHER_MODE[cell.mode], alike[cell.environment])
+    compared = {old.cell for old in matches.values() if old}
     yield from ((cell, old, now[cell]) for cell, old in matches.items())
     yield from ((cell, old, None) for cell, old in then.items() if cell not in compared)
+
+
+def _first(results: dict[Cell, Result], cell: Cell, mode: Mode, environments: list[Environment]) -> Result | None:
+    cells = (Cell(cell.case, each.id, cell.target, mode) for each in environments)
+    return next((results[each] for each in cells if each in results), None)

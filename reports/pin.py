@@ -29,7 +29,7 @@ class Pin:
 
 def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()) -> Pin:
     """For the cases that `cases` name and the given targets; by default, for all."""
-    chosen_cases, chosen_targets = _select_cases(results, cases), _select_targets(results, targets)
+    chosen_cases, chosen_targets = select_cases(results, cases), _select_targets(results, targets)
     evidence = weigh(results, lambda result: result.case in chosen_cases and result.target in chosen_targets)
     specifier = _specifier(evidence.releases)
     notes = list(_conflicts(evidence) if specifier is None else _grounds(evidence, SpecifierSet(specifier), results))
@@ -48,7 +48,7 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     )
 
 
-def _select_cases(results: Results, names: Sequence[str]) -> set[str]:
+def select_cases(results: Results, names: Sequence[str]) -> set[str]:
     """A name is a node id, a folder, a file, a class or a function; failing that, any part of an id."""
     known = {result.case for result in results.results}
     chosen = set()
@@ -166,3 +166,6 @@ def _against_own_requirement(results: Results, evidence: Evidence) -> str | None
     return (
         f"The project's own requirement, {text}, admits {counted(len(failing), 'failing release')}: {listed(failing)}."
     )
+
+
+_select_cases = select_cases

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_compat.reports import drift, junit, markdown, page, slowdown, summary
-from triton_compat.reports.baseline import compare, tally
+from triton_compat.reports.baseline import by_change, compare, tally
 from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, load, write
 from triton_compat.reports.model import Results
 from triton_compat.reports.require import check
+from triton_compat.reports.wording import counted, listed
 
 
 @dataclass(frozen=True)
 class Published:
     results: Results
     exit_code: int
-    reasons: list[str]  # for an exit code other than 0
+    reasons: list[str]  # for an exit code other than 0, and the warnings that must not go unseen
 
 
 def publish(
@@ -58,6 +59,14 @@ def _unmet(results: Results) -> list[str]:
     return reasons
 
 
+def _missing(results: Results) -> list[str]:
+    cells = by_change(results.comparison).get("missing") if results.comparison else None
+    if not cells:
+        return []
+    cases = listed(dict.fromkeys(each.case for each in cells), 5)
+    return [f"Missing: {counted(len(cells), 'cell')} that the baseline observed, of {cases}."]
+
+
 def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
     results.incomplete = summary.gaps(results, whole=whole)
     documents = {
@@ -71,4 +80,4 @@ def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Publ
             file.write(f"\n{documents['summary.md']}")
     kept = [f"The last complete report is kept in {folder / LAST_COMPLETE}."] if baseline_in(folder) != folder else []
     exit_code = INCOMPLETE if results.incomplete else GATE_NOT_MET if unmet else COMPLETE
-    return Published(results, exit_code, results.incomplete + kept + unmet)
+    return Published(results, exit_code, results.incomplete + kept + _missing(results) + unmet)

@@ -81,10 +81,11 @@ def test_a_patch_release_takes_the_place_of_the_one_before():
 
 
 def test_losing_the_gpu_is_a_regression_but_adding_compile_mode_is_not():
-    ran, compiled = table("3.1.0", {"a": "passed"}, mode="gpu", run="gpu"), table("3.1.0", {"a": "compiled"})
-    assert changes(compiled, ran) == [("regressed", "a", "3.1.0")]
+    paired = environment("3.1.0", "3.1.0, torch paired", "2.5.1", series="torch paired")
+    ran, compiled = table([paired], {"a": "passed"}, mode="gpu", run="gpu"), table("3.1.0", {"a": "compiled"})
+    assert changes(compiled, ran) == [("regressed", "a", paired.column)]
     assert changes(merge([ran, compiled]), ran) == [("new", "a", None)]
-    assert changes(compiled, merge([ran, compiled])) == [("missing", "a", "3.1.0")]
+    assert changes(compiled, merge([ran, compiled])) == [("missing", "a", paired.column)]
 
 
 @pytest.mark.parametrize("verdict", ["error", "skipped"])
@@ -170,7 +171,7 @@ def test_a_missing_cell_is_told_in_the_terminal_and_the_summary(tmp_path, capsys
     then = saved(tmp_path / "then", table("3.1.0", {"kept": "compiled", "deleted": "compiled"}))
     now = saved(tmp_path / "now", table("3.1.0", {"kept": "compiled"}))
     assert command("report", now, "--out", now, "--baseline", then) == 0
-    assert "1 missing" in "".join(capsys.readouterr())
+    assert "Missing: 1 cell that the baseline observed, of deleted." in capsys.readouterr().err
     assert "| missing | `deleted` |" in (now / "summary.md").read_text()
 
 
