@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import shutil
 from collections import deque
 from collections.abc import Collection
@@ -153,7 +154,7 @@ class Lane:
     async def _run_case(self, case: str, session: Session, gpu: Gpu | None) -> bool:
         """Returns whether the worker can take another."""
         assert self.listing is not None
-        facts = await session.worker.run(case, self._count_configurations)
+        facts = await session.worker.run(case, functools.partial(self._count_configurations, set()))
         finished = facts.last(events.Finished)
         if finished is None and not session.worker.alive and (gpu is None or not facts.events):
             result = self.writer.blank(case, "untested", "The worker died, and not in this case's own process")
@@ -170,11 +171,14 @@ class Lane:
         shutil.rmtree(facts.folder, ignore_errors=True)
         return session.worker.alive and finished is not None and not finished.unusable
 
-    def _count_configurations(self, event: events.Event) -> None:
+    def _count_configurations(self, done: set[object], event: events.Event) -> None:
         if isinstance(event, events.Tuning):
             self._context.progress.configurations(self._column, event.tried, 0)
         elif isinstance(event, events.Kernel) and event.tuned:
-            self._context.progress.configurations(self._column, 0, 1)
+            own = verdict.identity(event.kernel)
+            if own not in done and (event.reached != "nothing" or verdict.kernel_fault(event)):
+                done.add(own)
+                self._context.progress.configurations(self._column, 0, 1)
 
     def _finish(self, result: Result) -> None:
         result.run, result.environment = self.writer.run, self.writer.environment

@@ -21,8 +21,7 @@ GPU_TRITON = os.environ.get("TRITON_COMPAT_TEST_TRITON", "3.6.0")
 
 
 def compat(*args, cwd=None, env=None):
-    variables = {name: value for name, value in os.environ.items() if name != "GITHUB_STEP_SUMMARY"}
-    variables |= {"COLUMNS": "200", **(env or {})}
+    variables = os.environ | {"COLUMNS": "200"} | (env or {})
     command = [*COMMAND, *map(str, args)]
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=1500, check=False)
 
