@@ -47,7 +47,7 @@ def _allocate(operator: Any, *args: Any, **options: Any) -> torch.Tensor:
     """Do what the kernel that this replaces does, which is to pick the backend, and then fill."""
     with torch._C.DisableTorchFunction():
         backend = _backend(options)
-        tensor = operator._op_dk(torch._C._dispatch_key_parse(backend), *args, **options)
+        tensor = operator._op_dk(getattr(torch._C.DispatchKey, backend), *args, **options)
         if backend in ("CPU", "CUDA") and tensor.dtype != torch.bool and not tensor.is_complex():
             dtype, pattern = _PATTERNS[tensor.element_size()]
             tensor.view(dtype).fill_(pattern)
@@ -57,4 +57,5 @@ def _allocate(operator: Any, *args: Any, **options: Any) -> torch.Tensor:
 def _backend(options: dict[str, Any]) -> str:
     layout = _LAYOUTS.get(options.get("layout") or torch.strided, "SparseCsr")
     device = options["device"].type if options.get("device") else "cpu"
-    return ("Quantized" if options.get("dtype") in _QUANTIZED else layout) + torch._C._dispatch_key_for_device(device)
+    kind = "Quantized" if options.get("dtype") in _QUANTIZED else layout
+    return kind + ("Meta" if device == "meta" else device.upper())
