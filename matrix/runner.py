@@ -20,7 +20,7 @@ from triton_compat.matrix.context import Context
 from triton_compat.matrix.environments import BuildError, Column, Store, home
 from triton_compat.matrix.lane import Lane
 from triton_compat.matrix.progress import Progress
-from triton_compat.matrix.results import Writer
+from triton_compat.matrix.results import Writer, shorten
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.startup import EVERY_CASE, BrokenEnvironment
 from triton_compat.matrix.suite import find_suite
@@ -99,6 +99,7 @@ class Runner:
 
     async def _run(self, context: Context, attempt_name: str, in_use: ExitStack, baseline: Results | None) -> None:
         store, building = Store(home()), asyncio.Semaphore(_BUILDS_AT_ONCE)
+        in_use.callback(store.stop)
 
         async def run_column(place: int, column: Column) -> None:
             try:
@@ -149,7 +150,7 @@ class Runner:
         found = [result for lane in self._lanes for result in lane.results.values()]
         for lane in self._lanes:
             for result in lane.listing.uncollected if lane.listing else ():
-                whole = cases or [os.path.relpath(path) for path in self._settings.paths] or ["kernels"]
+                whole = cases or [shorten(entry, os.getcwd()) for entry in self._suite.select]
                 names = whole if result.case == EVERY_CASE else [result.case]
                 found += [
                     replace(result, case=name, run=self._id, environment=lane.writer.environment) for name in names

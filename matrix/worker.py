@@ -23,13 +23,15 @@ from triton_compat.matrix.limits import TICK, Limits, Watch
 from triton_compat.matrix.suite import worker_package
 
 Listener = Callable[[events.Event], None]
+# Without bytecode, every worker would compile all of torch again.
+_NOT_INHERITED = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "TRITON_INTERPRET")
 _START = "import sys; sys.path[0] = sys.argv[2]; from triton_compat.harness.keeper import main; main()"
 
 
 def variables(built: Built, job: Job, gpu: Gpu | None) -> dict[str, str]:
     """A worker's environment. PYTHONPATH comes back once torch and Triton are imported, so it cannot replace them."""
     defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    inherited = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "TRITON_INTERPRET")}
+    inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     ours = {
         "PATH": f"{built.python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
         "TRITON_CACHE_DIR": str(built.triton_cache),

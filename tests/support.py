@@ -66,7 +66,8 @@ def observe(tmp_path, source, triton=None, mode="compile", arch=("sm_90",), args
     if source and source.is_relative_to(SAMPLES):  # keep this project's own pytest settings out of it
         folder = source if source.is_dir() else source.parent
         if not any((folder / name).exists() for name in ("pytest.ini", "pyproject.toml")):
-            args = [*args, *([] if "--" in args else ["--"]), "-c", os.devnull, f"--rootdir={folder}"]
+            alone = ["-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"]
+            args = [*args, *([] if "--" in args else ["--"]), *alone]
     return Observed(tmp_path / "report", compat(*words, *args, cwd=tmp_path, env=env))
 
 
