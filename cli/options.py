@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from triton_compat.matrix import config
 from triton_compat.matrix.config.keys import KEYS
+from triton_compat.matrix.config.spelling import closest
+from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.settings import Settings
 
 OPTIONS = {name: key for name, key in KEYS.items() if key.help}
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.error = partial(_refuse, parser.error)  # type: ignore[method-assign]
     group = parser.add_argument_group("settings", "Each is also a key of [tool.triton-compat] in pyproject.toml.")
     for name, key in OPTIONS.items():
         flags = ["-j", "--jobs"] if name == "jobs" else [f"--{name}"]
@@ -31,3 +37,11 @@ def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settin
     given = {name: getattr(arguments, key.field) for name, key in OPTIONS.items()}
     given |= {"paths": list(map(str, paths)) or None, "pytest-args": list(arguments.pytest_args) or None}
     return config.load({name: value for name, value in given.items() if value is not None}, Path.cwd())
+
+
+def _refuse(error: Callable[[str], NoReturn], message: str) -> NoReturn:
+    """argparse's own message, with a suggestion and without credentials."""
+    if stray := re.match(r"unrecognized arguments:.*? --?([\w-]+)", message):
+        guess = closest(stray[1], OPTIONS, cutoff=0.7)
+        message += f". Did you mean --{guess}?" if guess else ". Arguments for pytest go after --"
+    error(redact(message))

@@ -2,7 +2,8 @@
 
 import re
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
+# The second form is a password with a slash in it. `git` is everyone's user over SSH.
+_USER_INFO = re.compile(r"(?<=://)(?!git@)(?:[^/\s]+|[^/\s:]+:(?!\d+/)\S*)@")
 _QUERY = re.compile(r"(\b[a-z+]+://[^\s?]+\?)[^\s#'\"`)]+")
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.I)
 HIDDEN = "****"
@@ -13,5 +14,10 @@ def redact(text: str) -> str:
     return _QUERY.sub(rf"\1{HIDDEN}", _USER_INFO.sub(f"{HIDDEN}@", text))
 
 
+def without_login(text: str) -> str:
+    """Like `redact`, but still a URL that a netrc file or a keyring can open."""
+    return redact(text).replace(f"://{HIDDEN}@", "://")
+
+
 def redact_variable(name: str, value: str) -> str:
-    return HIDDEN if _SECRET_NAME.search(name) else redact(value)
+    return HIDDEN if _SECRET_NAME.search(name) and value not in ("", "0", "1") else redact(value)

@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.spelling import closest, unknown
-from triton_compat.matrix.config.values import TomlFloat
+from triton_compat.matrix.config.toml import read_toml
 from triton_compat.reports.errors import UsageError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 Table = dict[str, Any]
 SECTION = "triton-compat"
-
-
-def read_toml(file: Path) -> Table:
-    try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"), parse_float=TomlFloat)
-    except UnicodeDecodeError:
-        raise UsageError(f"{file} is not UTF-8, as TOML must be. Save it again in that encoding") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{file} is not valid TOML: {error}") from None
 
 
 def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:

@@ -6,7 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -14,6 +14,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from triton_compat.matrix.config.spelling import closest
+from triton_compat.matrix.config.toml import read_toml
 from triton_compat.matrix.credentials import redact
 from triton_compat.reports.errors import UsageError
 
@@ -53,6 +54,12 @@ class Extra:
     text: str
     path: Path | None = None
     extras: tuple[str, ...] = ()
+
+    @property
+    def project(self) -> dict[str, Any]:
+        """A folder's [project] table."""
+        file = self.path / "pyproject.toml" if self.path else None
+        return dict(read_toml(file).get("project", {})) if file and file.is_file() else {}
 
 
 def parse_triton(text: str, root: Path | None = None) -> tuple[Spec, ...]:

@@ -12,19 +12,13 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative
 from triton_compat.matrix.config.spelling import closest, unknown
+from triton_compat.matrix.config.toml import TomlFloat
 from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.settings import Variables
 from triton_compat.reports.architectures import ARCHITECTURES
 from triton_compat.reports.errors import UsageError
 
 MODES = ("auto", "gpu", "compile", "interpret")
-
-
-class TomlFloat(float):
-    """A float that remembers how it was written."""
-
-    def __init__(self, written: str) -> None:
-        self.written = written
 
 
 def text(value: object, root: Path | None = None) -> str:

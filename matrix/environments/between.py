@@ -49,9 +49,9 @@ def _end(planner: Planner, text: str, folder: Path | None) -> Spec:
         text = str(folder / text)
     spec, *below = parse_triton(text)
     if spec.form == "nightly":
-        newest = planner.catalogue.nightlies.newest("triton", list(planner.chooser.interpreters.in_order())).package
+        newest = planner.catalogue.nightlies.newest("triton", list(planner.interpreters.in_order())).package
         return Spec("exact", newest.name, newest.version)
-    matches = planner.catalogue.matching(spec) if spec.form in ("range", "latest") and not folder else [spec]
+    matches = [spec] if folder else planner.catalogue.matching(spec)
     if below or len(matches) > 1 or spec.form == "url":
         raise UsageError(f"an end of the search is one version or one wheel file, not {redact(text)!r}")
     return matches[0]

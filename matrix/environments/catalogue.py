@@ -17,7 +17,7 @@ from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.columns import Package
 from triton_compat.matrix.environments.index import Index, Link, Wheel, wheel_at
-from triton_compat.matrix.environments.nightlies import Nightlies, Offer, date_in, looks_nightly
+from triton_compat.matrix.environments.nightlies import Nightlies, Offer, age, as_offers, date_in, looks_nightly
 from triton_compat.matrix.environments.pairing import Pairing, is_release
 from triton_compat.matrix.environments.sources import Sources
 from triton_compat.matrix.environments.store import Store
@@ -27,6 +27,10 @@ from triton_compat.reports.errors import UsageError
 
 class NotOffered(UsageError):
     """An index that answered has no such build: most likely a typing mistake."""
+
+    def __init__(self, name: str, mistake: UsageError) -> None:
+        super().__init__(str(mistake))
+        self.name = name
 
 
 class Unavailable(Exception):
@@ -38,8 +42,8 @@ class Catalogue:
         self._store = store
         self.index = Index(Sources.from_pip())
         self.pairing = Pairing(self.index, store.folder / "pins")
-        self.nightlies = Nightlies(nightly_indexes, self.index.sources, store.folder / "pins")
         self.notes: list[str] = []
+        self.nightlies = Nightlies(nightly_indexes, self.index.sources, store.folder / "pins", self.notes.append)
 
     def versions(self, name: str) -> list[Version]:
         """The releases of `name` from 2.0 on, oldest first. Offline, those that are built count too."""
@@ -58,14 +62,15 @@ class Catalogue:
         )
 
     def matching(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
-        """The newest patch of each minor version in a range, or the latest release."""
+        """The newest patch of each minor version in a range, or the latest release. Anything else stays as it is."""
+        if spec.form not in ("range", "latest"):
+            return [spec]
         versions = sorted({*self.versions(spec.name), *also})
         if spec.form == "latest":
             allowed = list(self.index.sources.constraint(spec.name).filter(versions))[-1:]
         else:
-            allowed = list(
-                {version.release[:2]: version for version in SpecifierSet(spec.value).filter(versions)}.values()
-            )
+            by_minor = {version.release[:2]: version for version in SpecifierSet(spec.value).filter(versions)}
+            allowed = list(by_minor.values())
         if not allowed:
             raise self._absent(spec, versions)
         return [Spec("exact", spec.name, str(version)) for version in allowed]
@@ -74,33 +79,32 @@ class Catalogue:
         """The builds that one version, file or URL stands for: several if torch comes in flavours."""
         if spec.form != "exact":
             return [direct(spec)]
-        wanted, listing = Version(spec.value), self.index.listing(spec.name)
-
-        def fits(version: Version) -> bool:
-            return wanted == version or (spec.name == "torch" and wanted == Version(version.public))
-
-        offers = [
-            Offer(
-                Package(spec.name, str(version), built=date_in(version)),
-                [wheel for wheel in listing.wheels if wheel.version == version],
-            )
-            for version in {wheel.version for wheel in listing.wheels if fits(wheel.version)}
-        ]
-        built = [offer for offer in self.built(spec.name) if fits(Version(offer.package.version))]
-        if not offers and looks_nightly(spec.name, wanted):
-            try:
-                for url in self.nightlies.urls:
-                    offers = offers or [
-                        each for each in self.nightlies.offers(url, [spec.name]) if fits(Version(each.package.version))
-                    ]
-            except Unreachable as error:
-                if not built:
-                    raise Unavailable(str(error)) from None
+        listing = self.index.listing(spec.name)
+        offers, built = _of_version(spec, as_offers(listing.wheels)), _of_version(spec, self.built(spec.name))
+        if not offers and looks_nightly(spec.name, Version(spec.value)):
+            offers = built or self._nightly(spec)
         if offers or built:
             return offers + built
         if listing.errors:  # the installer may have ways to log in that we lack
             return [Offer(Package(spec.name, spec.value))]
         raise self._absent(spec, sorted({wheel.version for wheel in listing.wheels}))
+
+    def _nightly(self, spec: Spec) -> list[Offer]:
+        others, errors = [], []
+        for url in self.nightlies.urls:
+            try:
+                others += self.nightlies.offers(url, [spec.name])
+            except Unreachable as error:
+                errors.append(str(error))
+            if found := _of_version(spec, others):
+                return found
+        if errors:
+            raise Unavailable("; ".join(errors))
+        if others:
+            versions = [offer.package.version for offer in sorted(others, key=age)]
+            mistake = unknown(f"nightly of {spec.name}", spec.value, versions[-5:], closest(spec.value, versions))
+            raise NotOffered(spec.name, mistake)
+        return []
 
     def built(self, name: str) -> list[Offer]:
         return [offer for offer in self._built if offer.package.name == name]
@@ -133,11 +137,23 @@ class Catalogue:
             others = f", only {', '.join(offered)}" if offered else ""
             return Unavailable(f"pip is set to use no index, and its find-links have no {wanted}{others}")
         if offered:
-            guess = _nearest(spec.value, versions)
-            return NotOffered(unknown(f"version of {spec.name}", spec.value or spec.form, offered[-40:], guess))
+            written = spec.value.removeprefix("==").removesuffix(".*") or spec.form
+            mistake = unknown(f"version of {spec.name}", written, offered[-40:], _nearest(written, versions))
+            return NotOffered(spec.name, mistake)
         if spec.name not in defaults.UNDER_TEST and closest(spec.name, defaults.TRITON_NAMES, cutoff=0.82):
-            return NotOffered(unknown("distribution", spec.name, sorted(defaults.TRITON_NAMES)))
+            return NotOffered(spec.name, unknown("distribution", spec.name, sorted(defaults.TRITON_NAMES)))
         return Unavailable(f"the index has no wheel of {wanted}")
+
+
+def _of_version(spec: Spec, offers: list[Offer]) -> list[Offer]:
+    """A version of torch stands for each of its flavours, such as +cpu."""
+    wanted = Version(spec.value)
+    versions = ((offer, Version(offer.package.version)) for offer in offers)
+    return [
+        offer
+        for offer, version in versions
+        if wanted == version or (spec.name == "torch" and wanted == Version(version.public))
+    ]
 
 
 def direct(spec: Spec) -> Offer:
@@ -161,6 +177,6 @@ def direct(spec: Spec) -> Offer:
 
 def _nearest(written: str, versions: Sequence[Version]) -> str | None:
     """A patch of the same minor version, or else the version that is spelt most alike."""
-    bare = written.lstrip("<>=~!").removesuffix(".*")
+    bare = written.lstrip("<>=~!")
     same = [version for version in versions if f"{version}.".startswith(".".join(bare.split(".")[:2]) + ".")]
     return str(same[-1]) if same else closest(bare, map(str, versions), cutoff=0.7) or str(versions[-1])

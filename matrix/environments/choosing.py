@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import chain
 
 from packaging.version import Version
 
@@ -20,21 +21,24 @@ from triton_compat.matrix.environments.web import Unreachable
 from triton_compat.reports.errors import UsageError
 
 
+class NoInterpreter(Unavailable):
+    """The build exists, but not for a Python on this machine."""
+
+
 class Chooser:
-    def __init__(self, store: Store, catalogue: Catalogue, on_gpu: bool, must_pair: bool) -> None:
-        self._store, self._catalogue = store, catalogue
+    def __init__(
+        self, store: Store, catalogue: Catalogue, interpreters: Interpreters, on_gpu: bool, must_pair: bool
+    ) -> None:
+        self._store, self._catalogue, self._interpreters = store, catalogue, interpreters
         self._on_gpu = on_gpu
-        self._must_pair = must_pair  # otherwise a Triton that no torch pins gets the nearest torch
-        self.interpreters = Interpreters(store.folder / "interpreters")
+        self._must_pair = must_pair  # otherwise a release that no torch pins gets the nearest torch
 
     def key(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> str | None:
         """None for a request whose answer moves, or is found without an index anyway."""
         if any(spec.form != "exact" for spec in triton) or torch.form not in ("exact", "paired"):
             return None
-        asked = python and self.interpreters.named(python).base
-        return files.digest(
-            triton, torch, asked, self._on_gpu, self._must_pair and torch.form == "paired", platform.machine()
-        )
+        asked = self._interpreters.named(python).base if python else self._interpreters.requires_python
+        return files.digest(triton, torch, asked, self._on_gpu, platform.machine())
 
     def choose(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
         """Raises `Unavailable`, or `UsageError` for a mistake."""
@@ -42,20 +46,22 @@ class Chooser:
         if key and (choice := self._store.recall(key)):
             return choice
         try:
-            return (
-                self._over_system(triton, python)
-                if torch.form == "system"
-                else self._from_wheels(triton, torch, python)
-            )
+            if torch.form == "system":
+                return self._over_system(triton, python)
+            return self._from_wheels(triton, torch, python)
         except Unreachable as error:
             raise Unavailable(str(error)) from None
 
     def failed(self, triton: Sequence[Spec], torch: Spec, python: str | None, reason: str) -> Choice:
         packages = tuple(_as_asked(spec) for spec in triton)
-        return Choice(packages, _as_asked(torch), next(self.interpreters.in_order(python)), error=reason)
+        return Choice(packages, _as_asked(torch), next(self._interpreters.in_order(python)), error=reason)
 
-    def system(self, python: str | None) -> Interpreter:
-        if interpreter := self.interpreters.with_torch(python):
+    def system_releases(self, python: str | None) -> list[Version]:
+        present = self._system(python).packages().get("triton")
+        return [Version(present.version)] if present and "+" not in present.version else []
+
+    def _system(self, python: str | None) -> Interpreter:
+        if interpreter := self._interpreters.with_torch(python):
             return interpreter
         where = python or "any Python on PATH"
         raise UsageError(
@@ -63,7 +69,7 @@ class Chooser:
         )
 
     def _over_system(self, triton: Sequence[Spec], python: str | None) -> Choice:
-        interpreter = self.system(python)
+        interpreter = self._system(python)
         present, top = interpreter.packages(), triton[0]
         torch = Package("torch", present["torch"].version, "system")
         found = present.get(top.name)
@@ -72,31 +78,32 @@ class Chooser:
             return Choice((Package(top.name, found.version, "system"),), torch, interpreter)
         packages = [self._built(spec, interpreter) or _first(self._offers(spec), interpreter) for spec in triton]
         if not all(packages):
-            raise Unavailable(
+            raise NoInterpreter(
                 f"{_title(triton)} has no wheel for Python {interpreter.minor}, which the system's torch needs"
             )
         return Choice(tuple(filter(None, packages)), torch, interpreter)
 
     def _from_wheels(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
-        offers, reason = [self._offers(spec) for spec in triton], None
-        tried = []
-        for interpreter in self.interpreters.in_order(python):
+        offers, title = [self._offers(spec) for spec in triton], _title(triton)
+        tried, lacks_torch = [], False
+        for interpreter in self._interpreters.in_order(python):
             tried.append(interpreter.minor)
             packages = tuple(filter(None, (_first(each, interpreter) for each in offers)))
-            if len(packages) < len(triton):
-                continue
-            notes = [f"{_title(triton)} runs on Python {tried[-1]}: it or its torch has no wheel for {tried[0]}."]
-            notes = notes if python and len(tried) > 1 else []
-            if chosen := self._torch(torch, packages, interpreter, notes.append):
-                return Choice(packages, chosen, interpreter, tuple(notes))
-            reason = f"torch {torch} has no wheel for a Python here on which {_title(triton)} runs"
-            if torch.form == "paired":
-                reason = f"no torch on the index pins {_title(triton)}. Name one with --torch"
-        wanted = sorted(
-            {tag.interpreter for each in offers for offer in each for wheel in offer.wheels for tag in wheel.tags}
+            if len(packages) == len(triton):
+                moved = f"{title} runs on Python {tried[-1]}: it or its torch has no wheel for {tried[0]}."
+                notes = [moved] if python and len(tried) > 1 else []
+                if chosen := self._torch(torch, packages, interpreter, notes.append):
+                    return Choice(packages, chosen, interpreter, tuple(notes))
+                lacks_torch = True
+        if lacks_torch and torch.form == "paired":
+            raise Unavailable(f"no torch on the index pins {title}. Name one with --torch")
+        if lacks_torch:
+            raise NoInterpreter(f"torch {torch} has no wheel for a Python here on which {title} runs")
+        tags = {tag.interpreter for offer in chain(*offers) for wheel in offer.wheels for tag in wheel.tags}
+        raise NoInterpreter(
+            f"{title} has no wheel for this platform and a Python here ({', '.join(tried)}). "
+            f"Its wheels are for {', '.join(sorted(tags))}"
         )
-        lacking = f"{_title(triton)} has no wheel for this platform and a Python here ({', '.join(tried)})"
-        raise Unavailable(reason or f"{lacking}, only for {', '.join(wanted)}")
 
     def _offers(self, spec: Spec) -> list[Offer]:
         if spec.form == "nightly":
@@ -133,32 +140,24 @@ class Chooser:
         errors = catalogue.index.listing("torch").errors
         if version is None and errors:
             raise Unavailable(f"the torch that pins {base.title} cannot be looked up: {errors[0]}")
-        if (
-            version is None
-            and not (self._must_pair and base.kind == "release")
-            and (version := pairing.nearest(allowed, base))
-        ):
+        may_guess = not self._must_pair or base.kind != "release"
+        if version is None and may_guess and (version := pairing.nearest(allowed, base)):
             note(f"No torch pins Triton {base.title}, so it gets the nearest: torch {version.public}.")
         return self._torch(Spec("exact", "torch", version.public), triton, interpreter, note) if version else None
 
     def _pins_of_built(self, interpreter: Interpreter) -> pairing.Pins:
-        pins = {}
-        for layer in self._store.layers():
-            manifest = layer.manifest
-            if (
-                manifest
-                and manifest.abi == interpreter.abi
-                and (package := manifest.package)
-                and (package.name, package.origin) == ("torch", "index")
-            ):
-                pins[Version(package.version)] = pairing.triton_pins(
-                    installed(layer.sites)["torch"].requirements, interpreter
-                )
-        return pins
+        layers = [layer for layer in self._store.layers() if layer.manifest and layer.manifest.abi == interpreter.abi]
+        torches = filter(None, (installed(layer.sites).get("torch") for layer in layers))
+        built = {offer.package.version for offer in self._catalogue.built("torch") if offer.package.origin == "index"}
+        return {
+            Version(torch.version): pairing.triton_pins(torch.requirements, interpreter)
+            for torch in torches
+            if torch.version in built
+        }
 
     @cached_property
     def _all_interpreters(self) -> list[Interpreter]:
-        return list(self.interpreters.in_order())
+        return list(self._interpreters.in_order())
 
 
 def _first(offers: Sequence[Offer], interpreter: Interpreter) -> Package | None:

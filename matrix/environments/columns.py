@@ -10,9 +10,8 @@ from typing import Literal
 import msgspec
 from packaging.utils import canonicalize_name
 
-from triton_compat.matrix.config.file import read_toml
 from triton_compat.matrix.config.specs import OVER, Extra, Spec
-from triton_compat.matrix.credentials import HIDDEN, redact, redact_variable
+from triton_compat.matrix.credentials import HIDDEN, redact, redact_variable, without_login
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.files import digest
 from triton_compat.matrix.environments.interpreters import Interpreter
@@ -137,7 +136,7 @@ class Column:
             *(("--with", extra.text) for extra in self.extras),
             *(("--nightly-index", index) for index in self.nightly_indexes if uses_nightly),
         ]
-        return [word for option, value in pairs if value for word in (option, redact(value))]
+        return [word for option, value in pairs if value for word in (option, without_login(value))]
 
 
 @dataclass(frozen=True)
@@ -173,9 +172,8 @@ def _extra_name(extra: Extra) -> str:
     if extra.path is None:
         name, at, url = extra.text.partition("@")
         return f"{name.strip()}#{digest(redact(url.strip()), length=6)}" if at else name.replace(" ", "")
-    file = extra.path / "pyproject.toml"
     if extra.path.is_file():
         name = "-".join(extra.path.name.removesuffix(".tar.gz").split("-")[:2])
     else:
-        name = canonicalize_name((read_toml(file) if file.is_file() else {}).get("project", {}).get("name", "project"))
+        name = canonicalize_name(extra.project.get("name", "project"))
     return name + (f"[{','.join(extra.extras)}]" if extra.extras else "")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from triton_compat.matrix.config.file import read_toml
+from triton_compat.matrix.config.toml import read_toml
 
 _DATA = read_toml(Path(__file__).with_name("defaults.toml"))
 

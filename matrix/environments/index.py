@@ -73,13 +73,20 @@ class Index:
         try:
             if path := local_path(url):
                 metadata = _metadata_in(path)
-            elif separate := self._web.get(f"{url}.metadata"):
-                metadata = separate.body
+            elif separate := self._separate_metadata(url):
+                metadata = separate
             else:
                 metadata = _metadata_in(cast(IO[bytes], RemoteFile(self._web, url)))
         except (OSError, zipfile.BadZipFile, StopIteration):
             raise Unreachable(f"{redact(url)} is not a readable wheel") from None
         return BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
+
+    def _separate_metadata(self, url: str) -> bytes | None:
+        try:
+            page = self._web.get(f"{url}.metadata")
+        except Unreachable:
+            return None
+        return page.body if page and b"Metadata-Version:" in page.body else None
 
     def _links(self, place: str) -> list[Link]:
         if path := local_path(place):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -23,11 +24,12 @@ from triton_compat.matrix.environments.sources import Sources
 _GUARDED = 'exec 3<&0 </dev/null; (read -r line <&3; kill -s KILL 0) & "$@" 3<&-'
 _NOT_INHERITED = ("PIP_", "PYTHON", "VIRTUAL_ENV", "UV_DEFAULT_INDEX", "UV_SYSTEM_PYTHON", "UV_COMPILE_BYTECODE")
 _UV_SOURCES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
-_BUNDLED_PIP = (
-    "import ensurepip, runpy, sys; from glob import glob; {}; runpy.run_module('pip', run_name='__main__')".format(
-        "sys.path[:0] = glob(ensurepip.__path__[0] + '/_bundled/pip*.whl') + glob('/usr/share/python-wheels/pip*.whl')"
-    )
-)
+_BUNDLED_PIP = """
+import ensurepip, glob, runpy, sys
+for folder in ("/usr/share/python-wheels", ensurepip.__path__[0] + "/_bundled"):
+    sys.path[:0] = glob.glob(folder + "/pip*.whl")
+runpy.run_module("pip", run_name="__main__")
+"""
 _REASON_LINES = 15
 
 
@@ -42,21 +44,35 @@ class Installer:
     sources: Sources
     lock: int
     stopped: threading.Event
+    below: Sequence[Path] = ()  # packages that a build from source may use
 
     def create(self) -> None:
         self.run([self.interpreter.base, "-I", "-m", "venv", "--without-pip", str(self.layer.folder)])
 
     def install(self, arguments: Sequence[str], *, index: str | None = None, refresh: str | None = None) -> None:
         """With `index`, nothing else is consulted. `refresh` names a package that may be newer than uv's listing."""
+        command, variables = self._command(index, refresh)
+        try:
+            self.run([*command, *arguments], variables)
+        except InstallError as error:
+            if not self.below or not re.search("build|subprocess", str(error), re.IGNORECASE):
+                raise
+            # A setup.py may import torch, and an offline box has no build backend but its own.
+            path = os.pathsep.join(map(str, self.below))
+            try:
+                self.run([*command, "--no-build-isolation", *arguments], {**variables, "PYTHONPATH": path})
+            except InstallError:
+                raise error from None
+
+    def _command(self, index: str | None, refresh: str | None) -> tuple[list[str], Mapping[str, str | None]]:
         sources = self.sources.only(index) if index else self.sources
         if uv := shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.argv[0]) or os.devnull):
             command = [uv, "pip", "install", "--no-deps", "--quiet", "--color=never", f"--python={self.layer.python}"]
             command += ["--no-index"] * sources.no_index + ["--no-config"] * bool(index)
             command += [f"--refresh-package={refresh}"] * bool(refresh)
-            self.run([*command, *arguments], {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.for_uv()})
-        else:
-            options = ["--no-deps", "--no-compile", "--quiet", "--no-input", "--disable-pip-version-check"]
-            self.run([str(self.layer.python), *self._pip(), "install", *options, *arguments], sources.for_pip())
+            return command, {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.for_uv()}
+        options = ["--no-deps", "--no-compile", "--quiet", "--no-input", "--disable-pip-version-check"]
+        return [str(self.layer.python), *self._pip(), "install", *options], sources.for_pip()
 
     def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}

@@ -46,6 +46,7 @@ class Interpreter(msgspec.Struct, frozen=True):
     sites: tuple[str, ...]  # where its own packages are
     headers: bool  # Triton needs Python.h to launch a kernel
     pip: str | None
+    stamp: tuple[int, int] | None = None  # of `base`, when it said all this
 
     @property
     def minor(self) -> str:
@@ -58,6 +59,10 @@ class Interpreter(msgspec.Struct, frozen=True):
             "python_full_version": self.version,
             "implementation_version": self.version,
         }
+
+    @property
+    def is_stale(self) -> bool:
+        return self.stamp is None or self.stamp != files.stamp(self.base)
 
     def packages(self) -> dict[str, Distribution]:
         return installed(map(Path, self.sites))
@@ -75,17 +80,23 @@ class Interpreter(msgspec.Struct, frozen=True):
 class Interpreters:
     """Each is started at most once, to describe itself; the answer is kept in `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, requires_python: str = "") -> None:
         self._folder = folder
+        self.requires_python = requires_python.strip(",")  # of the user's project
         self._probed: dict[str, Interpreter | None] = {}
 
     def in_order(self, first: str | None = None) -> Iterator[Interpreter]:
         """One for each minor version, from the one asked for."""
         asked = [self.named(first)] if first else []
+        found = bool(asked)
         yield from asked
         for minor in self._executables:
-            if minor not in [each.minor for each in asked] and (interpreter := self._of_version(minor)):
+            interpreter = None if asked and minor == asked[0].minor else self._of_version(minor)
+            if interpreter and interpreter.satisfies(self.requires_python):
+                found = True
                 yield interpreter
+        if not found:
+            raise UsageError(f"the project of --with needs Python {self.requires_python}, and none was found here")
 
     def named(self, word: str) -> Interpreter:
         if not re.fullmatch(r"3(\.\d+)+", word):
@@ -145,15 +156,10 @@ class Interpreters:
         path = Path(executable).absolute()
         if path.parent.name == "shims":  # what it starts depends on the folder and on variables
             return _ask(executable)
-        identity = (
-            path,
-            files.stamp(path),
-            files.stamp(path.parent.parent / "pyvenv.cfg"),
-            os.environ.get("PYTHONPATH"),
-        )
-        file = self._folder / f"{files.digest(identity)}.json"
+        stamps = [files.stamp(each) for each in (path, path.parent.parent / "pyvenv.cfg")]
+        file = self._folder / f"{files.digest(_PROBE, path, stamps, os.environ.get('PYTHONPATH'))}.json"
         known = files.load(file, Interpreter)
-        if known is None and (known := _ask(executable)):
+        if (known is None or known.is_stale) and (known := _ask(executable)):
             files.remember(file, known)
         return known
 
@@ -164,6 +170,7 @@ def _ask(executable: str) -> Interpreter | None:
         interpreter = msgspec.json.decode(answer.stdout.splitlines()[-1], type=Interpreter)
     except (OSError, subprocess.SubprocessError, IndexError, msgspec.DecodeError):
         return None
+    interpreter = msgspec.structs.replace(interpreter, stamp=files.stamp(interpreter.base))
     return interpreter if int(interpreter.minor[2:]) >= OLDEST_MINOR else None
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,12 +60,14 @@ class Layer:
         with self._lock("use", fcntl.LOCK_SH):
             yield
 
-    def ensure(self, build: Callable[[int], Manifest]) -> None:
+    def ensure(self, build: Callable[[int], Manifest], stopped: threading.Event) -> None:
         """Call it `in_use`. `build` gets the lock's descriptor, for the processes that it starts to hold too."""
-        if self.manifest is None:
-            with self._lock("build", fcntl.LOCK_EX) as descriptor:
+        while self.manifest is None:
+            with suppress(BlockingIOError), self._lock("build", fcntl.LOCK_EX | fcntl.LOCK_NB) as descriptor:
                 if self.manifest is None:
                     self._build(build, descriptor)
+            if self.manifest is None and stopped.wait(0.05):
+                raise InterruptedError("the run was interrupted")
         os.utime(self._manifest_file)
 
     def remove(self) -> bool:

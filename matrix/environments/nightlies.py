@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
@@ -33,25 +33,18 @@ class Offer:
 
 
 class Nightlies:
-    def __init__(self, urls: Sequence[str], sources: Sources, pins: Path) -> None:
+    def __init__(self, urls: Sequence[str], sources: Sources, pins: Path, note: Callable[[str], None]) -> None:
         self.urls = list(urls or ([] if sources.no_index else defaults.NIGHTLY_INDEXES))
         self._indexes = {url: Index(sources.only(url)) for url in self.urls}
-        self._pins = pins
+        self._pins, self._note = pins, note
 
     def offers(self, url: str, names: Sequence[str]) -> list[Offer]:
         """May raise `Unreachable`."""
-        builds: dict[tuple[str, Version], list[Wheel]] = {}
-        for name in names:
-            listing = self._indexes[url].listing(name)
-            if listing.errors:
-                raise Unreachable(listing.errors[0])
-            for wheel in listing.wheels:
-                if looks_nightly(name, wheel.version) and not wheel.link.yanked:
-                    builds.setdefault((name, wheel.version), []).append(wheel)
-        return [
-            Offer(Package(name, str(version), "nightly", url, built=_date(version, wheels)), wheels)
-            for (name, version), wheels in builds.items()
-        ]
+        listings = [self._indexes[url].listing(name) for name in names]
+        if errors := [error for listing in listings for error in listing.errors]:
+            raise Unreachable(errors[0])
+        wheels = (wheel for listing in listings for wheel in listing.wheels if not wheel.link.yanked)
+        return as_offers((wheel for wheel in wheels if looks_nightly(wheel.name, wheel.version)), url)
 
     def newest(self, name: str, interpreters: Sequence[Interpreter]) -> Offer:
         """From the first index that can tell. Raises `Unreachable` if there is none to be had."""
@@ -61,6 +54,8 @@ class Nightlies:
                 offers = self.offers(url, defaults.NIGHTLY_NAMES if name == "triton" else [name])
                 offers = [offer for offer in offers if any(map(offer.runs_on, interpreters))]
                 if newest := _newest_by_date(offers) or self._pinned_by_newest_torch(url, offers, interpreters):
+                    if url != self.urls[0] and name == "triton":
+                        self._note(f"The nightly is from {redact(url)}: the indexes before it could not name one.")
                     return newest
             except Unreachable as error:
                 problems.append(str(error))
@@ -101,6 +96,21 @@ class Nightlies:
         return declares(Pairing(self._indexes[url], self._pins).pins(wheel, interpreter), triton)
 
 
+def as_offers(wheels: Iterable[Wheel], nightly_index: str = "") -> list[Offer]:
+    builds: dict[tuple[str, Version], list[Wheel]] = {}
+    for wheel in wheels:
+        builds.setdefault((wheel.name, wheel.version), []).append(wheel)
+    return [
+        Offer(
+            Package(
+                name, str(version), "nightly" if nightly_index else "index", nightly_index, built=_date(version, own)
+            ),
+            own,
+        )
+        for (name, version), own in builds.items()
+    ]
+
+
 def looks_nightly(name: str, version: Version) -> bool:
     if name == "torch":
         return version.is_devrelease
@@ -123,6 +133,8 @@ def date_in(version: Version) -> str | None:
 
 def _date(version: Version, wheels: list[Wheel]) -> str | None:
     """A mirror's upload times are those of the copy, so a date in the version comes first."""
+    if not looks_nightly(wheels[0].name, version):
+        return None
     return date_in(version) or min(filter(None, (_in_utc(wheel.link.uploaded or "") for wheel in wheels)), default=None)
 
 
@@ -135,19 +147,13 @@ def _in_utc(uploaded: str) -> str | None:
 
 
 def _newest_by_date(offers: list[Offer]) -> Offer | None:
-    """None if another build could be as new: it has the same date, or none and no lower release number."""
-    if not offers:
-        return None
-    best = max(offers, key=age if any(offer.package.built for offer in offers) else _release)
-    rivals = [offer for offer in offers if offer.package.version != best.package.version]
-    if not best.package.built:
-        return None if rivals else best
-    in_doubt = (
-        each.package.built == best.package.built if each.package.built else _release(each) >= _release(best)
-        for each in rivals
-    )
-    return None if any(in_doubt) else best
-
-
-def _release(offer: Offer) -> tuple[int, ...]:
-    return Version(offer.package.version).release
+    """None if another could be as new: one uploaded in the same second, or undated and of no older release."""
+    dated = sorted((offer for offer in offers if offer.package.built), key=age)
+    if not dated:
+        return offers[0] if len({offer.package.version for offer in offers}) == 1 else None
+    best = dated[-1].package
+    for other in (offer.package for offer in offers if offer.package.version != best.version):
+        is_tied = other.built == best.built and not date_in(Version(best.version))
+        if is_tied or (not other.built and Version(other.version).release >= Version(best.version).release):
+            return None
+    return dated[-1]

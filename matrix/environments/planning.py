@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from triton_compat.matrix.config import BUILT_IN_MATRICES
 from triton_compat.matrix.config.specs import Extra, Spec, parse_extra, parse_torch, parse_triton
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.catalogue import Catalogue, NotOffered, Unavailable
-from triton_compat.matrix.environments.choosing import Chooser
-from triton_compat.matrix.environments.columns import Column, Plan
+from triton_compat.matrix.environments.choosing import Chooser, NoInterpreter
+from triton_compat.matrix.environments.columns import Choice, Column, Plan
 from triton_compat.matrix.environments.distributions import parse_requirements
+from triton_compat.matrix.environments.interpreters import Interpreters
 from triton_compat.matrix.environments.store import Store
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import CompatError, UsageError
@@ -27,87 +29,81 @@ Stack = tuple[Spec, ...]  # Tritons that are installed over each other; nearly a
 
 
 def plan(settings: Settings, mode: str, gpu: Gpu | None) -> Plan:
-    planner = Planner(settings, mode, gpu)
     # A list that we chose is cut to what can run here. What the user named is an error if it cannot.
-    ours = not settings.triton or settings.matrix == "full"
-    columns = [
-        column for text in settings.triton or defaults.TRITON for column in planner.columns(parse_triton(text), ours)
-    ]
-    notes = list(dict.fromkeys([*planner.catalogue.notes, *planner.notes]))
+    ours = not settings.triton or settings.triton == BUILT_IN_MATRICES.get(settings.matrix or "", {}).get("triton")
+    planner = Planner(settings, mode, gpu, lenient=ours)
+    columns = [column for text in settings.triton or defaults.TRITON for column in planner.columns(parse_triton(text))]
+    notes = list(dict.fromkeys(planner.catalogue.notes))
     if not columns:
         raise CompatError("\n".join(["no release of Triton can be tested on this machine.", *notes]))
     return Plan(sorted(distinct(columns), key=_place), notes, planner.catalogue.releases())
 
 
 class Planner:
-    def __init__(self, settings: Settings, mode: str, gpu: Gpu | None) -> None:
+    def __init__(self, settings: Settings, mode: str, gpu: Gpu | None, lenient: bool = False) -> None:
         store = Store(files.home())
-        self._settings, self._mode = settings, mode
+        self._settings, self._mode, self._lenient = settings, mode, lenient
         self._gpu = gpu if mode == "gpu" else None
         self.catalogue = Catalogue(store, settings.nightly_index)
-        self.chooser = Chooser(store, self.catalogue, mode == "gpu", must_pair=bool(settings.torch))
-        self.notes: list[str] = []
+        self._note = self.catalogue.notes.append
         self._pythons: Sequence[str | None] = settings.python or [None]
         self._extras = tuple(self._allowed_extras())
-        self._torches = [
-            torch for text in settings.torch or [self._default_torch()] for torch in self._expand_torch(text)
-        ]
+        needs = ",".join(extra.project.get("requires-python", "") for extra in self._extras)
+        self.interpreters = Interpreters(store.folder / "interpreters", needs)
+        self._chooser = Chooser(store, self.catalogue, self.interpreters, mode == "gpu", must_pair=bool(settings.torch))
+        self._torches = list(map(parse_torch, settings.torch or [self._default_torch()]))
 
-    def columns(self, asked: Stack, ours: bool = False) -> Iterator[Column]:
+    def columns(self, asked: Stack) -> Iterator[Column]:
         for torch, python in product(self._torches, self._pythons):
             try:
-                stacks = self._expand(asked, torch, python)
-            except Unavailable:
-                stacks = [asked]
-            for stack in stacks:
-                may_leave_out = ours or (len(stacks) > 1 and stack != asked)
-                yield from self._columns(stack, torch, python, ours, may_leave_out)
+                torches = self.catalogue.matching(torch)
+                also = self._chooser.system_releases(python) if torch.form == "system" else []
+                stacks = list(product(*(self.catalogue.matching(spec, also) for spec in asked)))
+            except Unavailable as error:
+                yield from self._failed(asked, torch, python, error)
+                continue
+            for stack, exact_torch in product(stacks, torches):
+                yield from self._resolved(stack, exact_torch, python, one_of_many=len(stacks) > 1)
 
-    def _columns(
-        self, stack: Stack, torch: Spec, python: str | None, ours: bool, may_leave_out: bool
-    ) -> Iterator[Column]:
+    def _resolved(self, stack: Stack, torch: Spec, python: str | None, one_of_many: bool) -> list[Column]:
+        if self._lenient and self._gpu and _predates(stack[0], self._gpu):
+            return self._leave_out(stack, f"it is older than the {self._gpu.name}")
         try:
-            if ours:
-                self._check_age(stack[0])
-            for spec in (*stack, torch):
-                if spec.form in ("range", "latest"):
-                    self.catalogue.matching(spec)  # it could not be expanded, and this says why
-            choice = self.chooser.choose(stack, torch, python)
-        except (Unavailable, NotOffered) as error:
-            if may_leave_out and not _is_about_torch(error):
-                reason = "it is not on the index" if isinstance(error, NotOffered) else error
-                self.notes.append(f"Triton {stack[0]} is left out: {reason}.")
-                return
-            if isinstance(error, NotOffered):
-                raise
-            choice = self.chooser.failed(stack, torch, python, str(error))
-        self.notes += choice.notes
-        key, indexes = self.chooser.key(stack, torch, python), self._settings.nightly_index
-        for variables in self._settings.env or [()]:
-            yield Column(stack, torch, python, variables, self._extras, choice, self._mode == "interpret", indexes, key)
+            choice = self._chooser.choose(stack, torch, python)
+        except NotOffered as error:
+            if self._lenient and error.name != "torch":
+                return self._leave_out(stack, "it is not on the index")
+            raise
+        except Unavailable as error:
+            if one_of_many and isinstance(error, NoInterpreter):
+                return self._leave_out(stack, str(error))
+            return self._failed(stack, torch, python, error)
+        self.catalogue.notes += choice.notes
+        return self._columns(stack, torch, python, choice)
 
-    def _expand(self, asked: Stack, torch: Spec, python: str | None) -> list[Stack]:
-        """Replaces ranges and `latest` with versions."""
-        present = self.chooser.system(python).packages().get("triton") if torch.form == "system" else None
-        also = [Version(present.version)] if present and "+" not in present.version else []
-        return list(
-            product(
-                *(self.catalogue.matching(spec, also) if spec.form in ("range", "latest") else [spec] for spec in asked)
-            )
-        )
+    def _failed(self, stack: Stack, torch: Spec, python: str | None, error: Unavailable) -> list[Column]:
+        if self._lenient:
+            return self._leave_out(stack, str(error))
+        return self._columns(stack, torch, python, self._chooser.failed(stack, torch, python, str(error)))
 
-    def _expand_torch(self, text: str) -> list[Spec]:
-        spec = parse_torch(text)
-        try:
-            return self.catalogue.matching(spec) if spec.form in ("range", "latest") else [spec]
-        except Unavailable:
-            return [spec]
+    def _leave_out(self, stack: Stack, reason: str) -> list[Column]:
+        self._note(f"Triton {stack[0]} is left out: {reason}.")
+        return []
+
+    def _columns(self, stack: Stack, torch: Spec, python: str | None, choice: Choice) -> list[Column]:
+        # A choice with notes is a second best, and tomorrow's index may have the first.
+        key = None if choice.notes else self._chooser.key(stack, torch, python)
+        interprets, indexes = self._mode == "interpret", self._settings.nightly_index
+        return [
+            Column(stack, torch, python, variables, self._extras, choice, interprets, indexes, key)
+            for variables in self._settings.env or [()]
+        ]
 
     def _default_torch(self) -> str:
         usual = "paired" if self._mode == "gpu" else defaults.TORCH
         is_offline = self.catalogue.index.sources.no_index and not self.catalogue.versions("torch")
-        if is_offline and all(map(self.chooser.interpreters.with_torch, self._pythons)):
-            self.notes.append("pip is set to use no index and finds no torch, so the system's is used.")
+        if is_offline and all(map(self.interpreters.with_torch, self._pythons)):
+            self._note("pip is set to use no index and finds no torch, so the system's is used.")
             return "system"
         return usual
 
@@ -117,31 +113,26 @@ class Planner:
             if defaults.UNDER_TEST.isdisjoint(names):
                 yield extra
             else:
-                self.notes.append(f"--with {names[0]} is ignored: --triton and --torch choose what is tested.")
-
-    def _check_age(self, spec: Spec) -> None:
-        for capability, oldest in defaults.OLDEST_RELEASE.items():
-            if (
-                self._gpu
-                and self._gpu.capability >= capability
-                and spec.form == "exact"
-                and Version(spec.value) < Version(oldest)
-            ):
-                raise Unavailable(f"it is older than the {self._gpu.name}")
+                self._note(f"--with {names[0]} is ignored: --triton and --torch choose what is tested.")
 
 
 def distinct(columns: Sequence[Column]) -> list[Column]:
     """Each environment once, under a label of its own."""
-    unique = list({column.id: column for column in columns}.values())
-    uses = Counter(column.label for column in unique)
+    unique = {column.id: column for column in columns}
+    for column in columns:
+        kept = unique[column.id]
+        if (column.variables, column.choice.interpreter) != (kept.variables, kept.choice.interpreter):
+            raise UsageError(f"two columns would be {column.label!r}, and differ only in a secret or a Python's path")
+    uses = Counter(column.label for column in unique.values())
     return [
-        replace(each, tiebreak=f" #{files.digest(each.id, length=6)}") if uses[each.label] > 1 else each
-        for each in unique
+        replace(column, tiebreak=f" #{files.digest(column.id, length=6)}") if uses[column.label] > 1 else column
+        for column in unique.values()
     ]
 
 
-def _is_about_torch(error: Exception) -> bool:
-    return isinstance(error, UsageError) and "version of torch" in str(error)
+def _predates(release: Spec, gpu: Gpu) -> bool:
+    needed = [oldest for capability, oldest in defaults.OLDEST_RELEASE.items() if gpu.capability >= capability]
+    return any(Version(release.value) < Version(oldest) for oldest in needed)
 
 
 def _place(column: Column) -> tuple[object, ...]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import platform
 import re
 import shutil
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,7 @@ from triton_compat.matrix.environments.interpreters import Interpreter
 from triton_compat.matrix.environments.layers import Layer, Manifest
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
+_WRITING_IN_PROJECT = threading.Lock()  # setuptools puts its .egg-info there
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ def extras(column: Column, below: Layer) -> Recipe:
     closure = Closure(below.sites, interpreter.markers, defaults.UNDER_TEST.union(forks))
 
     def build(installer: Installer) -> Manifest:
+        installer = dataclasses.replace(installer, below=below.sites)
         installer.create()
         roots = _for_old(column.choice.torch)[:1] + [extra.text for extra in column.extras if not extra.path]
         roots += [_install_local(extra, extra.path, installer) for extra in column.extras if extra.path]
@@ -159,7 +163,8 @@ def _install(package: Package, installer: Installer) -> None:
 def _install_local(extra: Extra, path: Path, installer: Installer) -> str:
     """Returns a requirement on what was installed. A folder is linked, so that edits count."""
     before = installed(installer.layer.sites)
-    installer.install(["--editable", str(path)] if path.is_dir() else [str(path)])
+    with _WRITING_IN_PROJECT:
+        installer.install(["--editable", str(path)] if path.is_dir() else [str(path)])
     for name, distribution in installed(installer.layer.sites).items():
         origin = distribution.folder / "direct_url.json"
         if name not in before or (origin.exists() and f'"{path.as_uri()}"' in origin.read_text()):

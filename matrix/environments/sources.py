@@ -40,7 +40,7 @@ class Sources:
         for name, value in written:
             name = name.lower().replace("_", "-").removeprefix("--")
             if value.strip() and name not in _IGNORED:
-                options[_ALIASES.get(name, name)] = _absolute(value) if name in _HOLD_PATHS else value
+                options[_ALIASES.get(name, name)] = _absolute(name, value) if name in _HOLD_PATHS else value
         return cls(options)
 
     def only(self, index: str) -> Sources:
@@ -110,9 +110,10 @@ def _configuration_files() -> list[Path]:
     return [*files, Path(sys.prefix, "pip.conf"), *([Path(chosen)] if chosen else [])]
 
 
-def _absolute(locations: str) -> str:
+def _absolute(name: str, value: str) -> str:
     """Installers run in another folder."""
-    return " ".join(word if "://" in word else os.path.abspath(os.path.expanduser(word)) for word in locations.split())
+    places = value.split() if name in ("extra-index-url", "find-links", "constraint") else [value]
+    return " ".join(place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in places)
 
 
 def _is_there(link: str) -> bool:

@@ -89,7 +89,7 @@ class Store:
     def recall(self, key: str) -> Choice | None:
         """What a request resolved to before, if that is still here."""
         choice = files.load(self.folder / "choices" / f"{key}.json", Choice)
-        if choice and os.path.exists(choice.interpreter.base):
+        if choice and not choice.interpreter.is_stale:
             needed = (self._layer(recipe) for recipe in (recipes.triton(choice), recipes.torch(choice)))
             return choice if all(layer.manifest for layer in needed) else None
         return None
@@ -169,7 +169,7 @@ class Store:
                 raise
 
         held.enter_context(layer.in_use())
-        layer.ensure(build)
+        layer.ensure(build, self._stopped)
 
     def _layer(self, recipe: Recipe, group: str = "layers") -> Layer:
         return Layer(self.folder / group / recipe.name)
@@ -209,7 +209,7 @@ def _inspect(column: Column, environment: Layer, layers: list[Layer]) -> Built:
     assert manifest and triton_manifest
     present = installed(site for layer in (environment, *layers) for site in layer.sites)
     triton = replace(column.choice.triton[0], version=present[column.choice.triton[0].name].version)
-    declared = column.kind != "wheel" and pairing.declares(parse_requirements(manifest.pins), triton)
+    declared = pairing.declares(parse_requirements(manifest.pins), triton)
     torch = present["torch"].version
     paired_torch = manifest.paired_torch or (Version(torch).public if declared else None)
     record = replace(column.record(), triton=triton.version, torch=torch, declared=declared, paired_torch=paired_torch)

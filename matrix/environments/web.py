@@ -10,7 +10,7 @@ import ssl
 import urllib.request
 from contextlib import suppress
 from functools import cached_property
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from typing import NamedTuple
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
@@ -60,11 +60,15 @@ class Web:
                 )
         except HTTPError as error:
             error.close()
-            # Indexes kept in S3, PyTorch's among them, say 403 for a package that they lack.
-            if error.code in (404, 410) or (error.code == 403 and not login):
+            # S3, where PyTorch keeps its indexes, says 403 for what it lacks.
+            if error.code in (404, 410) or (error.code == 403 and error.headers["Server"] == "AmazonS3"):
                 return None
+            if error.code == 401 and login and error.url != request.full_url and urlsplit(error.url).netloc == host:
+                return self.get(error.url, **headers)  # the redirect dropped the login
             raise Unreachable(f"{redact(url)}: HTTP {error.code} {error.reason}") from None
-        except (OSError, HTTPException, ValueError) as error:
+        except (InvalidURL, ValueError):  # its text may quote half of a password
+            raise Unreachable(f"{redact(url)} is no valid URL") from None
+        except (OSError, HTTPException) as error:
             self._silent[host] = redact(f"{url}: {getattr(error, 'reason', error)}")
             raise Unreachable(self._silent[host]) from None
 
