@@ -1,14 +1,59 @@
-"""The report's page: one HTML file that works offline."""
+"""The report's page: one HTML file that works offline.
+
+Jinja2 draws the first screen. The table, the open cell and the plots are drawn by the scripts, from JSON in the page.
+"""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from msgspec.structs import replace
 
+from triton_compat.reports import baseline, labels, summary, wording
+from triton_compat.reports.grid import lay_out
+from triton_compat.reports.merge import spread
 from triton_compat.reports.model import Results
+from triton_compat.reports.page.details import pack_details
+from triton_compat.reports.page.table import column_key, describe_table
+from triton_compat.reports.pin import pin
+
+HERE = Path(__file__).parent
+STYLES = ("base.css", "overview.css", "table.css", "panel.css")
+SCRIPTS = ("dom.js", "data.js", "state.js", "table.js", "chart.js", "plots.js", "panel.js", "main.js")
 
 
 def render(results: Results, folder: Path) -> str:
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
-    return templates.get_template("page.html").render(results=results)
+    results = replace(results, results=spread(results.results))
+    grid = lay_out(results)
+    groups = summary.failure_groups(results)
+    templates = Environment(
+        loader=FileSystemLoader(HERE / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.globals.update(labels=labels, wording=wording, column_key=column_key)
+    return templates.get_template("page.html").render(
+        results=results,
+        grid=grid,
+        groups=groups,
+        names=labels.names(grid.environments),
+        failing_verdicts=[verdict for verdict in labels.MARKS if labels.standing_of(verdict) == "fails"],
+        standings=summary.columns(results),
+        cautions=summary.cautions(results),
+        unreached=summary.unreached(results),
+        pin=None if summary.is_lone_shard(results) else pin(results),
+        changes=baseline.by_change(results.comparison) if results.comparison else {},
+        table=describe_table(results, grid, groups),
+        details=pack_details(results, grid, groups, folder),
+        styles=_joined("styles", STYLES),
+        scripts=_joined("scripts", SCRIPTS),
+    )
+
+
+def _joined(kind: str, names: tuple[str, ...]) -> Markup:
+    return Markup("\n".join((HERE / kind / name).read_text(encoding="utf-8") for name in names))

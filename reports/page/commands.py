@@ -1,0 +1,66 @@
+"""The commands that a cell offers, quoted for a POSIX shell."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from pathlib import Path
+
+from triton_compat.reports.grid import Column, Grid, Row
+from triton_compat.reports.model import Environment, Result, Results
+
+
+class Commands:
+    def __init__(self, results: Results, grid: Grid, folder: Path) -> None:
+        self._roots = {run.id: run.root for run in results.runs}
+        self._columns: list[Column] = grid.columns
+        self._folder = _as_argument(folder.name if folder.is_absolute() else str(folder))  # no path of this machine
+
+    def of(self, row: Row, index: int) -> dict[str, str]:
+        """By the subcommand's name."""
+        cell, column = row.cells[index], self._columns[index]
+        assert cell is not None
+        commands = {"run": [self._node(cell), *column.environment.options, *_aim(cell)]}
+        failures = [cell.failure] if cell.failure else [kernel.failure for kernel in cell.kernels if kernel.skipped]
+        if any(failure and failure.launch for failure in failures):
+            commands["reproduce"] = self._reproduce(cell, column.environment)
+        if (cell.standing == "fails" or cell.verdict == "drifted") and (good := self._nearest_good(row, index)):
+            bad, others = _split_triton(column.environment)
+            ends = ["--good", _split_triton(good.environment)[0], "--bad", bad]
+            commands["bisect"] = [self._node(cell), *ends, *others, *_aim(cell)]
+        return {name: shlex.join(["triton-compat", name, *words]) for name, words in commands.items()}
+
+    def _node(self, cell: Result) -> str:
+        return _as_argument(posixpath.join(self._roots.get(cell.run) or "", cell.case).removeprefix("./"))
+
+    def _reproduce(self, cell: Result, environment: Environment) -> list[str]:
+        where = ["--triton", environment.column, "--arch", cell.target]
+        return [self._folder, _as_argument(cell.case), *where, "--out", "reproducer.py"]
+
+    def _nearest_good(self, row: Row, index: int) -> Column | None:
+        """The newest release before this one on which the case holds; or else the oldest after it, which mends it."""
+        own = self._columns[index]
+        if own.environment.kind != "release":
+            return None
+        for other in [*range(index - 1, -1, -1), *range(index + 1, len(row.cells))]:
+            cell, column = row.cells[other], self._columns[other]
+            alike = (column.environment.kind, column.environment.series) == ("release", own.environment.series)
+            if cell and cell.verdict in ("passed", "compiled") and column.lane == own.lane and alike:
+                return column
+        return None
+
+
+def _aim(cell: Result) -> list[str]:
+    """In gpu mode the target is the card that is there, and `--arch` would add a column."""
+    return ["--mode", cell.mode] if cell.mode == "gpu" else ["--mode", cell.mode, "--arch", cell.target]
+
+
+def _split_triton(environment: Environment) -> tuple[str, list[str]]:
+    """Its version of Triton, and the options that select the rest of it."""
+    options = environment.options
+    at = options.index("--triton") if "--triton" in options else len(options)
+    return environment.triton or environment.column, options[:at] + options[at + 2 :]
+
+
+def _as_argument(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path

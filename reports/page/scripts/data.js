@@ -1,0 +1,51 @@
+// The results, as table.py and details.py wrote them into the page.
+
+const data = JSON.parse(byId("table-data").textContent);
+const { rows, columns, environments } = data;
+const verdictsByName = new Map(Object.values(data.verdicts).map((verdict) => [verdict.name, verdict]));
+const environmentsById = new Map(environments.map((environment) => [environment.id, environment]));
+
+rows.forEach((row, index) => (row.index = index));
+columns.forEach((column, index) => Object.assign(column, { index, environment: environments[column.environment] }));
+
+const FLAGS = {
+  c: { name: "skips-configurations", symbol: "!", title: "the autotuner skips a failing configuration" },
+  t: { name: "slower", symbol: "↑", title: "slower than an earlier build" },
+  d: { name: "disputed", symbol: "≠", title: "merged runs disagree" },
+  r: { name: "reused", symbol: "", title: "reused from an earlier run" },
+};
+
+const verdictAt = (row, column) => data.verdicts[row.verdicts[column.index]];
+const groupAt = (row, column) => data.groups[row.groups[column.index]];
+const flagsAt = (row, column) => [...(row.flags[column.index] ?? "")].map((letter) => FLAGS[letter]);
+const causeOf = (key) => data.causes[key] ?? { title: key };
+const nameOf = (environment) => `${environment.name} ${environment.rest}`.trim();
+const laneOf = (column) => `${column.target} ${column.mode}`;
+const inLaneOf = (column) => columns.filter((other) => laneOf(other) === laneOf(column));
+
+function changeAt(row, column) {
+  const [name, before, against] = row.changes[column.index] ?? [];
+  return name && { name, before, against };
+}
+
+// An interpreted pass is no evidence about a release, so it does not look like a GPU's.
+const looksOf = (verdict, mode) => `v-${verdict.name}${mode === "interpret" ? " interpreted" : ""}`;
+const markOf = (verdict, mode) =>
+  html("span", { class: `mark ${looksOf(verdict, mode)}`, "aria-hidden": true }, verdict.symbol);
+
+let packed;
+
+async function unpack(kind, index) {
+  packed ??= JSON.parse(byId("details-data").textContent);
+  const { blocks, perBlock } = packed[kind];
+  const at = Math.floor(index / perBlock);
+  if (typeof blocks[at] === "string") {
+    const bytes = Uint8Array.from(atob(blocks[at]), (character) => character.charCodeAt(0));
+    blocks[at] = new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  }
+  return (await blocks[at])[index % perBlock];
+}
+
+// For each column, all that is known of the row's cell there, or null.
+const detailsOf = (row) => unpack("rows", row.index);
+const logOf = (cell) => unpack("logs", cell.log);
