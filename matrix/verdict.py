@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from triton_compat.reports.model import Verdict
 
 PIPELINE = frozenset({"compile", "front-end", "ttir", "ttgir", "llir", "ptx", "ptxas"})
 KILLS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)  # these come from outside the process
+_DUMPED_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 _DEVICE = frozenset({"load", "launch"})
 
 
@@ -66,8 +68,7 @@ def identity(kernel: events.KernelId | None) -> object:
 
 def kernel_fault(kernel: events.Kernel) -> Fault | None:
     if kernel.died is not None:
-        died = events.Raised(kernel.died.stage, [], [], kernel.died.stderr, kernel=kernel.kernel)
-        return Fault("crash", died, kernel.died.status)
+        return Fault("crash", _ending(kernel.died.stage, kernel.died.stderr, kernel.kernel), kernel.died.status)
     return None if kernel.raised is None else raised_fault(kernel.raised, launched=False)
 
 
@@ -85,12 +86,18 @@ def raised_fault(raised: events.Raised, *, launched: bool) -> Fault:
 
 def death(facts: Facts, stage: events.Stage) -> Fault:
     """The process did not reach its end, and was last seen entering `stage`."""
-    raised = events.Raised(stage.stage, [], [], facts.log(stage.log_offset), kernel=stage.kernel)
+    raised = _ending(stage.stage, facts.log(stage.log_offset), stage.kernel)
     if facts.stop is None:
         return Fault("crash", raised, facts.status)
     timed_out = facts.stop.limit == "time"
     raised.chain = [("Timeout" if timed_out else "MemoryLimit", facts.stop.message)]
     return Fault("timeout" if timed_out else "crash", raised)
+
+
+def _ending(stage: events.StageName, stderr: str, kernel: events.KernelId | None) -> events.Raised:
+    """The end of a process, with the call stack that `faulthandler` wrote."""
+    frames = [events.Source(file, int(line)) for file, line in reversed(_DUMPED_FRAME.findall(stderr))]
+    return events.Raised(stage, [], frames, stderr, kernel=kernel)
 
 
 def _as_observed(facts: Facts, mode: Mode) -> Decision:

@@ -9,7 +9,7 @@ from support import SAMPLES, observe
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    arguments = ["--timeout", "15", "--memory", "2", "-j", "2"]
+    arguments = ["--timeout", "15", "--memory", "0.8", "-j", "2"]
     return observe(tmp_path_factory.mktemp("unruly"), SAMPLES / "unruly", args=arguments)
 
 
@@ -18,8 +18,8 @@ def run(tmp_path_factory):
     [
         ("test_hang_that_holds_the_gil", "timeout", "test", "15 seconds"),
         ("test_exit_zero", "crash", "test", "status 0"),
-        ("test_segfault", "crash", "test", "SIGSEGV"),
-        ("test_runaway_memory", "crash", "test", "2 GiB"),
+        ("test_segfault", "crash", "test", "Segmentation fault"),
+        ("test_runaway_memory", "crash", "test", "0.8 GiB"),
         ("test_pytest_exit", "crash", "test", ""),
         ("test_own_mistake", "error", "test", "KeyError"),
         ("test_broken_fixture", "error", "setup", "no such data set"),
@@ -27,7 +27,7 @@ def run(tmp_path_factory):
         ("test_compile_error", "compile-error", "front-end", "lod"),
         ("test_xfail", "skipped", "front-end", "lod"),
         ("test_raises", "skipped", "front-end", "lod"),
-        ("test_aborts_at_import.py", "crash", "import", "SIGABRT"),
+        ("test_aborts_at_import.py", "crash", "import", "Aborted"),
     ],
 )
 def test_a_failure_has_its_verdict_stage_and_message(run, name, verdict, stage, words):
@@ -60,6 +60,7 @@ def test_a_failure_points_at_the_users_line(run):
     assert (in_kernel.kernel, in_kernel.source.file) == ("misspelt", "test_unruly.py")
     assert in_kernel.source.text == "tl.store(X, tl.lod(X))"
     assert in_test.source.text == '{}["missing"]'
+    assert run.cell("test_segfault").failure.source.text == "ctypes.string_at(0)"
 
 
 def test_a_long_log_keeps_both_ends(run):

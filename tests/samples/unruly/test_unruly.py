@@ -58,9 +58,8 @@ def test_flood_of_output():
 
 def test_runaway_memory():
     hoard = []
-    for _ in range(60):
+    for _ in range(20):
         hoard.append(b"x" * 50_000_000)
-        time.sleep(0.02)
     time.sleep(3600)
 
 
