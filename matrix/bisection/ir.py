@@ -11,12 +11,13 @@ _LOCATION = r' ?\bloc\((?:"[^"]*"|[^()"]|\((?:"[^"]*"|[^()"]|\([^()]*\))*\))*\)'
 _MLIR = [
     (r"^#loc.*", ""),
     (_LOCATION, ""),
+    (r"(!tt\.ptr<\w+), 1>", r"\1>"),  # 2.2 and 2.3 print the default address space
     (r"\btriton_gpu\.", "ttg."),  # the dialects were renamed in 3.3
     (r"\btriton_nvidia_gpu\.", "ttng."),
 ]
 _LLVM = [(r"^(?:!|attributes #|source_filename).*", ""), (r",? !dbg !\d+| #\d+|\s*;.*", ""), (r"^([\w.]+):$", r"%\1:")]
 _PTX = [(r"^\s*\.section\s+\.debug(?s:.*)", ""), (r"^\s*\.(?:loc|file)\s.*|//.*|^\$L__(?:tmp|func_\w+)\d+:", "")]
-_SPECIALISATION = (r"(?<=\w)_(?:\d+(?:de|d|c|e)?){2,}(?=\b|_param)", "")  # 2.x names a kernel `f_0d1d2c`
+_SPECIALISATION = (r"(?<=\w)_0(?:[dce]*1[\ddce]*|[dce]+)(?=\b|_param)", "")  # 2.x names a kernel `f_0d1d2c`
 _NOISE = {"ttir": _MLIR, "ttgir": _MLIR, "llir": _LLVM, "ptx": _PTX}
 _NAME = re.compile(r"%(?!(?:n?tid|n?ctaid|laneid|cluster\w*)\.)[\w$][\w.$-]*")
 _DEFINES = re.compile(r"(?::\d+)?(?:, %[\w.$-]+)* = |: ")  # what follows a name where MLIR defines it

@@ -17,7 +17,7 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
 from triton_compat.reports.ordering import describe, environments_in_order
-from triton_compat.reports.pin import _select_cases
+from triton_compat.reports.pin import select_cases
 from triton_compat.reports.wording import listed
 
 
@@ -31,7 +31,7 @@ class Subject:
 
 def find_subjects(results: Results, case: str, triton: str, arch: str | None) -> list[Subject]:
     """The failures that match and have a kernel to write out, the best to report first. Never empty."""
-    cases, columns = _select_cases(results, [case]), _environments(results, triton)
+    cases, columns = select_cases(results, [case]), _environments(results, triton)
     cells = [result for result in results.results if result.case in cases and result.environment in columns]
     if arch is not None and not any(result.target == arch for result in cells):
         raise UsageError(f"{case} was not tested for {arch}, only for {listed(sorted({c.target for c in cells}))}")
