@@ -19,6 +19,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, events, recorder
+from triton_compat.harness.adapters import sources
 from triton_compat.harness.job import Job
 
 _TORCH = Path(torch.__file__).parent
@@ -194,19 +195,29 @@ def _patch_launching(module: Any) -> None:
 
 
 def _describe(kernel: Any) -> events.Kernel:
-    launcher = kernel.launchers[0]  # of the configuration that Inductor chose
+    name, launcher = kernel.fn.__name__, kernel.launchers[0]  # of the configuration that Inductor chose
     chosen = launcher.config
-    config = {**kernel.triton_meta["constants"], **chosen.kwargs}
-    config.update(num_warps=chosen.num_warps, num_stages=chosen.num_stages)
-    plain = {str(key): value if isinstance(value, (int, float, str)) else str(value) for key, value in config.items()}
-    signature = ", ".join(kind for kind in kernel.triton_meta["signature"].values() if kind != "constexpr")
+    options = {"num_warps": chosen.num_warps, "num_stages": chosen.num_stages}
+    constants = {**kernel.triton_meta["constants"], **chosen.kwargs}
+    identity = adapters.Request(name, kernel.fn, kernel.triton_meta["signature"], constants, options).kernel_id()
+    identity.config = identity.config or {**chosen.kwargs, **options}  # Inductor's cache keeps no function
     return events.Kernel(
-        events.KernelId(kernel.fn.__name__, dict(plain), signature),
+        identity,
         reached="launched",
         shared_bytes=launcher.shared,
         registers=launcher.n_regs,
         spills=launcher.n_spills,
+        uses=_originals(name),
     )
+
+
+def _originals(name: str) -> list[tuple[str, str]]:
+    """The test's own functions behind a kernel, of which Inductor compiles a copy."""
+    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+    traced = [sources.innermost(kernel) for kernel in kernel_side_table.id_to_kernel.values()]
+    function = next((function for function in traced if function and function.__name__ == name), None)
+    return [] if function is None else [(sources.definition(function).file, name), *sources.uses(function)]
 
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
