@@ -19,6 +19,8 @@ _MATRIX_PRODUCTS = {
     "einsum", "tensordot", "inner", "outer", "linear", "bilinear", "linalg_multi_dot", "scaled_dot_product_attention",
     "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "cdist",
 }  # fmt: skip
+# Their gradients are computed from their outputs, which a kernel has only in its own dtype.
+_SAVE_THEIR_OUTPUT = {"softmax", "log_softmax", "sigmoid", "tanh"}
 
 
 @contextmanager
@@ -55,7 +57,7 @@ class _Float64(TorchFunctionMode):
         return func(*kept, *_map(widen, args[len(kept) :]), **{key: _map(widen, kwargs[key]) for key in kwargs})
 
 
-class TensorCores(TorchFunctionMode):
+class LikeAKernel(TorchFunctionMode):
     """Give a reference's float32 matrix products the precision that a kernel's `tl.dot` has.
 
     With float32 inputs that is TF32, which Triton reaches by truncating the operands. With narrower inputs it is their
@@ -74,6 +76,9 @@ class TensorCores(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         kwargs = kwargs or {}
+        if name in _SAVE_THEIR_OUTPUT and not self._tf32:
+            with torch.autograd.graph.saved_tensors_hooks(self._saved, lambda saved: saved):
+                return func(*args, **kwargs)
         if name not in _MATRIX_PRODUCTS and not _is_outer_product(name, args):
             return func(*args, **kwargs)
         self.used |= any(tensor.is_floating_point() and tensor.dtype != torch.float64 for tensor in _tensors(args))
@@ -82,6 +87,9 @@ class TensorCores(TorchFunctionMode):
         stored = torch.clone if self._tf32 else self._round  # only a float32 kernel can keep a product in float32
         operands = _map(lambda value: _through(value, self._round, stored), args)
         return _through(func(*operands, **kwargs), stored, self._round)
+
+    def _saved(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._round(tensor.detach()) if tensor.dtype == torch.float32 else tensor.detach()
 
     def _round(self, tensor: torch.Tensor) -> torch.Tensor:
         step = int(self.epsilon * 2**23)

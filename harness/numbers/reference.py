@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Optional
 
 import torch
 
 from triton_compat.harness.numbers import calls, precision
 
 # One run loses next to nothing in some elements, by luck. Runs on inputs that round otherwise show what each can lose.
-_RUNS = 6
+_RUNS = 5
+
+Tensors = list[Optional[torch.Tensor]]  # the outputs, then the gradients
 
 
 class ReferenceFailed(Exception):
@@ -23,8 +26,10 @@ class ReferenceFailed(Exception):
 class Expected:
     exact: torch.Tensor  # from the run in float64
     plain: torch.Tensor  # from the run in the inputs' own dtypes
-    squared_loss: torch.Tensor  # for each element, the mean square of the difference between the two
-    product_epsilon: float  # the precision of its matrix products; 0 if it has none
+    loss: torch.Tensor  # for each element, the RMS of the difference between those two
+    sensitivity: torch.Tensor  # how far one more rounding of the inputs moves it, if there are matrix products
+    product_epsilon: float  # the precision of those products; 0 if there are none
+    in_float32: bool  # no input is narrower
     is_gradient: bool
 
 
@@ -34,61 +39,93 @@ class Reference:
         self._inputs = inputs
         floats = [value for value in inputs if isinstance(value, torch.Tensor) and value.is_floating_point()]
         self._epsilon = max((torch.finfo(value.dtype).eps for value in floats), default=0.0)
+        self._like_a_kernel = precision.LikeAKernel(self._epsilon)
 
     def output_shapes(self) -> list[list[int] | None]:
-        outputs = self._guarded(lambda: calls.call(self._function, calls.fresh(self._inputs)).outputs)
+        with _blamed():
+            outputs = calls.call(self._function, calls.fresh(self._inputs)).outputs
         return [None if output is None else list(output.shape) for output in outputs]
 
     def expect(self, upstream: calls.Upstream) -> list[Expected | None]:
         """For each output, then each gradient."""
-        cores = precision.TensorCores(self._epsilon)
-        first = self._run_both(self._inputs, upstream, cores)
-        losses = [None if pair is None else _squared_loss(*pair) for pair in first]
-        for run in range(1, _RUNS):
-            nudge = partial(_nudged, run=run)
-            again = self._run_both(calls.fresh(self._inputs, nudge), calls.fresh(upstream, nudge), cores)
-            for loss, pair in zip(losses, again):
-                if loss is not None and pair is not None and pair[0].shape == loss.shape:
-                    loss += _squared_loss(*pair)
+        exact, plain = self._both_ways(upstream, 0)
+        losses = _rms_differences(self._both_ways(upstream, run) if run else (exact, plain) for run in range(_RUNS))
+        epsilon = self._like_a_kernel.epsilon if self._like_a_kernel.used else 0.0
+        sensitivities = losses
+        if epsilon:
+            shakes = (partial(_shaken, run=run, epsilon=epsilon) for run in range(_RUNS))
+            sensitivities = _rms_differences((exact, self._exactly(self._inputs, upstream, each)) for each in shakes)
+            _allow_for_vanishing(exact[len(upstream) :], losses[len(upstream) :], epsilon)
+        traits = (epsilon, self._epsilon < precision.TF32_EPSILON)
         return [
-            None
-            if pair is None or loss is None
-            else Expected(*pair, loss / _RUNS, cores.epsilon if cores.used else 0.0, position >= len(upstream))
-            for position, (pair, loss) in enumerate(zip(first, losses))
+            None if any(part is None for part in parts) else Expected(*parts, *traits, position >= len(upstream))
+            for position, parts in enumerate(zip(exact, plain, losses, sensitivities))
         ]
 
-    def _run_both(
-        self, inputs: Sequence[Any], upstream: calls.Upstream, cores: precision.TensorCores
-    ) -> list[tuple[torch.Tensor, torch.Tensor] | None]:
-        def run(mode: Any, copies: Sequence[Any]) -> list[torch.Tensor | None]:
+    def _both_ways(self, upstream: calls.Upstream, nudges: int) -> tuple[Tensors, Tensors]:
+        nudge = partial(_nudged, steps=nudges) if nudges else None
+        inputs, upstream = calls.fresh(self._inputs, nudge), calls.fresh(upstream, nudge)
+        return self._exactly(inputs, upstream, _widened), self._run(self._like_a_kernel, inputs, upstream)
+
+    def _exactly(self, inputs: Sequence[Any], upstream: calls.Upstream, widen: Callable[..., Any]) -> Tensors:
+        return self._run(precision.in_float64(), calls.fresh(inputs, widen), calls.fresh(upstream, widen))
+
+    def _run(self, mode: AbstractContextManager[Any], inputs: Sequence[Any], upstream: calls.Upstream) -> Tensors:
+        with _blamed():
             with mode:
-                forward = calls.call(self._function, copies)
+                forward = calls.call(self._function, inputs)
             return forward.results(upstream)
 
-        exact = self._guarded(lambda: run(precision.in_float64(), calls.fresh(inputs, _widened)))
-        plain = self._guarded(lambda: run(cores, calls.fresh(inputs)))
-        return [None if a is None or b is None else (a, b) for a, b in zip(exact, plain)]
 
-    @staticmethod
-    def _guarded(action: Callable[[], Any]) -> Any:
-        try:
-            return action()
-        except Exception as error:
-            raise ReferenceFailed("the reference raised; it must run in the inputs' dtypes and in float64") from error
+@contextmanager
+def _blamed() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ReferenceFailed("the reference raised; it must run in the inputs' dtypes and in float64") from error
+
+
+def _rms_differences(pairs: Iterable[tuple[Tensors, Tensors]]) -> Tensors:
+    """Element by element, over the runs. A run whose values gave a tensor another shape tells nothing of it."""
+    totals: dict[int, torch.Tensor] = {}
+    for firsts, seconds in pairs:
+        for position, (first, second) in enumerate(zip(firsts, seconds)):
+            if first is not None and second is not None:
+                total = totals.setdefault(position, torch.zeros_like(first, dtype=torch.float64))
+                if total.shape == first.shape == second.shape:
+                    total += (first.double() - second.double()).square().nan_to_num(0.0, 0.0, 0.0)
+    return [(totals[position] / _RUNS).sqrt() if position in totals else None for position in range(len(firsts))]
+
+
+def _allow_for_vanishing(gradients: Tensors, losses: Tensors, epsilon: float) -> None:
+    """A gradient that cancels wholly, as a query's does with one key, is rounded like terms of the others' size."""
+    sizes = [0.0 if each is None else float(each.square().mean().nan_to_num(0.0, 0.0)) ** 0.5 for each in gradients]
+    for size, loss in zip(sizes, losses):
+        if loss is not None and size <= 1e-12 * max(sizes):
+            loss.clamp_(min=epsilon * max(sizes))
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
-def _nudged(tensor: torch.Tensor, run: int) -> torch.Tensor:
-    """A few steps nearer to zero, which keeps signs, order and domains. Whole numbers, maybe flags, stay."""
+def _nudged(tensor: torch.Tensor, steps: int) -> torch.Tensor:
+    """A few last places nearer to zero, which keeps signs, order and domains, and changes how each result rounds."""
     if tensor.is_complex() or tensor.element_size() == 1:
         return tensor
     step = max(torch.finfo(tensor.dtype).eps, precision.TF32_EPSILON / _RUNS)
-    wide = tensor.double()
-    return torch.where(wide == wide.round(), wide, wide * (1 - 0.77 * run * step)).to(tensor.dtype)
+    return _scaled(tensor.double(), 1 - 0.77 * steps * step).to(tensor.dtype)
 
 
-def _squared_loss(exact: torch.Tensor, plain: torch.Tensor) -> torch.Tensor:
-    return (plain.double() - exact.double()).square().nan_to_num(0.0, 0.0, 0.0)
+def _shaken(tensor: torch.Tensor, run: int, epsilon: float) -> torch.Tensor:
+    """In float64, and off by about one rounding. The noise is a hash of the value, so equal elements stay equal."""
+    wide = _widened(tensor)
+    if wide.is_complex():
+        return wide
+    noise = torch.sin(wide.abs().log() * (1e5 + 7919 * run))
+    return _scaled(wide, 1 + 0.3 * epsilon * noise)
+
+
+def _scaled(tensor: torch.Tensor, factor: Any) -> torch.Tensor:
+    """Whole numbers may be flags or indices, so they stay."""
+    return torch.where(tensor == tensor.round(), tensor, tensor * factor)

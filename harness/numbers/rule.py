@@ -1,4 +1,4 @@
-"""How far a kernel may be from the float64 answer.
+"""How far a kernel may be from the float64 answer. docs/numbers.md explains the rule, and has its calibration.
 
 Each element gets a *scale*: the error that rounding alone is expected to leave in it. Errors are counted in scales,
 and two things must hold: their RMS is at most `_RMS_LIMIT`, and none is over `_ELEMENT_LIMIT`.
@@ -15,13 +15,18 @@ from triton_compat.harness.numbers import figures, poison
 from triton_compat.harness.numbers.reference import Expected
 
 _RMS_LIMIT = 2.0
-_ELEMENT_LIMIT = 12.0
+_ELEMENT_LIMIT = 16.0
 _ROW = 32  # the fewest elements that tell what is usual around one of them
 _ONE_ROUNDING = 0.21  # the RMS relative error of rounding once, in epsilons
 
 # Wide dtypes owe more to approximate `exp` and division, and to the order of long sums, than to their last bit.
 _LEAST_EPSILON = {torch.float32: 2.0**-16, torch.float64: 2.0**-40}
-_OTHER_ORDER = 4.0
+_OTHER_ORDER = 4.0  # what a float32 sum may lose in a kernel's order, over what it loses in torch's pairwise one
+
+# Attention's backward kernel subtracts two terms that it has rounded in different ways. Where one key has nearly all
+# the weight they should cancel, as the reference's do; instead they leave an error like the largest in the tensor.
+_CANCELLATION = 0.5
+_UNSURE = 1.5  # a sensitivity comes from a few runs, and all of a row's can be low together
 
 
 class Tolerance:
@@ -31,21 +36,21 @@ class Tolerance:
         self._rounded = expected.exact.to(dtype).double()
         self._finite = self._rounded.isfinite()
         self._plain = expected.plain.to(dtype).double()
-        self._exact = expected.exact.double().where(self._finite, 0.0)
-        self._scale = _scale(expected, self._exact, dtype)
+        self._exact = expected.exact.double().where(self._finite, self._rounded.new_zeros(()))
+        self._scale = _scale(expected, self._exact, self._finite, dtype)
+        self._lone_scale = _lone_scale(expected, self._scale)
         # Reported figures are multiplied by this, so that they read as relative errors.
         self._unit = figures.relative_rms(self._scale, self._exact)
-        self._own_loss = self._size((self._plain - self._exact).abs().nan_to_num(0.0, 0.0) / self._scale)
+        self._own_loss = self._size((self._plain - self._exact).abs().nan_to_num(0.0, 0.0) * self._finite)
 
     def measure(self, tensor: torch.Tensor) -> tuple[bool, dict[str, Any]]:
         values = tensor.double()
-        unwritten = poison.holds_pattern(tensor)
-        # Where the answer is not a finite number of this dtype, the kernel must say what the reference says.
+        unwritten = poison.holds_pattern(tensor) & values.isnan()
+        # Where the answer is no finite number of this dtype, the kernel must say what the reference says.
         agrees = (values == self._rounded) | (values == self._plain) | (values.isnan() & self._rounded.isnan())
-        error = (values - self._exact).abs().where(self._finite, (~agrees).double() * math.inf)
-        error = error.where(self._finite | ~agrees, 0.0).where(~unwritten, math.inf).nan_to_num(math.inf, math.inf)
-        scaled = error / self._scale
-        size = self._size(scaled)
+        error = (values - self._exact).abs().nan_to_num(math.inf, math.inf).masked_fill(~self._finite, 0.0)
+        error = error.masked_fill(~(self._finite | agrees) | unwritten, math.inf)
+        size, scaled = self._size(error), error / self._lone_scale
         return size <= _RMS_LIMIT, {
             **figures.of_errors(tensor, self._exact, error, scaled, scaled > _ELEMENT_LIMIT),
             "error": figures.finite(size * self._unit),
@@ -54,14 +59,16 @@ class Tolerance:
             "unwritten": int(unwritten.sum()),
         }
 
-    def _size(self, scaled: torch.Tensor) -> float:
-        """The RMS, or what the worst element amounts to if that is more. Zeros that are right do not dilute it."""
-        count = int(((self._exact != 0) | (scaled != 0)).sum())
+    def _size(self, error: torch.Tensor) -> float:
+        """In scales: the RMS, or what the worst element amounts to if that is more."""
+        count = int(((self._exact != 0) | (error != 0)).sum())  # zeros that are right must not dilute the RMS
         if not count:
             return 0.0
+        lone = error / self._lone_scale
+        scaled = (error / self._scale).clamp(max=2 * _RMS_LIMIT).maximum(lone)
         luck = 1 + 4 / math.sqrt(count)  # the RMS of a few elements is itself uncertain
-        rms = math.sqrt(float(scaled.square().sum()) / count) / luck
-        return max(rms, float(scaled.max()) * _RMS_LIMIT / _ELEMENT_LIMIT)
+        rms = float(scaled.norm()) / math.sqrt(count) / luck
+        return max(rms, float(lone.max()) * _RMS_LIMIT / _ELEMENT_LIMIT)
 
 
 class Equality:
@@ -73,14 +80,13 @@ class Equality:
     def measure(self, tensor: torch.Tensor) -> tuple[bool, dict[str, Any]]:
         exact = self._expected.exact
         outside = (tensor != exact) & (tensor != self._expected.plain)
-        error = (tensor.double() - exact.double()).abs().clamp(min=1.0) * outside
+        error = (tensor.double() - exact.double()).abs().clamp(min=1.0).masked_fill(~outside, 0.0)
         measures = figures.of_errors(tensor, exact.double(), error, error, outside)
-        unwritten = int((poison.holds_pattern(tensor) & outside).sum())
         return not outside.any(), {
             **measures,
-            "error": measures["relative_rms"],
+            "error": measures.get("relative_rms", 0.0),
             "allowed": 0.0,
-            "unwritten": unwritten,
+            "unwritten": int((poison.holds_pattern(tensor) & outside).sum()),
         }
 
 
@@ -88,19 +94,33 @@ def judge_for(expected: Expected, dtype: torch.dtype) -> Tolerance | Equality:
     return Tolerance(expected, dtype) if dtype.is_floating_point else Equality(expected)
 
 
-def _scale(expected: Expected, exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+def _scale(expected: Expected, exact: torch.Tensor, finite: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """What the reference loses in each element, and one rounding more. Neither is less than is usual in its row."""
+    if not exact.numel():
+        return exact
     limits = torch.finfo(dtype)
-    epsilon = max(_LEAST_EPSILON.get(dtype, limits.eps), expected.product_epsilon * (dtype != torch.float64))
-    loss = _rows(expected.squared_loss).sqrt()
+    epsilon = max(_LEAST_EPSILON.get(dtype, limits.eps), expected.product_epsilon)
+    loss = _rows(expected.loss.masked_fill(~finite, 0.0))
+    if expected.in_float32 and not expected.product_epsilon:
+        loss = loss * _OTHER_ORDER
     magnitude = _rows(exact).abs()
-    last_rounding = _ONE_ROUNDING * epsilon * magnitude.maximum(_usual(magnitude))
-    if epsilon == _LEAST_EPSILON.get(dtype):
-        loss = loss + (loss * (_OTHER_ORDER - 1)).minimum(last_rounding * 1e9)
-    scale = loss.maximum(_usual(loss)).hypot(last_rounding)
-    if expected.is_gradient and scale.numel():
+    scale = loss.maximum(_usual(loss)).hypot(_ONE_ROUNDING * epsilon * magnitude.maximum(_usual(magnitude)))
+    if expected.is_gradient:  # a whole row of a gradient can cancel
         scale = scale.maximum(_usual(_usual(scale).T))
-    smallest = limits.tiny * (limits.eps if dtype == torch.float16 else 1.0)
+    if expected.is_gradient and expected.product_epsilon:
+        scale = scale.maximum(scale.square().mean().sqrt() * _CANCELLATION)
+    # A GPU may flush what is subnormal in float32 to zero.
+    smallest = limits.tiny * (1.0 if limits.tiny < 1e-30 else limits.eps / 2)
     return scale.clamp(min=smallest).reshape(exact.shape)
+
+
+def _lone_scale(expected: Expected, scale: torch.Tensor) -> torch.Tensor:
+    """For one element alone. Where a sum of products happens to cancel, only the reference loses little."""
+    if not expected.product_epsilon or not scale.numel():
+        return scale
+    if expected.is_gradient:
+        scale = scale.maximum(scale.max() * _CANCELLATION)
+    return scale.maximum(expected.sensitivity * _UNSURE)
 
 
 def _rows(tensor: torch.Tensor) -> torch.Tensor:
@@ -108,11 +128,10 @@ def _rows(tensor: torch.Tensor) -> torch.Tensor:
     axis = tensor.dim()
     while axis and math.prod(tensor.shape[axis:]) < _ROW:
         axis -= 1
-    return tensor.reshape(math.prod(tensor.shape[:axis]), math.prod(tensor.shape[axis:]))
+    return tensor.reshape(-1, math.prod(tensor.shape[axis:]))
 
 
 def _usual(rows: torch.Tensor) -> torch.Tensor:
     """Each row's median, leaving out zeros."""
-    if not rows.numel():
-        return rows
-    return rows.where(rows != 0, math.nan).nanmedian(dim=1, keepdim=True).values.nan_to_num(0.0)
+    ordered = rows.sort(dim=1, descending=True).values
+    return ordered.gather(1, ((rows != 0).sum(1, keepdim=True) - 1).clamp(min=0) // 2)
