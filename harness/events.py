@@ -61,6 +61,11 @@ class Stage:
 
 
 @dataclass
+class Waiting:
+    """Another worker has the GPU. The time until the next event is not this case's."""
+
+
+@dataclass
 class Capture:
     """What `reproduce` needs to launch a kernel again. Written before it is compiled, in case that aborts."""
 
@@ -203,7 +208,7 @@ class Refused:
 
 
 Event = Union[
-    Stage, Capture, Tuning, Kernel, Numbers, Timing, Limit, Outcome, Read, Finished,
+    Stage, Waiting, Capture, Tuning, Kernel, Numbers, Timing, Limit, Outcome, Read, Finished,
     Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 

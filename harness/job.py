@@ -35,3 +35,4 @@ class Job:
     configs: int | None = None  # how many autotune configurations of a kernel to try; None is all
     seed: int = 0
     slots: str | None = None  # see `slots.py`
+    turns: str | None = None  # see `turns.py`

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import random
 import sys
 import zlib
@@ -57,12 +58,19 @@ def explain(error: BaseException) -> None:
         standins.explain(error)
 
 
-def gpu_is_unusable() -> bool:
+def release_gpu() -> bool:
+    """Leave the GPU and its memory to the other workers. False if this process can no longer use it."""
     try:
         _synchronize()
+        if _job().mode == "gpu":
+            gc.collect()
+            sys.modules["torch"].cuda.empty_cache()
     except Exception:
-        return True
-    return False
+        return False
+    finally:
+        if recorder.turns is not None:
+            recorder.turns.hold(False)
+    return True
 
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)

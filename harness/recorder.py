@@ -12,11 +12,14 @@ import pytest
 
 from triton_compat.harness import events
 from triton_compat.harness.job import Job
+from triton_compat.harness.turns import Turns
 
 _TEXT_LIMIT = 64_000
+_ON_THE_GPU = ("setup", "test", "teardown", "launch", "reference", "check")
 _ORIGIN = "_triton_compat_origin"
 
 job: Job | None = None
+turns: Turns | None = None
 folder: Path | None = None  # the current case's: its events, its log and its saved outputs
 _stages: list[events.Stage] = []
 
@@ -61,7 +64,7 @@ def stage(name: events.StageName, kernel: events.KernelId | None = None) -> Iter
     """Announce a stage, and mark an exception that leaves it. The kernel defaults to the enclosing stage's."""
     entered = events.Stage(name, log_offset(), kernel or (_stages[-1].kernel if _stages else None))
     _stages.append(entered)
-    emit(entered)
+    _announce(entered)
     try:
         yield
     except BaseException as error:
@@ -71,7 +74,13 @@ def stage(name: events.StageName, kernel: events.KernelId | None = None) -> Iter
     finally:
         _stages.pop()
         if _stages:
-            emit(events.Stage(_stages[-1].stage, log_offset(), _stages[-1].kernel))
+            _announce(events.Stage(_stages[-1].stage, log_offset(), _stages[-1].kernel))
+
+
+def _announce(current: events.Stage) -> None:
+    if turns is not None:
+        turns.hold(current.stage in _ON_THE_GPU)
+    emit(current)
 
 
 def describe(error: BaseException, stage_name: events.StageName = "test") -> events.Raised:

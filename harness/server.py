@@ -44,6 +44,7 @@ class Server:
         home = recorder.folder
         assert home is not None
         _flush()
+        observer.release_gpu()
         gc.freeze()  # a child's collector would otherwise copy every page that it visits
         woken = self._wake_on_child_exit()
         self._reply("ready")
@@ -113,7 +114,7 @@ def _run(item: pytest.Item, folder: Path) -> None:
         os._exit(1)
     if os.getpid() != pid:  # the test forked, and this is its child
         os._exit(0)
-    recorder.emit(events.Finished(unusable=observer.gpu_is_unusable()))
+    recorder.emit(events.Finished(unusable=not observer.release_gpu()))
 
 
 def _flush() -> None:

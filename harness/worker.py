@@ -15,6 +15,7 @@ from triton_compat.harness.collection import Collection
 from triton_compat.harness.job import Job, Target
 from triton_compat.harness.reads import Reads
 from triton_compat.harness.server import Server
+from triton_compat.harness.turns import Turns
 
 
 def main(folder: Path) -> None:
@@ -24,6 +25,8 @@ def main(folder: Path) -> None:
     faulthandler.enable(all_threads=False)
     fields = json.loads((folder / "job.json").read_text())
     job = Job(**{**fields, "target": Target(**fields["target"])})
+    if job.turns is not None:
+        recorder.turns = Turns(job.turns, on_wait=lambda: recorder.emit(events.Waiting()))
     try:
         with recorder.stage("import"):
             started = observer.install(job)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import itertools
-from collections import defaultdict
 from pathlib import Path
 
-from triton_compat.harness.job import Job, Mode, Target
+from triton_compat.harness.job import Job
 from triton_compat.matrix.cores import Cores
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.matrix.inputs import Inputs
+from triton_compat.matrix.inputs import Inputs, digest
 from triton_compat.matrix.limits import Limits
 from triton_compat.matrix.progress import Progress
+from triton_compat.matrix.seats import Seats
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.shards import Share
 from triton_compat.matrix.suite import Suite
+from triton_compat.matrix.targets import Aim
 from triton_compat.matrix.worker import Worker
 
 
@@ -33,17 +35,18 @@ class Context:
         self.cores = Cores(settings.jobs, scratch / "slots")
         # Each holds torch in memory. More than one, so that the next is importing while the last cases finish.
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
-        self.gpus: defaultdict[Gpu, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.seats = functools.cache(lambda gpus: Seats(gpus, self.cores.count))
+        self._scratch = scratch
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
         self._worker_folders = (scratch / str(number) for number in itertools.count())
 
     def new_worker(self) -> Worker:
         return Worker(next(self._worker_folders), Limits.of(self.settings))
 
-    def job(self, built: Built, mode: Mode, target: Target, avoid: list[str]) -> Job:
+    def job(self, built: Built, aim: Aim, gpu: Gpu | None, avoid: list[str]) -> Job:
         return Job(
-            mode=mode,
-            target=target,
+            mode=aim.mode,
+            target=aim.target,
             pytest_args=[*self.suite.paths, *self.suite.options],
             select=list(self.suite.select),
             avoid=avoid,
@@ -52,4 +55,5 @@ class Context:
             configs=self.settings.configs,
             seed=self.settings.seed,
             slots=str(self.cores.folder),
+            turns=str(self._scratch / digest(gpu)) if gpu else None,
         )

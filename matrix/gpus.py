@@ -14,6 +14,8 @@ class Gpu:
     name: str
     capability: int
     driver: str
+    memory_mib: int = 0
+    shareable: bool = False  # whether its compute mode admits several processes
 
     @property
     def arch(self) -> str:
@@ -23,11 +25,14 @@ class Gpu:
 def visible_gpus() -> list[Gpu]:
     if shutil.which("nvidia-smi") is None:
         return []
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,compute_cap,driver_version", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    query = "--query-gpu=index,uuid,name,compute_cap,driver_version,memory.total,compute_mode"
+    answer = subprocess.run(["nvidia-smi", query, "--format=csv,noheader,nounits"], capture_output=True, text=True)
     rows = [line.split(", ") for line in answer.stdout.splitlines()] if answer.returncode == 0 else []
     # CUDA and nvidia-smi may number the cards differently, so a worker is given its card's UUID.
-    cards = {index: Gpu(uuid, name, int(cap.replace(".", "")), driver) for index, uuid, name, cap, driver in rows}
+    cards = {
+        index: Gpu(uuid, name, int(cap.replace(".", "")), driver, int(mib) if mib.isdigit() else 0, mode == "Default")
+        for index, uuid, name, cap, driver, mib, mode in rows
+    }
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None:
         return list(cards.values())

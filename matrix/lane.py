@@ -7,8 +7,7 @@ import functools
 import shutil
 from collections import deque
 from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import AbstractAsyncContextManager
 
 from triton_compat.harness import events
 from triton_compat.matrix import verdict
@@ -19,11 +18,11 @@ from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.inputs import digest
 from triton_compat.matrix.ledger import Entry, Ledger, Listing
 from triton_compat.matrix.results import Writer, shorten
-from triton_compat.matrix.startup import BrokenEnvironment, Session, Starter
-from triton_compat.matrix.targets import Aim
+from triton_compat.matrix.startup import Session, Starter
 from triton_compat.matrix.tasks import together
-from triton_compat.reports.errors import UsageError
 from triton_compat.reports.model import SEVERITY, Result
+
+_CASES_A_GPU_WORKER = 3  # fewer do not repay an import of torch
 
 
 class Lane:
@@ -37,7 +36,7 @@ class Lane:
         self._column = built.record.column
         self._starter = Starter(context, built, writer)
         self._pending: deque[str] = deque()
-        self._compiling_ahead: dict[str, bool] = {}  # and whether that is done
+        self._listed = asyncio.Event()
         settings, suite = context.settings, context.suite
         conditions = (built.fingerprint, built.variables, writer.aim, suite.options, suite.search_path)
         key = digest(
@@ -63,68 +62,53 @@ class Lane:
         return self.listing is None or bool(self._pending)
 
     async def _work(self) -> None:
-        aim = self.writer.aim
-        if aim.mode != "gpu":
-            await self._work_in_forks()
-        elif self._busy:
-            ahead = asyncio.create_task(self._compile_ahead())
-            try:
-                await together(map(self._work_on, aim.gpus))
-            finally:
-                ahead.cancel()
-                await asyncio.wait([ahead])
+        await (self._work_on_gpus() if self.writer.aim.mode == "gpu" else self._work_in_forks())
 
     async def _work_in_forks(self) -> None:
-        async def take_cases(session: Session) -> None:
-            while self._pending:
-                async with self._context.cores.one():
-                    if not (self._pending and session.worker.alive):
-                        return
-                    await self._run_case(self._pending.popleft(), session, None)
-
         while self._busy:
             async with self._context.forking_workers, self._starter.session() as session:
                 self._begin(session)
-                await together(take_cases(session) for _ in range(self._context.cores.count))
+                await together(self._take_cases(session) for _ in range(self._context.cores.count))
 
-    async def _work_on(self, gpu: Gpu) -> None:
-        """One worker at a time has the GPU, so that times are its own and a full memory is the test's doing."""
-        async with self._context.gpus[gpu]:
-            while self._busy:
-                async with self._starter.session(gpu) as session:
-                    self._begin(session)
-                    while self._pending and await self._run_case(self._next_for_gpu(), session, gpu):
-                        pass
+    async def _work_on_gpus(self) -> None:
+        """More workers join once the cases are known. A case that they crowd out of memory is then run alone."""
+        seats = self._context.seats(self.writer.aim.gpus)
+        crowded: list[str] = []
 
-    async def _compile_ahead(self) -> None:
-        """Fill Triton's cache on the cores that the GPU leaves idle. What these cases observe is thrown away."""
+        async def work(seat: AbstractAsyncContextManager[Gpu], crowded: list[str] | None) -> None:
+            async with seat as gpu:
+                while self._busy:
+                    async with self._starter.session(gpu) as session:
+                        self._begin(session)
+                        await self._take_cases(session, gpu, crowded)
 
-        async def take_cases(session: Session) -> None:
-            for case in cases:
-                async with self._context.cores.one():
-                    if case not in self._compiling_ahead and case not in self.results and session.worker.alive:
-                        self._compiling_ahead[case] = False
-                        facts = await session.worker.run(case, lambda event: None)
-                        shutil.rmtree(facts.folder, ignore_errors=True)
-                        self._compiling_ahead[case] = True
+        async def join(number: int) -> None:
+            if number:
+                await self._listed.wait()
+            if self._busy and len(self._pending) >= number * _CASES_A_GPU_WORKER:
+                await work(seats.one(), crowded if seats.shared else None)
 
-        if self._context.cores.count <= len(self.writer.aim.gpus):
-            return
-        starter = Starter(self._context, self._built, replace(self.writer, aim=Aim("compile", self.writer.aim.target)))
-        with suppress(BrokenEnvironment, UsageError):
-            async with self._context.forking_workers, starter.session() as session:
-                cases = (case for case in session.listing.cases if case in self._context.share and not session.unfit)
-                await together(take_cases(session) for _ in range(self._context.cores.count))
+        await together(map(join, range(seats.count)))
+        if crowded:
+            self._pending += crowded
+            await work(seats.alone(), None)
 
-    def _next_for_gpu(self) -> str:
-        """A case that has been compiled; or else the one that compiling would get to last."""
-        ahead = self._compiling_ahead
-        case = next((case for case in self._pending if ahead.get(case)), None)
-        case = case or next((case for case in reversed(self._pending) if ahead and case not in ahead), self._pending[0])
-        self._pending.remove(case)
-        if ahead:
-            ahead[case] = True
-        return case
+    async def _take_cases(self, session: Session, gpu: Gpu | None = None, crowded: list[str] | None = None) -> None:
+        """Until none is left, or the worker can take no more."""
+        usable = True
+        while self._pending and usable:
+            async with self._context.cores.one():
+                if not (self._pending and session.worker.alive):
+                    return
+                case = self._pending.popleft()
+                facts = await session.worker.run(case, functools.partial(self._count_configurations, set()))
+            result = self._write_up(case, facts, session, gpu)
+            if crowded is not None and result.failure and result.failure.cause == "gpu-out-of-memory":
+                crowded.append(case)
+            else:
+                self._keep(result, facts)
+            shutil.rmtree(facts.folder, ignore_errors=True)
+            usable = not any(finished.unusable for finished in facts.all(events.Finished))
 
     def _begin(self, session: Session) -> None:
         if self.listing is None:
@@ -147,29 +131,24 @@ class Lane:
                 self.reached.update(entry.reached)
                 self._finish(entry.result)
         pending = [case for case in cases if case not in self.results]
-        if self.writer.aim.mode != "gpu":  # there, cases share a process, and keep pytest's order where they can
-            pending.sort(key=lambda case: -self._context.durations.get(case, 0.0))
-        self._pending += pending
+        self._pending += sorted(pending, key=lambda case: -self._context.durations.get(case, 0.0))
+        self._listed.set()
 
-    async def _run_case(self, case: str, session: Session, gpu: Gpu | None) -> bool:
-        """Returns whether the worker can take another."""
+    def _write_up(self, case: str, facts: Facts, session: Session, gpu: Gpu | None) -> Result:
+        if not (facts.last(events.Finished) or session.worker.alive or (gpu and facts.events)):
+            return self.writer.blank(case, "untested", "The worker died, and not in this case's own process")
+        facts.events[:0] = session.limits.get(case.partition("::")[0], [])
+        return self.writer.observed(case, facts, session.listing.root, gpu)
+
+    def _keep(self, result: Result, facts: Facts) -> None:
         assert self.listing is not None
-        facts = await session.worker.run(case, functools.partial(self._count_configurations, set()))
-        finished = facts.last(events.Finished)
-        if finished is None and not session.worker.alive and (gpu is None or not facts.events):
-            result = self.writer.blank(case, "untested", "The worker died, and not in this case's own process")
-        else:
-            facts.events[:0] = session.limits.get(case.partition("::")[0], [])
-            result = self.writer.observed(case, facts, self.listing.root, gpu)
-        if case in self.results:
-            result = _after_repeat(self.results[case], result)
+        if result.case in self.results:
+            result = _after_repeat(self.results[result.case], result)
         entry = _entry(result, facts, self.listing.root)
         self._ledger.keep(entry, self.listing)
         self.reached.update(entry.reached)
-        self._context.durations[case] = result.seconds
+        self._context.durations[result.case] = result.seconds
         self._finish(result)
-        shutil.rmtree(facts.folder, ignore_errors=True)
-        return session.worker.alive and finished is not None and not finished.unusable
 
     def _count_configurations(self, done: set[object], event: events.Event) -> None:
         if isinstance(event, events.Tuning):

@@ -35,11 +35,14 @@ class Watch:
         self._limits = limits
         self._reader = reader
         self._allowed = max(limits.seconds, _START_SECONDS) if starting else limits.seconds
-        self._since = time.monotonic()
+        self._since = self._checked = time.monotonic()
 
     def check(self, pid: int | None, new: list[events.Event]) -> Stop | None:
         if any(isinstance(event, events.Kernel | events.Capture | events.Collecting) for event in new):
             self._since, self._allowed = time.monotonic(), self._limits.seconds
+        elif any(isinstance(event, events.Waiting) for event in (*new, *self._reader.facts.events[-1:])):
+            self._since += time.monotonic() - self._checked
+        self._checked = time.monotonic()
         self._cut_log()
         if time.monotonic() - self._since > self._allowed:
             return Stop("time", f"did not finish within {self._allowed:g} seconds (--timeout)")

@@ -47,15 +47,11 @@ class Starter:
 
     @asynccontextmanager
     async def session(self, gpu: Gpu | None = None) -> AsyncIterator[Session]:
-        aim = self._writer.aim
         while True:
             worker = self._context.new_worker()
             try:
-                job = self._context.job(self._built, aim.mode, aim.target, list(self._fatal))
-                if gpu is None:
-                    async with self._context.cores.one():
-                        facts = await worker.start(self._built, job, gpu)
-                else:  # a GPU never waits for a core
+                job = self._context.job(self._built, self._writer.aim, gpu, list(self._fatal))
+                async with self._context.cores.one():
                     facts = await worker.start(self._built, job, gpu)
                 if session := self._read(worker, facts):
                     yield session

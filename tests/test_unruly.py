@@ -97,3 +97,23 @@ def test_a_poisoned_context_costs_one_cell(tmp_path):
     run = observe(tmp_path, source, mode="gpu")
     assert [result.verdict for result in run.results.results] == ["launch-error", "passed", "crash", "wrong"]
     assert run.cell("test_wild_store").failure.cause == "device-fault"
+
+
+@pytest.mark.gpu
+def test_workers_that_share_a_gpu_do_not_fail_each_other(tmp_path):
+    source = """
+        import time, pytest, torch, triton, triton.language as tl
+
+        @triton.jit
+        def fill(X, VALUE: tl.constexpr):
+            tl.store(X, VALUE)
+
+        @pytest.mark.parametrize("value", range(8))
+        def test_most_of_the_memory(value):
+            x = torch.empty(int(torch.cuda.mem_get_info()[1] * 0.15), dtype=torch.float32, device="cuda")
+            time.sleep(1)
+            fill[(1,)](x, value + 0.5)
+            assert x[0].item() == value + 0.5
+    """
+    run = observe(tmp_path, source, mode="gpu", args=["--fresh", "-j", "4"])
+    assert [result.verdict for result in run.results.results] == ["passed"] * 8
