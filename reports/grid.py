@@ -52,7 +52,10 @@ def outcome(cell: Result | None) -> str:
 
 
 def lay_out(results: Results) -> Grid:
-    """Results keep no list of what was planned: where some of it is lacking, each environment gets every lane."""
+    """Results keep no list of what was planned: where some of it is lacking, each environment gets every lane.
+
+    A case that only the baseline observed keeps its row.
+    """
     cells: dict[tuple[str, str, Mode], dict[str, Result]] = defaultdict(dict)
     for result in results.results:
         cells[result.environment, result.target, result.mode][result.case] = result
@@ -68,7 +71,8 @@ def lay_out(results: Results) -> Grid:
             found = cells.get((environment.id, *lane), {})
             columns.append(Column(environment, lane, any(each.verdict != "untested" for each in found.values())))
             contents.append(found)
-    cases = sorted({result.case for result in results.results}, key=_in_reading_order)
+    lost = {each.case for each in (results.comparison.differences if results.comparison else []) if not each.after}
+    cases = sorted({result.case for result in results.results} | lost, key=_in_reading_order)
     return Grid(environments, lanes, columns, [Row(case, [each.get(case) for each in contents]) for case in cases])
 
 

@@ -48,7 +48,7 @@ class Name(NamedTuple):
     rest: str
 
     def __str__(self) -> str:
-        return f"{self.triton} {self.rest}".strip()
+        return f"{self.triton} ({self.rest})" if self.rest else self.triton
 
 
 def verdict_of(cell: Result | None) -> str:
@@ -101,11 +101,13 @@ def counts(column: ColumnSummary) -> list[tuple[str, int]]:
 
 def history(group: FailureGroup, named: dict[str, Name]) -> str:
     """Where and since when one bug shows."""
-    first, last = named[group.since.id], named[group.environments[-1].id]
+    uses = Counter(name.triton for name in named.values())
+    brief = {key: name.triton if uses[name.triton] == 1 else str(name) for key, name in named.items()}
+    first, last = brief[group.since.id], brief[group.environments[-1].id]
     count = len(group.environments)
     where = {1: f"on {first}", 2: f"on {first} and {last}"}.get(count, f"on {count} environments, {first} to {last}")
-    before = f"; last good {named[group.last_good.id]}" if group.last_good else ""
-    after = f"; holds from {named[group.fixed_in.id]}" if group.fixed_in else ""
+    before = f"; last good {brief[group.last_good.id]}" if group.last_good else ""
+    after = f"; holds from {brief[group.fixed_in.id]}" if group.fixed_in else ""
     return where + before + after
 
 

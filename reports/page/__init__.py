@@ -48,6 +48,7 @@ def render(results: Results, folder: Path) -> str:
         unreached=summary.unreached(results),
         pin=None if summary.is_lone_shard(results) else pin(results),
         changes=baseline.by_change(results.comparison) if results.comparison else {},
+        new_failures=baseline.new_failures(results.comparison) if results.comparison else [],
         table=describe_table(results, grid, groups),
         details=pack_details(results, grid, groups, folder),
         styles=_joined("styles", STYLES),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import shlex
+from itertools import chain
 from pathlib import Path
 
 from triton_compat.reports.grid import Column, Grid, Row
@@ -13,7 +14,7 @@ from triton_compat.reports.model import Environment, Result, Results
 class Commands:
     def __init__(self, results: Results, grid: Grid, folder: Path) -> None:
         self._roots = {run.id: run.root for run in results.runs}
-        self._columns: list[Column] = grid.columns
+        self._columns = grid.columns
         self._folder = _as_argument(folder.name if folder.is_absolute() else str(folder))  # no path of this machine
 
     def of(self, row: Row, index: int) -> dict[str, str]:
@@ -42,7 +43,7 @@ class Commands:
         own = self._columns[index]
         if own.environment.kind != "release":
             return None
-        for other in [*range(index - 1, -1, -1), *range(index + 1, len(row.cells))]:
+        for other in chain(reversed(range(index)), range(index + 1, len(row.cells))):
             cell, column = row.cells[other], self._columns[other]
             alike = (column.environment.kind, column.environment.series) == ("release", own.environment.series)
             if cell and cell.verdict in ("passed", "compiled") and column.lane == own.lane and alike:

@@ -50,12 +50,14 @@ def _environments(results: Results, grid: Grid, names: Names) -> Iterator[Render
         table.add_column(heading, overflow="fold")
     for place, column in enumerate(summary.columns(results), 1):
         environment = column.environment
-        name = f"{names[environment.id]}{' (undeclared pair)' if environment.declared is False else ''}"
+        name = f"{names[environment.id]}{'*' if environment.declared is False else ''}"
         counts = [styled(verdict, f"{count:,} {styled(verdict)}") for verdict, count in labels.counts(column)]
         standing = styled(labels.standing_word(column, grid))
         table.add_row(plain(str(place), "dim"), plain(name), standing, Text(", ").join(counts))
     if table.row_count:
         yield table
+    if any(environment.declared is False for environment in grid.environments):
+        yield plain("* Its torch does not declare this Triton.", "dim")
     modes = {lane.mode for lane in grid.lanes}
     if "compile" in modes:
         yield plain("`compiled` means that nothing ran, so no number was checked.", "dim")

@@ -19,7 +19,7 @@ const verdictAt = (row, column) => data.verdicts[row.verdicts[column.index]];
 const groupAt = (row, column) => data.groups[row.groups[column.index]];
 const flagsAt = (row, column) => [...(row.flags[column.index] ?? "")].map((letter) => FLAGS[letter]);
 const causeOf = (key) => data.causes[key] ?? { title: key };
-const nameOf = (environment) => `${environment.name} ${environment.rest}`.trim();
+const nameOf = (environment) => environment.name + (environment.rest && ` (${environment.rest})`);
 const laneOf = (column) => `${column.target} ${column.mode}`;
 const inLaneOf = (column) => columns.filter((other) => laneOf(other) === laneOf(column));
 

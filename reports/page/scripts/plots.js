@@ -4,9 +4,10 @@ const LONGEST_SWEEP = 300; // cases of one function that are searched for a swee
 
 function releasesAround(column, among = inLaneOf(column)) {
   const shown = [...new Set(among.map((each) => each.environment))];
+  const distinct = new Set(shown.map((environment) => environment.name)).size === shown.length;
   return shown.map((environment, at) => ({
     environment,
-    name: nameOf(environment),
+    name: distinct ? environment.name : nameOf(environment),
     at: shown.length > 1 ? at / (shown.length - 1) : 0.5,
     current: environment === column.environment,
   }));

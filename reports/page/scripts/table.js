@@ -36,7 +36,7 @@ function drawTable() {
   table.style.width = `${widths.reduce((sum, width) => sum + width)}px`;
   table.setAttribute("aria-rowcount", view.lines.length + 2);
   const sizes = html("colgroup", {}, widths.map((width) => html("col", { style: `width: ${width}px` })));
-  replace(table, sizes, headOf(groups), html("tbody"));
+  replace(table, sizes, headOf(groups, Math.min(...widths) >= WIDTHS.alone), html("tbody"));
   drawLines(top);
   byId("nothing").hidden = view.rows.length > 0;
 }
@@ -53,7 +53,7 @@ function widthsOf(groups) {
   return [name, ...widths];
 }
 
-function headOf(groups) {
+function headOf(groups, roomy) {
   const upper = groups.map(([environment, own]) =>
     html(
       "th",
@@ -68,8 +68,8 @@ function headOf(groups) {
     html(
       "th",
       { scope: "col", class: opensGroup(at) && "first", title: `${column.target}, ${column.mode} mode` },
-      html("div", {}, view.worded || groups.length === view.columns.length ? column.target : column.target.slice(3)),
-      (modes.size > 1 || column.mode === "interpret") && html("div", {}, view.worded ? column.mode : modeOf(column)),
+      html("div", {}, roomy ? column.target : column.target.slice(3)),
+      (modes.size > 1 || column.mode === "interpret") && html("div", {}, roomy ? column.mode : modeOf(column)),
     ),
   );
   const corner = html("th", { rowspan: 2, id: "corner" });
