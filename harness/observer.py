@@ -17,6 +17,7 @@ from triton_compat.harness.job import Job
 
 Wrapper = Generator[None, Any, None]
 _PHASES: dict[str, events.StageName] = {"setup": "setup", "call": "test", "teardown": "teardown"}
+_WORTH_COLLECTING_BYTES = 256 << 20
 _parts: list[Any] = []  # the installed modules, each with a `case()`
 
 
@@ -63,8 +64,11 @@ def release_gpu() -> bool:
     try:
         _synchronize()
         if _job().mode == "gpu":
-            gc.collect()
-            sys.modules["torch"].cuda.empty_cache()
+            import torch
+
+            if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
+                gc.collect()
+            torch.cuda.empty_cache()
     except Exception:
         return False
     finally:

@@ -1,0 +1,1 @@
+"""Speed, memory and disk, as ratios from one run: `nox -s bench [-- MEASURE ...]`."""

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from benchmarks import measures
+from benchmarks.bench import Bench
+
+MEASURES = {
+    "cold": measures.cold,
+    "rerun": measures.rerun,
+    "edit": measures.edit,
+    "overhead": measures.overhead,
+    "scale": measures.scale,
+    "disk": measures.disk,
+    "page": measures.page,
+    "gpu": measures.gpu,
+}
+RELEASES = ["2.1.0", "2.3.1", "3.1.0", "3.4.0", "3.6.0", "3.9.0"]
+
+parser = argparse.ArgumentParser(prog="nox -s bench --")
+parser.add_argument("names", nargs="*", metavar="MEASURE", help=f"of {', '.join(MEASURES)} (default: all but gpu)")
+parser.add_argument("--triton", action="append", help=f"a release to use (default: {', '.join(RELEASES)})")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(MEASURES):
+    parser.error(f"no such measure: {', '.join(sorted(unknown))}")
+
+print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
+with tempfile.TemporaryDirectory(prefix="triton-compat-bench-") as folder:
+    bench = Bench(Path(folder), arguments.triton or RELEASES)
+    for name in arguments.names or [name for name in MEASURES if name != "gpu"]:
+        print(f"{name}: {MEASURES[name](bench)}", flush=True)
