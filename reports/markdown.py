@@ -87,6 +87,8 @@ def _pin(results: Results) -> Iterator[str]:
     answer = pin(results)
     yield "### What to pin"
     yield _code(answer.requirement, width=5000) if answer.requirement else "No requirement follows from these results."
+    if answer.caveats:
+        yield f"{'; '.join(answer.caveats).capitalize()}."
     if answer.warning:
         yield f"**Warning:** {_code(answer.warning)}"
     yield f"<details><summary>Why</summary>\n\n{_bullets(answer.notes, 3 * MOST_ROWS)}\n\n</details>"

@@ -15,7 +15,7 @@ from triton_compat.reports import summary
 from triton_compat.reports.errors import UsageError
 from triton_compat.reports.model import Results
 from triton_compat.reports.ordering import describe, release_of, targets_in_order
-from triton_compat.reports.releases import Evidence, Release, Row, weigh
+from triton_compat.reports.releases import Evidence, Release, weigh
 from triton_compat.reports.wording import counted, listed
 
 
@@ -23,6 +23,7 @@ from triton_compat.reports.wording import counted, listed
 class Pin:
     requirement: str | None  # None where no release holds
     notes: list[str]  # what it rests on, or why there is none
+    caveats: list[str]  # the gist of those notes, in a few words, to show wherever the line is shown
     warning: str | None  # that the project's own requirement admits a failing release; not among the notes
     complete: bool  # whether everything that was planned for the releases was observed
 
@@ -32,7 +33,7 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     chosen_cases, chosen_targets = select_cases(results, cases), _select_targets(results, targets)
     evidence = weigh(results, lambda result: result.case in chosen_cases and result.target in chosen_targets)
     specifier = _specifier(evidence.releases)
-    notes = list(_conflicts(evidence) if specifier is None else _grounds(evidence, SpecifierSet(specifier), results))
+    notes = list(_conflicts(evidence) if specifier is None else _grounds(evidence, specifier, results))
     notes += [release.objection() for release in evidence.releases if release.standing != "holds" and evidence.rows]
     notes += evidence.left_out_notes()
     notes += _blind_spots(results)
@@ -40,11 +41,13 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     if unfinished:
         notes.append("These results are only a part of what was planned: a case that is not in them may fail.")
     unbuilt = any(each.error for release in evidence.releases for each in release.environments)
+    complete = bool(evidence.rows) and not unfinished and not unbuilt
     return Pin(
         requirement=specifier and f"triton{specifier}",
         notes=notes,
+        caveats=[] if specifier is None else list(_caveats(evidence, specifier, results, complete)),
         warning=_against_own_requirement(results, evidence),
-        complete=bool(evidence.rows) and not unfinished and not unbuilt,
+        complete=complete,
     )
 
 
@@ -85,8 +88,8 @@ def _specifier(releases: list[Release]) -> str | None:
     return ",".join([f">={holding[0]}", *holes, *ceiling])
 
 
-def _grounds(evidence: Evidence, specifier: SpecifierSet, results: Results) -> Iterator[str]:
-    holding = [release for release in evidence.releases if release.standing == "holds"]
+def _grounds(evidence: Evidence, specifier: str, results: Results) -> Iterator[str]:
+    holding = evidence.holding
     cases = counted(len({row.case for row in evidence.rows}), "case")
     targets = [target for target in targets_in_order(results) if any(row.target == target for row in evidence.rows)]
     yield f"Rests on {cases} for {listed(targets)}."
@@ -94,17 +97,29 @@ def _grounds(evidence: Evidence, specifier: SpecifierSet, results: Results) -> I
     for release in holding:
         by_depth[_depth(release)].append(release.version)
     yield from (f"{depth}: {listed(versions)}." for depth, versions in by_depth.items())
-    tested = {release.version for release in evidence.releases}
-    offered = {Version(text) for run in results.runs for text in specifier.filter(run.releases, prereleases=False)}
-    if untested := sorted(offered - tested):
+    if untested := _untested(evidence, specifier, results):
         yield f"Inside the range, but not tested: {listed(untested, 50)}."
     if holding[-1] is evidence.releases[-1]:
         yield f"There is no upper bound, since the newest release tested, {holding[-1].version}, holds."
     yield from map(_torch_of, holding)
 
 
+def _caveats(evidence: Evidence, specifier: str, results: Results, complete: bool) -> Iterator[str]:
+    if not complete:
+        yield "from incomplete results"
+    if any(release.ran != release.held for release in evidence.holding):
+        yield "in part compiled only" if any(release.ran for release in evidence.holding) else "compiled only"
+    if untested := _untested(evidence, specifier, results):
+        yield f"also admits untested {listed(untested, 4)}"
+
+
+def _untested(evidence: Evidence, specifier: str, results: Results) -> list[Version]:
+    offered = SpecifierSet(specifier).filter({text for run in results.runs for text in run.releases}, prereleases=False)
+    return sorted(set(map(Version, offered)) - {release.version for release in evidence.releases})
+
+
 def _depth(release: Release) -> str:
-    ran = {Row(each.case, each.target) for each in release.results if each.mode == "gpu" and each.standing == "holds"}
+    ran = release.ran
     if not ran:
         return "Compiled only, never run"
     if ran == release.held:
@@ -166,6 +181,3 @@ def _against_own_requirement(results: Results, evidence: Evidence) -> str | None
     return (
         f"The project's own requirement, {text}, admits {counted(len(failing), 'failing release')}: {listed(failing)}."
     )
-
-
-_select_cases = select_cases

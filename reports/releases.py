@@ -36,6 +36,11 @@ class Release:
     def standing(self) -> Standing:
         return "fails" if self.failed else "holds" if self.held and not self.unknown else "unknown"
 
+    @property
+    def ran(self) -> set[Row]:
+        """The rows that held on a GPU."""
+        return {Row(each.case, each.target) for each in self.results if each.mode == "gpu" and each.standing == "holds"}
+
     def objection(self) -> str:
         """Why it does not hold."""
         if self.failed:
@@ -50,6 +55,10 @@ class Evidence:
     releases: list[Release]  # oldest first
     rows: list[Row]  # those that hold or fail on some release
     left_out: list[Row]  # those that are unknown on every release
+
+    @property
+    def holding(self) -> list[Release]:
+        return [release for release in self.releases if release.standing == "holds"]
 
     def left_out_notes(self) -> list[str]:
         if not self.left_out:

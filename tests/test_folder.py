@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from result_tables import command, environment, saved, table
 
+from support import SAMPLES
 from triton_compat.reports import folder, markdown
 from triton_compat.reports.errors import UsageError
 from triton_compat.reports.publish import publish
@@ -44,6 +45,30 @@ def test_damaged_results_get_a_clear_error(damage, code, message, tmp_path, caps
     path.write_bytes(damage(path.read_bytes()))
     assert command("pin", tmp_path) == code
     assert message in capsys.readouterr().err
+
+
+def within(old, new):
+    """Whether `new` has all of `old`, though it may have gained fields."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+def test_a_folder_of_format_1_opens_whole(tmp_path, capsys):
+    """The sample is a real run's, with the paths in its log shortened. It must never be written anew."""
+    sample = SAMPLES / "format-1"
+    assert command("report", sample, "--out", tmp_path) == 0
+    before, after = contents(sample), contents(tmp_path)
+    old, new = (json.loads(files.pop("results.json")) for files in (before, after))
+    assert old.pop("format") == 1
+    assert within(old, new)
+    assert {name.partition("/")[0] for name in before} == {"logs", "outputs", "launches"}
+    assert before.items() <= after.items()
+    capsys.readouterr()
+    assert command("pin", sample) == 0
+    assert capsys.readouterr().out == "triton>=3.6.0,<3.9.0\n"
 
 
 def test_the_folder_above_the_shards_suggests_them(tmp_path):

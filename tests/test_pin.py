@@ -55,6 +55,12 @@ def test_stdout_is_the_line_and_stderr_what_it_rests_on(triggers, tmp_path, caps
     assert "3.9.0 fails triggers/test_triggers.py::test_block_pointer on sm_90." in err
 
 
+def test_the_caveats_go_with_the_line():
+    results = table("3.6.0", {"case": "compiled"}, releases=["3.5.1", "3.6.0", "3.7.0"], complete=False)
+    assert pin(results).caveats == ["from incomplete results", "compiled only", "also admits untested 3.7.0"]
+    assert pin(table("3.6.0", {"case": "passed"}, mode="gpu", releases=["3.6.0"])).caveats == []
+
+
 def test_a_case_that_holds_nowhere_is_named(triggers, tmp_path, capsys):
     assert command("pin", saved(tmp_path, triggers)) == 1
     out, err = capsys.readouterr()
