@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -61,10 +61,16 @@ def case() -> Iterator[None]:
         yield
     finally:
         _case = None
-        # Left-over graphs would count towards the next case's limit on recompiling, and make its shapes dynamic.
-        dynamo = sys.modules.get("torch._dynamo")
-        if dynamo is not None and dynamo.convert_frame.input_codes.seen:
-            dynamo.reset()
+        _forget_graphs()
+
+
+def _forget_graphs() -> None:
+    """Left over, they would use up the next case's recompilations, make its shapes dynamic and spare it the tuning."""
+    dynamo, code_cache = sys.modules.get("torch._dynamo"), sys.modules.get("torch._inductor.codecache")
+    if dynamo is not None and dynamo.convert_frame.input_codes.seen:
+        dynamo.reset()
+        if code_cache is not None:
+            code_cache.PyCodeCache.cache_clear()
 
 
 def _obstacle(job: Job) -> str | None:
@@ -172,13 +178,20 @@ def _patch_code_generation(module: Any) -> None:
     )
 
 
+def _patch_caches(config: Any) -> None:
+    """A saved graph or tuning result would hide a failure in making it. Triton's own cache stays on."""
+    for name in ("fx_graph_cache", "autotune_local_cache", "enable_autograd_cache"):
+        if hasattr(config, name):
+            setattr(config, name, False)
+
+
 def _patch_skip_list(module: Any) -> None:
     """After a graph break Dynamo would go on to compile our own hooks."""
     module.add(__package__)
 
 
 def _patch_launching(module: Any) -> None:
-    """Inductor launches kernels without Triton's help, also those that it loads from its cache."""
+    """Inductor has a launcher of its own, which the adapters do not see."""
     original = module.CachingAutotuner.run
 
     @functools.wraps(original)
@@ -200,7 +213,7 @@ def _describe(kernel: Any) -> events.Kernel:
     options = {"num_warps": chosen.num_warps, "num_stages": chosen.num_stages}
     constants = {**kernel.triton_meta["constants"], **chosen.kwargs}
     identity = adapters.Request(name, kernel.fn, kernel.triton_meta["signature"], constants, options).kernel_id()
-    identity.config = identity.config or {**chosen.kwargs, **options}  # Inductor's cache keeps no function
+    identity.config = identity.config or {**chosen.kwargs, **options}  # one compiled in another process has no source
     return events.Kernel(
         identity,
         reached="launched",
@@ -221,8 +234,11 @@ def _originals(name: str) -> list[tuple[str, str]]:
 
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
+    "torch._dynamo": lambda module: None,  # for the stage of its import alone
     "torch._dynamo.convert_frame": _patch_tracing,
     "torch._dynamo.trace_rules": _patch_skip_list,
+    "torch._functorch.config": _patch_caches,
+    "torch._inductor.config": _patch_caches,
     "torch._inductor.compile_fx": _patch_code_generation,
     "torch._inductor.runtime.triton_heuristics": _patch_launching,
     "torch._inductor.triton_heuristics": _patch_launching,  # its place in torch 2.3
@@ -237,7 +253,8 @@ class _PatchOnImport:
             execute = loader.exec_module
 
             def execute_and_patch(module: Any) -> None:
-                execute(module)
+                with nullcontext() if _case is None else recorder.stage("inductor"):
+                    execute(module)
                 _PATCHES[name](module)
 
             loader.exec_module = execute_and_patch

@@ -60,21 +60,21 @@ def test_import_left_dynamo_alone():
         raise RuntimeError("decorating a helper imported Dynamo")
 
 
-def test_kernel_left_out_of_the_graph(compare):
+def test_real_dynamo_leaves_a_kernel_out(compare):
     opaque = torch.compiler.disable(double)
     compare(torch.compile(lambda x: opaque(x + 1)), lambda x: 2 * x + 2, numbers())
 
 
-def test_kernel_kept_from_a_compiler_that_is_not_there(compare):
+def test_real_dynamo_disabled_outside_any_graph(compare):
     compare(torch.compiler.disable(double), lambda x: 2 * x, numbers())
 
 
-def test_graph_break_that_is_forbidden():
+def test_real_dynamo_may_not_break_the_graph():
     opaque = torch.compiler.disable(double)
     torch.compile(lambda x: opaque(x + 1), fullgraph=True)(numbers())
 
 
-def test_failure_in_the_backward_graph():
+def test_real_dynamo_fails_in_the_backward_graph():
     def fail(graph):
         raise ValueError("planted in a pass of Inductor")
 
