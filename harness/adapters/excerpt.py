@@ -48,7 +48,7 @@ class Excerpt:
         tl, kind = self._triton.language, type(value)
         if value is None or kind in (bool, int, str, bytes, torch.dtype):
             return repr(value)
-        if isinstance(value, enum.Enum) or hasattr(kind, "__members__"):
+        if hasattr(kind, "__members__") and not isinstance(value, type):  # of an enum, Python's or pybind11's
             return f"{self.expression(kind)}.{value.name}"
         if isinstance(value, float):
             return repr(float(value)) if math.isfinite(value) else f'float("{value}")'

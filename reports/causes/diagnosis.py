@@ -12,6 +12,8 @@ from triton_compat.reports.model import Failure
 
 # Whatever their text, these have one remedy, so each is one group.
 _ONE_GROUP = ("out-of-shared-memory", "out-of-registers", "out-of-tensor-memory", "memory-limit", "gpu-out-of-memory")
+# Their text describes the numbers, not the bug.
+_BY_KERNEL = ("wrong-numbers", "unwritten-output", "non-finite-output", "flaky")
 # Messages that would be the same for unrelated bugs. The stage and the pass tell those apart.
 _VAGUE = re.compile(r"killed by signal|PassManager::run failed|Failures have been detected")
 
@@ -37,7 +39,8 @@ def diagnose(evidence: Evidence) -> Failure:
     stage = _stage(evidence)
     message, cause = _explain(evidence, stage)
     compiler_pass = native.failed_pass(evidence.stderr) if stage in (*COMPILER_STAGES, "inductor") else None
-    return Failure(cause, stage, message, _group(cause, message, compiler_pass or stage), compiler_pass)
+    group = _group(cause, message, compiler_pass or stage, evidence.kernel)
+    return Failure(cause, stage, message, group, compiler_pass)
 
 
 def _stage(evidence: Evidence) -> str:
@@ -66,11 +69,13 @@ def _explain(evidence: Evidence, stage: str) -> tuple[str, str]:
     return messages[0], "unknown"
 
 
-def _group(cause: str, message: str, place: str) -> str:
+def _group(cause: str, message: str, place: str, kernel: str | None) -> str:
     if cause in _ONE_GROUP:
         return cause
     if cause == "hang":
         return f"{cause}-{place}"
+    if cause in _BY_KERNEL:
+        return f"{cause}-{kernel}" if kernel else cause
     essence = message
     for pattern in _INCIDENTAL:
         essence = pattern.sub(" ", essence)

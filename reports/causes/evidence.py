@@ -17,3 +17,4 @@ class Evidence:
     status: int | None = None  # of a process that died: negative for a signal
     shared_bytes: int | None = None
     shared_limit: int | None = None
+    kernel: str | None = None  # the one that failed or, after wrong numbers, the first that the case launched

@@ -10,6 +10,7 @@ from triton_compat.reports.causes.evidence import Evidence
 from triton_compat.reports.causes.location import FRONT_END_ERRORS, split_excerpt
 
 _LONGEST = 400
+_SAYS_ENOUGH = 80  # a first line that is shorter than this is often only a heading
 _WRAPPERS = ("InductorError", "BackendCompilerFailed", "LoweringException", "InterpreterError", "CollectError")
 _SAYS_NOTHING = re.compile(
     r"PassManager::run failed|Failed to translate TritonGPU to LLVM IR|failed to translate module to LLVM IR"
@@ -23,7 +24,7 @@ _BOILERPLATE = re.compile(
     r"|Set TORCH|You can suppress this| *\+ +(?:where|and) )",
     re.MULTILINE,
 )
-_PATH = re.compile(r"(?<![\w/.:~<)\]])(?:/[\w.+@~-]+(?: [\w.+@~-]+)*(?=/))+/([\w.+@~-]+)")
+_PATH = re.compile(r"(?<![\w/.~<)\]])(?:/[\w.+@~-]+(?: [\w.+@~-]+)*(?=/))+/([\w.+@~-]+)")
 _BUILD_MACHINE = "UNREACHABLE executed at /project/"  # where Triton's own wheels are built
 
 
@@ -92,6 +93,8 @@ def _without_exception(evidence: Evidence) -> str:
 def _tidy(message: str) -> str:
     """One short line, with no folder of this machine."""
     message = _BOILERPLATE.split(message[: 10 * _LONGEST], maxsplit=1)[0]
+    if len(first_line := message.partition("\n")[0]) >= _SAYS_ENOUGH:
+        message = first_line
     if _BUILD_MACHINE not in message:
         message = _PATH.sub(_short_path, message)
     message = " ".join(message.split())
