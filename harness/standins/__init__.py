@@ -23,9 +23,7 @@ def install(job: Job) -> None:
     operators.install()
     modes.install(track_values=job.mode == "compile")
     if job.mode == "compile":
-        from triton_compat.harness import adapters
-
-        adapters.on_launch(values.after_launch)
+        values.install()
         checks.install()
 
 

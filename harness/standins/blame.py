@@ -15,7 +15,7 @@ _NEEDS_A_GPU = re.compile(
     r"|Cannot (initialize|get) CUDA|Cannot access accelerator|no CUDA-capable device|libcuda\.so|NCCL|NVML|nvidia-smi"
     r"|dummy base class|'torch\._C' has no attribute '_(cuda|accelerator)|type torch\.cuda\.\w+ not available"
     r"|arguments from the '(Sparse)?(CPU|CUDA)' backend|not implemented for '(Half|BFloat16|Float8|UInt)"
-    r"|No viable backend for scaled_dot|DefaultCPUAllocator|\(CPU\)|on CPU|CUDA tensor|CUDA_HOME|CUDA kernel"
+    r"|No viable backend for scaled_dot|DefaultCPUAllocator|\(CPU\)|on CPU|CUDA tensor|CUDA_HOME|CUDA kernel|for HOP"
     r"|'(Properties|Stream|Event|CUDAGraph)' object has no attribute"
 )
 _PASSING_ON = ("forward", "_run", "compare")  # our functions that only call torch's
@@ -42,6 +42,8 @@ def _is_ours(error: BaseException, innermost: types.FrameType) -> bool:
         return True
     if module.startswith("torch.") and isinstance(error, (ImportError, AttributeError)) and "triton" in str(error):
         return True  # one torch serves every Triton here, and it is not the one that goes with this release
+    if isinstance(error, AssertionError) and not module.startswith("torch.cuda."):
+        return False  # a check may mention the CPU
     return _NEEDS_A_GPU.search(str(error)) is not None
 
 

@@ -164,6 +164,8 @@ def install(target: Target) -> None:
     torch.cuda.get_device_capability = _returning((properties.major, properties.minor))
     torch.cuda.nvtx.range = lambda *args, **kwargs: _do_nothing()
     torch.cuda.nvtx.range_push = torch.cuda.nvtx.range_pop = torch.cuda.nvtx.mark = _returning(0)
+    torch.cuda._lazy_init = _refuse
+    torch.Tensor.record_stream = _returning(None)
     torch._C._cuda_getCurrentRawStream = _returning(0)
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
     torch.Generator = Generator
@@ -176,6 +178,12 @@ def _like(original: Any, answer: Any) -> Any:
     if callable(original):
         return functools.wraps(original)(lambda *args, **kwargs: answer(*args, **kwargs))
     return answer
+
+
+def _refuse() -> None:
+    """Something has got past the stand-ins. A library may catch the error, and take another path than on a GPU."""
+    guesses.tell(events.Limit("partial", "the test used a part of CUDA that has no stand-in"))
+    raise RuntimeError("CUDA cannot be initialised without a GPU")
 
 
 def _returning(value: Any) -> Callable[..., Any]:

@@ -57,7 +57,7 @@ def report(name: str, what: str = "a value that was never computed") -> None:
         elif module.startswith(_PASSED_THROUGH):
             _enter(frame).everything = True
             name = name if function == "handle_torch_function" else function
-        elif function not in _COMPREHENSIONS:
+        elif function not in _COMPREHENSIONS and not module.startswith("_pytest.assertion."):
             reader = reader or frame
             flow = _follow(frame, name)
             if flow.steers or (flow.returned and _module(frame.f_back).startswith("_pytest.")):

@@ -16,16 +16,17 @@ class Marks:
         # A weak reference keeps the storage's address from being used again, so the address is a safe key.
         self._storages: dict[int, StorageWeakRef] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._storages)
-
     def __contains__(self, tensor: torch.Tensor) -> bool:
-        return address(tensor) in self._storages
+        return bool(self._storages) and address(tensor) in self._storages
 
     def add(self, tensor: torch.Tensor) -> None:
         storage = _storage(tensor)
         if storage is not None and storage._cdata not in self._storages:
             self._storages[storage._cdata] = StorageWeakRef(storage)
+
+    def take(self, other: Marks) -> None:
+        self._storages.update(other._storages)
+        other._storages.clear()
 
 
 def address(tensor: torch.Tensor) -> int | None:
@@ -64,3 +65,5 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
 on_host = Marks()
 # Holds what a kernel that never ran should have written, or something derived from that.
 uncomputed = Marks()
+# Its address was asked for, so the next kernel may write to it through a table of pointers.
+exposed = Marks()

@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from triton_compat.harness.standins import guesses, placement, precision, values
-from triton_compat.harness.standins.marks import tensors_in, uncomputed
+from triton_compat.harness.standins.marks import exposed, tensors_in, uncomputed
 
 _GO_BETWEENS = ("__torch_function__", "handle_torch_function")
 _EXPORTS = ("tolist", "numpy", "__array__")  # these read a tensor's memory without any operation
+_COPIES = ("tensor", "as_tensor", "asarray", "new_tensor")  # and these copy it without one
 _NOT_READS = ("backward", "grad", "__repr__", "__format__")
 
 _tracking = False
@@ -32,18 +33,20 @@ class Gpu(TorchFunctionMode):
             return _attribute(func, getattr(func.__self__, "__name__", ""), args)
         if name == "get_device":
             return _attribute(func, name, args)
-        if name == "record_stream":
-            return None
-        if func is torch.device or name == "_parse_to":  # a bare index means the accelerator
-            indexed = args and type(args[0]) is int
-            return precision.forward(func, (f"cuda:{args[0]}", *args[1:]) if indexed else args, kwargs)
-        truthful = placement.sees_the_cpu(_caller())
+        if func is torch.device or name == "_parse_to":
+            return precision.forward(func, (*placement.spelled_out(args[0]), *args[1:]) if args else args, kwargs)
+        caller = _caller()
+        truthful = placement.sees_the_cpu(caller)
+        if name == "data_ptr" and args[0].is_floating_point() and not _is_tritons(caller):
+            exposed.add(args[0])
         if func in placement.MOVES:
             return placement.move(precision.forward, func, args, kwargs, truthful)
         reads = values.reads
         result = placement.create(precision.call, func, args, kwargs, truthful)
         if values.reads != reads or (name in _EXPORTS and args[0] in uncomputed):
             _notice_read(func, name, args, kwargs, result)
+        elif name in _COPIES and any(tensor in uncomputed for tensor in tensors_in(args[name == "new_tensor" :])):
+            uncomputed.add(result)
         return result
 
 
@@ -59,10 +62,21 @@ def _attribute(func: Any, name: str, args: Any) -> Any:
 def _notice_read(func: Any, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> None:
     if name == "one_hot" and kwargs.get("num_classes", args[-1] if len(args) > 1 else -1) != -1:
         pass  # only the CPU looks at the values, to check their range
-    elif name not in _NOT_READS and not type(func).__module__.startswith("torch._ops"):
+    elif name not in _NOT_READS and not _is_custom_operator(func):
         guesses.report(name)
     for tensor in tensors_in(result):
         uncomputed.add(tensor)
+
+
+def _is_custom_operator(func: Any) -> bool:
+    """What one reads has been reported from inside it."""
+    return type(func).__module__ == "torch._ops" and not str(func).startswith("aten.")
+
+
+def _is_tritons(frame: types.FrameType) -> bool:
+    """Triton asks for each argument's address, also from code that it generates."""
+    module = frame.f_globals.get("__name__") or "triton."
+    return module.startswith(("triton.", "triton_compat.harness.", "torch.")) or frame.f_code.co_filename == "<string>"
 
 
 @contextmanager

@@ -20,7 +20,8 @@ MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type
 
 # torch hands what it is told to its C++, and Triton's interpreter copies tensors to the host and back.
 _TOLD_THE_TRUTH = ("torch.", "triton.runtime.interpreter.", "triton.interpreter.")
-_EXCEPT = ("torch.amp.autocast_mode.", "torch.cuda.amp.autocast_mode.")  # custom_fwd casts only CUDA tensors
+# But custom_fwd casts only CUDA tensors, and a module is moved on its user's word.
+_EXCEPT = ("torch.amp.autocast_mode.", "torch.cuda.amp.autocast_mode.", "torch.nn.modules.module.")
 
 
 def sees_the_cpu(caller: types.FrameType) -> bool:
@@ -34,6 +35,13 @@ def on_gpu(tensor: torch.Tensor) -> bool:
 
 def names_gpu(device: Any) -> bool:
     return isinstance(device, int) or str(device).startswith("cuda")
+
+
+def spelled_out(destination: Any) -> tuple[Any, ...]:
+    """The first arguments of `torch.device` or `Module.to`, where an index or a tensor means the GPU."""
+    if isinstance(destination, torch.Tensor) and on_gpu(destination):
+        return GPU, destination.dtype
+    return (f"cuda:{destination}" if type(destination) is int else destination,)
 
 
 def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> Any:

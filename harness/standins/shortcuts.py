@@ -16,7 +16,7 @@ import torch
 from triton_compat.harness.standins.marks import replace_tensors, tensors_in, uncomputed
 
 # Below these, values are computed: a test may well steer by them. Where an input is uncomputed, nothing is lost.
-_LARGE_ELEMENTS = 1 << 22
+LARGE_ELEMENTS = 1 << 22
 _LARGE_PRODUCTS = 1 << 27
 _DISCOUNT = 64
 _FRESH_PAGES = 32 << 20  # from this many bytes, the C library maps new memory: it is zero, and free until touched
@@ -48,6 +48,8 @@ def skip(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tensor
         return None  # indices, lengths and masks are what tests steer by
     if not _is_large(name, inputs, _DISCOUNT if unknown else 1) or any(t.is_meta or not t.numel() for t in inputs):
         return None
+    if any(1 in tensor.shape and not _is_dense(tensor) for tensor in inputs):
+        return None  # the stride of a dimension of size 1 may be copied, and Triton specialises on strides
     return _scale(func, args, kwargs, inputs)
 
 
@@ -63,12 +65,12 @@ def _is_large(name: str, inputs: list[torch.Tensor], discount: int) -> bool:
         products = inputs[-2].numel() * math.prod(inputs[-1].shape[-1:])
     elif name.startswith("_scaled_dot_product"):
         products = inputs[0].numel() * inputs[2].shape[-2]
-    return products * discount >= _LARGE_PRODUCTS or max(map(torch.numel, inputs)) * discount >= _LARGE_ELEMENTS
+    return products * discount >= _LARGE_PRODUCTS or max(map(torch.numel, inputs)) * discount >= LARGE_ELEMENTS
 
 
 def _skip_factory(size: Sequence[int], kwargs: dict[str, Any], name: str) -> torch.Tensor | None:
     dtype = kwargs.get("dtype") or (None if name == "full" else torch.get_default_dtype())
-    if math.prod(size) < _LARGE_ELEMENTS or dtype is None or not dtype.is_floating_point or "out" in kwargs:
+    if math.prod(size) < LARGE_ELEMENTS or dtype is None or not dtype.is_floating_point or "out" in kwargs:
         return None
     result = torch.empty(size, dtype=dtype, device=kwargs.get("device"))
     fill(result)
@@ -106,11 +108,15 @@ def _scale(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tens
 def _miniature(tensor: torch.Tensor, small: dict[int, int]) -> torch.Tensor:
     shape = [small[size] for size in tensor.shape]
     strides = _strides_like(tensor, shape)
-    if list(tensor.stride()) != _strides_like(tensor, tensor.shape):  # a slice or a broadcast: so is the miniature
+    if not _is_dense(tensor):  # a slice: so is the miniature
         strides = [2 * stride for stride in strides]
     extent = 1 + sum(stride * (size - 1) for stride, size in zip(strides, shape))
     value = 1 if tensor.is_floating_point() else tensor[(0,) * tensor.dim()].item()
     return torch.full([extent], value, dtype=tensor.dtype).as_strided(shape, strides)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return list(tensor.stride()) == _strides_like(tensor, tensor.shape)
 
 
 def _strides_like(model: torch.Tensor, shape: Sequence[int]) -> list[int]:

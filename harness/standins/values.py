@@ -6,17 +6,22 @@ import functools
 from typing import Any
 
 import torch
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from triton_compat.harness import adapters
 from triton_compat.harness.standins import shortcuts
-from triton_compat.harness.standins.marks import replace_tensors, tensors_in, uncomputed
+from triton_compat.harness.standins.marks import exposed, replace_tensors, tensors_in, uncomputed
 
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+_EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 
 reads = 0  # how often an operation has taken a number or a shape from uncomputed values
 
 
 class Values(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
             return _run(func, args, kwargs or {})
@@ -26,13 +31,20 @@ class Values(TorchDispatchMode):
 Values.__torch_dispatch__ = Values.dispatch
 
 
-def after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
+def install() -> None:
+    adapters.on_launch(_after_launch)
+    if hasattr(torch.utils, "deterministic"):  # or deterministic algorithms would touch every page of `torch.empty`
+        torch.utils.deterministic.fill_uninitialized_memory = False
+
+
+def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
     """The kernel did not run."""
+    uncomputed.take(exposed)
     for argument, value in arguments.items():
         if written is None or argument in written:
             for tensor in _pointed_to(value):
                 if written is not None:  # else it may well be an input
-                    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                    with torch._C.DisableTorchFunction(), no_dispatch():
                         shortcuts.fill(tensor)
                 uncomputed.add(tensor)
 
@@ -46,14 +58,14 @@ def _pointed_to(value: Any) -> list[torch.Tensor]:
 
 def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     global reads
-    if func.namespace != "aten" or func.is_view:
+    if getattr(func, "is_view", True):  # shares its input's memory, or is a higher-order operator
         return func(*args, **kwargs)
     name = func.overloadpacket.__name__
     inputs = list(tensors_in((args, kwargs)))
     unknown = not (name.endswith("_like") or name.startswith("new_")) and any(t in uncomputed for t in inputs)
     if unknown and _reads_values(func, name, args):
         reads += 1
-    result = shortcuts.skip(func, args, kwargs, inputs, unknown)
+    result = shortcuts.skip(func, args, kwargs, inputs, unknown) if func.namespace == "aten" else None
     if result is not None:
         return result
     try:
@@ -65,7 +77,7 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if unknown:
         for tensor in tensors_in([result, *(args[index] for index in _mutated(func) if index < len(args))]):
             uncomputed.add(tensor)
-    elif "empty" in name and not result.is_floating_point() and not result.is_meta:
+    elif name in _EMPTIES and not result.is_floating_point() and not result.is_meta:
         shortcuts.fill(result)  # what is left unwritten must not be read as a size of billions
     return result
 

@@ -1,0 +1,106 @@
+"""Unchanged tests, written for a GPU, on a machine without one."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from support import SAMPLES, inside, observe
+
+SUITE = SAMPLES / "standins"
+DEVICE_TESTS, VALUE_TESTS = (
+    re.findall(r"^def (test_\w+)", (SUITE / name).read_text(), re.MULTILINE)
+    for name in ("test_device.py", "test_values.py")
+)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return shutil.copytree(SUITE, tmp_path_factory.mktemp("standins") / "project", ignore=lambda *_: ["__pycache__"])
+
+
+@pytest.fixture(scope="module")
+def compiled(project):
+    return observe(project.parent, project, env={"PYTHONDONTWRITEBYTECODE": ""})
+
+
+def kernels(cell):
+    return {(kernel.name, kernel.signature, kernel.config["BLOCK"]) for kernel in cell.kernels}
+
+
+@pytest.mark.parametrize("name", DEVICE_TESTS)
+def test_device_is_stood_in_for(compiled, name):
+    cell = compiled.cell(name)
+    assert (cell.verdict, cell.failure, cell.notes) == ("compiled", None, [])
+
+
+@pytest.mark.parametrize("name", VALUE_TESTS)
+def test_verdict_is_the_one_in_the_name(compiled, name):
+    cell = compiled.cell(name)
+    assert cell.verdict == name.split("_")[1], (cell.failure, cell.notes)
+
+
+def test_backward_kernels_are_reached_past_the_checks(compiled):
+    assert kernels(compiled.cell("test_compiled_past_every_kind_of_check")) == {
+        ("forward_kernel", "*fp32, *fp32, i32", 128),
+        ("backward_kernel", "*fp32, *fp32, i32", 128),
+    }
+
+
+@pytest.mark.parametrize("name", ["test_autocast_gives_cudas_dtypes", "test_custom_fwd_casts"])
+def test_autocast_reaches_the_half_precision_kernel(compiled, name):
+    assert kernels(compiled.cell(name)) == {("forward_kernel", "*fp16, *fp16, i32", 128)}
+
+
+def test_partial_names_the_read_and_the_kernels_reached(compiled):
+    cell = compiled.cell("test_partial_when_a_result_sizes_a_buffer")
+    assert "`count = int(double(x)[0, 0].item())` (test_values.py:" in cell.notes[0]
+    assert {kernel.name for kernel in cell.kernels} == {"forward_kernel", "backward_kernel"}
+
+
+def test_no_rewritten_code_is_left_for_plain_pytest(project, compiled):
+    assert compiled.results.results
+    assert [
+        file for file in project.rglob("*.pyc") if b"triton_compat" in file.read_bytes().replace(bytes(project), b"")
+    ] == []
+
+
+def test_old_triton_and_old_gpu(tmp_path):
+    """`torch.optim` imports Dynamo, which wants parts that Triton 2.x lacks. The library asks for the capability."""
+    observed = observe(tmp_path, SUITE / "test_device.py", ["2.1.0"], arch=["sm_75"], args=["--", "-k", "modules_move"])
+    cell = observed.cell("test_modules_move")
+    assert cell.verdict == "compiled"
+    assert {(kernel.name, kernel.config["BLOCK"]) for kernel in cell.kernels} == {
+        ("forward_kernel", 32),
+        ("backward_kernel", 32),
+    }
+
+
+def test_interpreter_computes_values_and_checks_count(tmp_path):
+    expected = {
+        "test_tensors_say_where_they_are": "passed",
+        "test_autocast_gives_cudas_dtypes": "passed",
+        "test_strided_tensors_keep_their_values": "passed",
+        "test_compiled_past_every_kind_of_check": "passed",
+        "test_partial_when_a_check_was_meant_to_fail": "passed",
+        "test_compiled_with_a_check_on_a_gradient_that_torch_derived": "wrong",
+        "test_compiled_with_a_check_on_memory": "untested",
+    }
+    observed = observe(tmp_path, SUITE, mode="interpret", args=["--", "-k", " or ".join(expected)])
+    assert {name: observed.cell(name).verdict for name in expected} == expected
+
+
+def test_skipped_arithmetic_keeps_shapes_dtypes_and_strides():
+    process = inside("3.6.0", SUITE / "compare_shortcuts.py")
+    assert process.returncode == 0, process.stderr
+    report = json.loads(process.stdout)
+    assert report["different"] == []
+    assert report["skipped"] > report["compared"] / 2
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_gives_the_answers_that_the_stand_ins_give(tmp_path):
+    observed = observe(tmp_path, SUITE / "test_device.py", mode="gpu")
+    assert {name: observed.cell(name).failure for name in DEVICE_TESTS} == dict.fromkeys(DEVICE_TESTS)
+    assert {observed.cell(name).verdict for name in DEVICE_TESTS} == {"passed"}
