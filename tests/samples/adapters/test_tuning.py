@@ -67,9 +67,14 @@ def fill(X, BLOCK: tl.constexpr, LIMIT: tl.constexpr):
     tl.store(X + tl.arange(0, BLOCK), 1.0)
 
 
-def tune_fill(blocks, limit, **options):
-    limited = triton.heuristics({"LIMIT": lambda arguments: limit})(fill)
-    tuned = triton.autotune([triton.Config({"BLOCK": block}) for block in blocks], key=[], **options)(limited)
+def tune_fill(blocks, limit, tried=None, **options):
+    def choose_limit(arguments):
+        if tried is not None:
+            tried.append(arguments["BLOCK"])
+        return limit
+
+    configs = [triton.Config({"BLOCK": block}) for block in blocks]
+    tuned = triton.autotune(configs, key=[], **options)(triton.heuristics({"LIMIT": choose_limit})(fill))
     tuned[(1,)](torch.zeros(max(blocks), device="cuda"))
 
 
@@ -78,9 +83,13 @@ def test_static_assert():
 
 
 def test_saved_results():
+    """The second autotuner would find the first one's choice on disk, and try nothing else."""
     options = {"cache_results": True} if "cache_results" in inspect.signature(triton.autotune).parameters else {}
-    tune_fill([16, 32], limit=64, **options)
-    tune_fill([16, 32], limit=64, **options)
+    for _ in range(2):
+        tried = []
+        tune_fill([16, 32], limit=64, tried=tried, **options)
+        if set(tried) != {16, 32}:
+            raise RuntimeError(f"only {tried} were tried")
 
 
 def test_six():
