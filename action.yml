@@ -84,8 +84,7 @@ runs:
         fi
 
         code=0
-        PATH=$PATH:$RUNNER_TEMP/triton-compat/bin \
-          "$RUNNER_TEMP/triton-compat/bin/triton-compat" "${command[@]}" --out "compat-report/$NAME" "${args[@]}" || code=$?
+        "$RUNNER_TEMP/triton-compat/bin/triton-compat" "${command[@]}" --out "compat-report/$NAME" "${args[@]}" || code=$?
         printf '%s\n' "exit-code=$code" "suffix=${SHARD:+-shard-${SHARD//[^0-9]/-}}" >> "$GITHUB_OUTPUT"
         exit "$code"
 

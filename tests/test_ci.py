@@ -91,6 +91,7 @@ def test_two_nights_of_the_action(tmp_path):
     (tmp_path / "my kernels.py").write_text(KERNEL % 63)  # no power of two
     second, outputs = run_step(tmp_path, args=args, shard="1/1")
     assert (second.returncode, outputs) == (1, {"exit-code": "1", "suffix": "-shard-1-1"}), second.stderr
+    assert "--baseline is not met" in second.stderr
     (regressed,) = folder.load(tmp_path / "compat-report/triton-compat").comparison.differences
     assert (regressed.case, regressed.after) == ("my kernels.py::test_fill", "compile-error")
     assert "1 regressed" in (tmp_path / "step.md").read_text()
