@@ -49,7 +49,7 @@ def apply(results: Results, folder: Path, anchor: str | None, baseline: Path | N
     """Measure every output against its anchor, and turn `passed` into `drifted` or back."""
     earlier = load(baseline) if baseline else None
     if anchor is not None and not missing_shards(results):  # another shard may have it
-        _check_known(anchor, [*results.environments, *(earlier.environments if earlier else ())])
+        check_anchor(anchor, [*results.environments, *(earlier.environments if earlier else ())])
     for result in results.results:
         _forget(result)
     now = _by_case(results, folder, in_baseline=False)
@@ -100,10 +100,11 @@ def _is(environment: Environment, anchor: str) -> bool:
     return anchor in (environment.id, environment.column, environment.triton)
 
 
-def _check_known(anchor: str, environments: list[Environment]) -> None:
+def check_anchor(anchor: str, environments: list[Environment]) -> None:
+    """Refuse an anchor that is the version, column or id of none of these."""
     if not any(_is(environment, anchor) for environment in environments):
         known = listed(dict.fromkeys(map(describe, environments)))
-        raise UsageError(f"--anchor {anchor} is no version or column of these results, which have {known}")
+        raise UsageError(f"--anchor {anchor} is none of the versions and columns here: {known}")
 
 
 def _measure(cell: _Witness, anchor: _Witness) -> None:

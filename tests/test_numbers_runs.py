@@ -83,15 +83,15 @@ def test_only_a_gpu_is_timed(run):
 
 
 def test_drift_between_releases_and_from_another_anchor(tmp_path):
-    args, env = ["--", "-k", "right or moves"], {"MOVED_ON": "3.6.0"}
-    run = observe(tmp_path, KERNELS, ["3.1.0", "3.6.0"], "interpret", args=args, env=env)
-    assert [output.identical for output in run.cell("test_right", "3.6.0").outputs] == [True, True]
-    assert [run.cell("test_moves", version).verdict for version in ("3.1.0", "3.6.0")] == ["passed", "drifted"]
-    assert run.cell("test_moves", "3.6.0").outputs[0].drift == pytest.approx(2e-4, rel=0.01)
+    args, env = ["--", "-k", "right or moves"], {"MOVED_ON": "3.9.0"}
+    run = observe(tmp_path, KERNELS, ["3.6.0", "3.9.0"], "interpret", args=args, env=env)
+    assert [output.identical for output in run.cell("test_right", "3.9.0").outputs] == [True, True]
+    assert [run.cell("test_moves", version).verdict for version in ("3.6.0", "3.9.0")] == ["passed", "drifted"]
+    assert run.cell("test_moves", "3.9.0").outputs[0].drift == pytest.approx(2e-4, rel=0.01)
 
-    assert compat("report", run.folder, "--out", tmp_path / "again", "--anchor", "3.6").returncode == 0
+    assert compat("report", run.folder, "--out", tmp_path / "again", "--anchor", "3.9").returncode == 0
     drifted = [result.cell for result in load(tmp_path / "again").results if result.verdict == "drifted"]
-    assert drifted == [run.cell("test_moves", "3.1.0").cell]
+    assert drifted == [run.cell("test_moves", "3.6.0").cell]
 
 
 def test_compile_mode_reaches_the_backward_kernel_and_has_no_numbers(tmp_path):

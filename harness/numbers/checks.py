@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,54 +25,61 @@ class Check:
     """The first tensor that it reads is the one that is kept for drift, and that noise is measured from."""
 
     def __init__(self, name: str, expected: Expected | None) -> None:
-        self.name = name
+        self._name = name
         self._expected = expected
         self._first: torch.Tensor | None = None
         self._judge: rule.Tolerance | rule.Equality | None = None
         self._noise = 0.0
-        self.readings: dict[str, tuple[events.KernelId | None, list[Reading]]] = {}  # by the forced configuration
+        self._readings: dict[str, tuple[events.KernelId | None, list[Reading]]] = {}  # by the forced configuration
 
     def read(self, tensor: torch.Tensor | None, forced: events.KernelId | None = None) -> None:
         if reading := self._reading(tensor):
-            self.readings.setdefault(repr(forced), (forced, []))[1].append(reading)
+            self._readings.setdefault(repr(forced), (forced, []))[1].append(reading)
 
     def read_unpoisoned(self, tensor: torch.Tensor | None) -> None:
         """Memory that nothing wrote may hold the right answer by chance, so this cannot speak against the poison."""
         reading = self._reading(tensor)
-        _, others = self.readings.get(repr(None), (None, []))
+        _, others = self._readings.get(repr(None), (None, []))
         poison_showed = any(other.measures.get("nans") or other.measures.get("unwritten") for other in others)
         if reading and (reading.complaint or not poison_showed):
-            self.readings.setdefault(repr(None), (None, []))[1].append(reading)
+            self._readings.setdefault(repr(None), (None, []))[1].append(reading)
 
-    def report(self, context: dict[str, Any]) -> tuple[list[events.Numbers], list[str]]:
-        """An event for each configuration, and a second where repeats disagreed; and what was wrong."""
-        numbers, complaints = [], []
-        for forced, readings in self.readings.values():
+    def numbers(self, context: dict[str, Any]) -> Iterator[events.Numbers]:
+        """An event for each configuration, and a second where its repeats disagreed."""
+        for forced, readings in self._readings.values():
             right = [reading for reading in readings if not reading.complaint]
             wrong = [reading for reading in readings if reading.complaint]
             for reading in wrong[:1] + right[:1]:
-                event = events.Numbers(self.name, not reading.complaint, {**reading.measures, **context}, None, forced)
+                event = events.Numbers(self._name, not reading.complaint, {**reading.measures, **context}, None, forced)
                 if forced is None and reading is readings[0] and self._first is not None and self._expected:
                     event.measures.update(noise=self._noise, digest=keeping.digest(self._first))
                     event.saved = keeping.save(self._first, self._expected.exact)
-                numbers.append(event)
-            if wrong:
-                config = ", ".join(f"{key}={value}" for key, value in forced.config.items()) if forced else ""
-                where = f" with {forced.name}({config})" if forced else ""
-                when = f" in {len(wrong)} of {len(readings)} runs" if right else ""
-                complaints.append(f"{self.name}{where}{when} {wrong[0].complaint}")
-        return numbers, complaints
+                yield event
+
+    def complaint(self) -> str | None:
+        """The first thing that was wrong, and how many of the forced configurations share in it."""
+        failing = [(forced, runs) for forced, runs in self._readings.values() if any(run.complaint for run in runs)]
+        if not failing:
+            return None
+        forced, runs = failing[0]
+        wrong = [run.complaint for run in runs if run.complaint]
+        where = f" with {_described(forced)}" if forced else ""
+        when = f" in {len(wrong)} of {len(runs)} runs" if len(wrong) < len(runs) else ""
+        bad = sum(forced is not None for forced, _ in failing)
+        tried = sum(forced is not None for forced, _ in self._readings.values())
+        configurations = f" (wrong with {bad} of {tried} forced configurations)" if tried else ""
+        return f"{self._name}{where}{when} {wrong[0]}{configurations}"
 
     def _reading(self, tensor: torch.Tensor | None) -> Reading | None:
         if self._expected is None:
             if tensor is None or not tensor.any():
                 return None
-            return mismatch("is not zero, but the reference gives none")
+            return _mismatch("is not zero, but the reference gives none")
         exact = self._expected.exact
         if tensor is None:
-            return mismatch("is missing, but the reference gives one") if exact.any() else None
+            return _mismatch("is missing, but the reference gives one") if exact.any() else None
         if tensor.shape != exact.shape:
-            return mismatch(f"has the shape {list(tensor.shape)}, but the reference's has {list(exact.shape)}")
+            return _mismatch(f"has the shape {list(tensor.shape)}, but the reference's has {list(exact.shape)}")
         tensor = tensor.to(exact.device)
         if self._first is None or self._judge is None:
             self._first, self._judge = tensor, rule.judge_for(self._expected, tensor.dtype)
@@ -81,7 +89,11 @@ class Check:
         return Reading(measures, None if within else _complaint(measures, tensor, exact))
 
 
-def mismatch(complaint: str) -> Reading:
+def _described(kernel: events.KernelId) -> str:
+    return f"{kernel.name}({', '.join(f'{key}={value}' for key, value in kernel.config.items())})"
+
+
+def _mismatch(complaint: str) -> Reading:
     return Reading({"error": None, "allowed": None}, complaint)
 
 

@@ -16,7 +16,6 @@ from triton_compat.harness.numbers.reference import Reference
 # Poisoned runs. Only a GPU has races and atomics to bring out, and the interpreter is slow.
 _REPEATS_ON_GPU = 3
 _FORCED_REPEATS_ON_GPU = 2
-_COMPLAINTS_SHOWN = 12
 
 
 class Comparer:
@@ -124,13 +123,8 @@ def _repeat(
 def _conclude(checks: list[Check], context: dict[str, Any]) -> None:
     __tracebackhide__ = True
     with recorder.stage("check"):
-        complaints = []
         for check in checks:
-            numbers, found = check.report(context)
-            complaints += found
-            for event in numbers:
+            for event in check.numbers(context):
                 recorder.emit(event)
-        if more := complaints[_COMPLAINTS_SHOWN:]:
-            complaints[_COMPLAINTS_SHOWN:] = [f"and {len(more)} more"]
-        if complaints:
-            raise AssertionError("\n".join(complaints))
+        if complaints := [complaint for check in checks if (complaint := check.complaint())]:
+            raise AssertionError(".\n".join(complaints))
