@@ -107,7 +107,11 @@ def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Reci
     top = own[column.choice.triton[0].name]
     release, tools = Version(top.version).release, defaults.TOOLS
     lines = tools["always"] + tools["old-triton"] * (release < (3, 3))
-    roots = parse_requirements(lines + tools["interpreter"] * (column.interprets and release < (3, 7)))
+    if column.interprets:
+        lines += tools["interpreter"] * (release < (3, 7)) + tools["old-interpreter"] * (
+            release[0] == 3 and release < (3, 2)
+        )
+    roots = parse_requirements(lines)
     roots += [requirement for distribution in own.values() for requirement in distribution.requirements]
     ignored = defaults.UNDER_TEST | defaults.BUILD_ONLY | set(own)
     closure = Closure([site for layer in below for site in layer.sites], interpreter.markers, ignored)
