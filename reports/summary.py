@@ -126,9 +126,9 @@ def missing_shards(results: Results) -> list[str]:
 
 def gaps(results: Results, *, whole: bool = True) -> list[str]:
     """Why the results are incomplete. One shard, which is not the `whole`, answers only for its own part."""
-    finished = Counter(result.run for result in results.results)
+    finished = Counter(result.run for result in results.results if result.verdict != "untested")
     reasons = [
-        f"Run {run.id} stopped with {finished[run.id]:,} of its {counted(run.planned, 'cell')}."
+        f"Run {run.id} stopped with {finished[run.id]:,} of its {counted(run.planned, 'cell')} observed."
         for run in results.runs
         if not run.complete
     ]
