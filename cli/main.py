@@ -6,6 +6,7 @@ import argparse
 import importlib
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from triton_compat.reports.errors import INCOMPLETE, CompatError
@@ -42,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INCOMPLETE
     except KeyboardInterrupt:
         print("triton-compat: interrupted", file=sys.stderr)
+        return INCOMPLETE
+    except Exception:  # Python's own exit code, 1, would read as a gate that was not met
+        traceback.print_exc()
         return INCOMPLETE
 
 

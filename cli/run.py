@@ -19,7 +19,7 @@ from triton_compat.matrix.runner import Runner
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import find_suite
 from triton_compat.matrix.targets import aims, choose_mode
-from triton_compat.reports import folder, require
+from triton_compat.reports import drift, folder, require
 from triton_compat.reports.errors import COMPLETE
 from triton_compat.reports.model import Results
 from triton_compat.reports.publish import publish
@@ -39,6 +39,9 @@ def main(arguments: argparse.Namespace) -> int:
     plan = environments.plan(settings, mode, gpus[0] if gpus else None)
     for line in (_intent(settings, mode, gpus), *plan.notes):
         console.print(Text(line))
+    if settings.anchor is not None:
+        planned = [column.record() for column in plan.columns]
+        drift.check_anchor(settings.anchor, planned + (baseline.environments if baseline else []))
     if settings.dry_run:
         _print_plan(plan, settings)
         return COMPLETE

@@ -23,6 +23,8 @@ _NOT_THE_USERS = re.compile(
     r"-packages/(?:triton|triton_pre_mlir|torch|numpy|_pytest|pluggy)/|/triton_compat/harness/"
     r"|/lib/python[\d.]+/(?!\w+-packages/)|^<"
 )
+_OUR_FRAME = re.compile(r'^  File "[^"\n]*/(?:_pytest|pluggy|triton_compat/harness)/.*\n(?:    .*\n)*', re.MULTILINE)
+_FRAME_FILE = re.compile(r'(?<=^  File ")/[^"\n]+', re.MULTILINE)
 _RESOURCES = ("out-of-shared-memory", "out-of-registers", "out-of-tensor-memory")
 
 
@@ -64,7 +66,7 @@ class Writer:
             refined, result.failure = self._diagnose(decision.fault, facts, root)
             result.verdict = refined if decision.verdict == decision.fault.verdict else decision.verdict
         if log := facts.log():
-            result.log = attach(self.folder, "logs", log.encode(), ".txt")
+            result.log = attach(self.folder, "logs", _tidy(log, root).encode(), ".txt")
         return result
 
     def _kernel(self, event: events.Kernel, case: model.Verdict, facts: Facts, root: str) -> model.Kernel:
@@ -101,8 +103,17 @@ class Writer:
         named = raised.kernel or _first_outside(facts)
         own = verdict.identity(named)
         shared = next((k.shared_bytes for k in verdict.kernels_of(facts) if verdict.identity(k.kernel) == own), None)
+        first = next((kernel.kernel for kernel in facts.all(events.Kernel)), None)
+        blamed = first if fault.verdict in ("wrong", "flaky") else named
         evidence = causes.Evidence(
-            fault.verdict, raised.stage, raised.chain, raised.stderr, fault.status, shared, self.aim.target.shared_bytes
+            fault.verdict,
+            raised.stage,
+            raised.chain,
+            raised.stderr,
+            fault.status,
+            shared,
+            self.aim.target.shared_bytes,
+            blamed.name if blamed else None,
         )
         failure = causes.diagnose(evidence)
         failure.source = _source(evidence, raised, root)
@@ -130,6 +141,11 @@ def shorten(file: str, root: str) -> str:
     if _INSTALLED.match(file):
         return _INSTALLED.sub("", file)
     return os.path.relpath(file, root) if Path(file).is_relative_to(root) else os.path.basename(file)
+
+
+def _tidy(log: str, root: str) -> str:
+    """Without the frames of pytest and of our hooks, and with short paths in the others."""
+    return _FRAME_FILE.sub(lambda found: shorten(found[0], root), _OUR_FRAME.sub("", log))
 
 
 def _first_outside(facts: Facts) -> events.KernelId | None:

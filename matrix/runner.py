@@ -76,6 +76,7 @@ class Runner:
             shard=self._settings.shard and "{}/{}".format(*self._settings.shard),
             planned=len(cells) + len({result.case for result in cells}) * len(self._aims) * self._not_begun,
             complete=self._complete,
+            options=_cell_options(self._settings),
             seconds=round(time.time() - self._started.timestamp(), 1),
         )
         listings = [lane.listing for lane in self._lanes if lane.listing and lane.listing.root]
@@ -167,3 +168,9 @@ class Runner:
                     by_cell.get(Cell(case, *writer.place)) or writer.blank(case, "untested", reason) for case in cases
                 ]
         return cells
+
+
+def _cell_options(settings: Settings) -> list[str]:
+    names = ("seed", "configs", "timeout", "memory")
+    given = [name for name in names if getattr(settings, name) != getattr(Settings(), name)]
+    return [f"--{name}={getattr(settings, name)}" for name in given]
