@@ -108,6 +108,7 @@ def test_the_first_screen_has_versions_pin_regressions_and_causes(show, tmp_path
     assert tab.locator(".tile .version").all_text_contents() == ["2.1.0", "3.9.0", "3.10.0"]
     assert tab.locator(".tile .word").all_text_contents() == ["compiles", "fails", "fails"]
     assert tab.locator("#pin .requirement").text_content() == "triton>=2.1.0,<3.9.0"
+    expect(tab.locator("#pin .caution")).to_have_text("compiled only")
     assert tab.locator("#causes .lead").all_text_contents() == ["2 cells", "1 cell"]
     expect(tab.locator("#baseline")).to_contain_text("3 regressed")
     for part in ("#versions", "#baseline", "#causes"):
@@ -131,12 +132,12 @@ def test_filters_combine_and_survive_a_reload(show):
     tab.get_by_label("Only rows that differ").check()
     assert cases(tab) == ["[n33]", "[n129]"]
     tab.get_by_role("searchbox").fill("SIZED crash")
-    assert cases(tab) == ["[n129]"]
-    opened(tab, "[n129]", 1)
+    assert cases(tab) == ["test_sized[n129]"]
+    opened(tab, "test_sized[n129]", 1)
     assert address(tab).items() >= {"q": "SIZED crash", "verdict": "fails", "rows": "differ"}.items()
     tab.reload()
     expect(tab.locator("#panel .verdict")).to_contain_text("crash on 3.9.0")
-    assert cases(tab) == ["[n129]"]
+    assert cases(tab) == ["test_sized[n129]"]
     tab.get_by_role("button", name="Show all").click()
     assert len(cases(tab)) == len(ROWS)
 
@@ -144,7 +145,7 @@ def test_filters_combine_and_survive_a_reload(show):
 def test_a_cause_leads_to_its_cells_and_back(show):
     tab = show(table(RELEASES, ROWS))
     tab.locator("#causes .finding", has_text="of a crash").get_by_role("link").click()
-    expect(tab.locator("#table tr.case th")).to_have_text(["[n129]"])
+    expect(tab.locator("#table tr.case th")).to_have_text(["test_sized[n129]"])
     tab.go_back()
     expect(tab.locator("#table tr.case")).to_have_count(len(ROWS))
 
@@ -255,7 +256,7 @@ def test_users_text_stays_text(show, tmp_path):
     result.outputs = [Output(HOSTILE, None, 0.1, within=False)]
     result.log = attach(tmp_path, "logs", HOSTILE.encode() + b"\xff", ".txt")
     tab = show(results)
-    panel = opened(tab, f"[{HOSTILE}]", 0)
+    panel = opened(tab, f"test[{HOSTILE}]", 0)
     assert panel.locator(".message").text_content() == tab.locator("#causes code").text_content() == HOSTILE
     assert panel.locator(".log").text_content().startswith(HOSTILE)
     command = shlex.split(panel.locator("[data-command=run]").text_content())
@@ -291,6 +292,17 @@ def test_a_failing_configuration_is_not_folded_away(show):
     panel = opened(show(results, "#verdict=skips-configurations"), "a", 0)
     expect(panel.get_by_text("needs too much")).to_be_visible()
     assert panel.get_by_text("BLOCK=").count() == 292
+
+
+def test_a_page_with_no_room_keeps_what_fails_and_says_so(show, monkeypatch):
+    monkeypatch.setattr(page, "SMALLEST_ROOM", 0)
+    results = table("3.6.0", {"f.py::a": "wrong"}, mode="gpu")
+    (result,) = results.results
+    result.kernels = [Kernel(f"k{n}", {}, "wrong" if n == 3 else "passed", n) for n in range(9)]
+    result.outputs = [Output(f"out{n}", 0.1, 0.2, within=n != 5) for n in range(9)]
+    panel = opened(show(results), "a", 0)
+    assert panel.locator("code strong").all_text_contents() == ["out5", "k3", "k8"]
+    expect(panel).to_contain_text("results.json has them all")
 
 
 def test_a_huge_log_keeps_both_ends(show, tmp_path):
@@ -334,7 +346,7 @@ def test_a_real_failure_opens_with_a_command_that_runs_it_again(show, tmp_path):
     expect(panel.locator(".message")).to_contain_text("Block pointers have been removed")
     expect(panel.locator("dl")).to_contain_text("tl.make_block_ptr")
     commands = dict(
-        panel.locator("[data-command]").evaluate_all("all => all.map(e => [e.dataset.command, e.innerText])")
+        panel.locator("[data-command]").evaluate_all("all => all.map(e => [e.dataset.command, e.textContent])")
     )
     assert "--good 3.6.0 --bad 3.9.0" in commands["bisect"]
     assert "reproduce report test_triggers.py::test_block_pointer --triton 3.9.0" in commands["reproduce"]

@@ -29,7 +29,7 @@ def test_a_small_run_is_spelt_out():
     assert ["a", "compiled", "crash"] in words(text)
     assert ["b", "compiled", "not", "observed"] in words(text)
     assert "the message of a crash" in text
-    assert "Pin: triton>=3.6.0,<3.9.0\n" in text
+    assert "Pin: triton>=3.6.0,<3.9.0  (compiled only)\n" in text
     assert "pass" not in text
 
 

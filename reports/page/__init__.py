@@ -8,6 +8,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 from msgspec.structs import replace
 
@@ -20,6 +21,9 @@ from triton_compat.reports.page.table import column_key, describe_table
 from triton_compat.reports.pin import pin
 
 HERE = Path(__file__).parent
+# Bytes for the page's JSON: up to 50,000 cells, the whole page stays under 15 MB.
+SMALLEST_ROOM = 14_000_000
+ROOM_FOR_A_CELL = SMALLEST_ROOM // 50_000
 STYLES = ("base.css", "overview.css", "table.css", "panel.css")
 SCRIPTS = ("dom.js", "data.js", "state.js", "table.js", "chart.js", "plots.js", "panel.js", "main.js")
 
@@ -28,6 +32,9 @@ def render(results: Results, folder: Path) -> str:
     results = replace(results, results=spread(results.results))
     grid = lay_out(results)
     groups = summary.failure_groups(results)
+    table = describe_table(results, grid, groups)
+    table_json = _embedded(table)
+    room = max(SMALLEST_ROOM, ROOM_FOR_A_CELL * len(results.results)) - len(table_json)
     templates = Environment(
         loader=FileSystemLoader(HERE / "templates"),
         autoescape=True,
@@ -35,7 +42,6 @@ def render(results: Results, folder: Path) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(labels=labels, wording=wording, column_key=column_key)
     return templates.get_template("page.html").render(
         results=results,
@@ -49,11 +55,16 @@ def render(results: Results, folder: Path) -> str:
         pin=None if summary.is_lone_shard(results) else pin(results),
         changes=baseline.by_change(results.comparison) if results.comparison else {},
         new_failures=baseline.new_failures(results.comparison) if results.comparison else [],
-        table=describe_table(results, grid, groups),
-        details=pack_details(results, grid, groups, folder),
+        has_plots=bool(table["highlights"]),
+        table=table_json,
+        details=_embedded(pack_details(results, grid, groups, folder, room)),
         styles=_joined("styles", STYLES),
         scripts=_joined("scripts", SCRIPTS),
     )
+
+
+def _embedded(data: object) -> Markup:
+    return htmlsafe_json_dumps(data, separators=(",", ":"))
 
 
 def _joined(kind: str, names: tuple[str, ...]) -> Markup:

@@ -8,7 +8,7 @@ from typing import Any
 from triton_compat.reports import labels
 from triton_compat.reports.architectures import ARCHITECTURES
 from triton_compat.reports.causes import CAUSES
-from triton_compat.reports.grid import Grid, Row, split_case
+from triton_compat.reports.grid import Grid, Row
 from triton_compat.reports.merge import disagreements
 from triton_compat.reports.model import Cell, Difference, Environment, Result, Results
 from triton_compat.reports.ordering import describe
@@ -86,8 +86,7 @@ class _Rows:
         """`verdicts` has a letter for each column. The other tables go by the column's index, and are sparse."""
         present = {index: cell for index, cell in enumerate(row.cells) if cell is not None}
         cells = (Cell(row.case, *column) for column in self._columns) if self._differences else ()
-        return {
-            "parts": split_case(row.case),
+        described = {
             "case": row.case,
             "kernels": " ".join({kernel.name: None for cell in present.values() for kernel in cell.kernels}),
             "verdicts": "".join(labels.MARKS[labels.verdict_of(cell)].letter for cell in row.cells),
@@ -97,6 +96,7 @@ class _Rows:
                 at: _change(self._differences[cell]) for at, cell in enumerate(cells) if cell in self._differences
             },
         }
+        return {name: value for name, value in described.items() if value}
 
     def _flags(self, cell: Result) -> str:
         """The letters of `FLAGS` in data.js."""

@@ -35,7 +35,7 @@ def print_summary(results: Results, console: Console) -> None:
         _environments(results, grid, names),
         _causes(results, names),
         _changes(results, names),
-        _conclusion(results, grid),
+        _conclusion(results),
     ):
         for index, part in enumerate(section):
             if index == 0:
@@ -95,7 +95,7 @@ def _changes(results: Results, names: Names) -> Iterator[Text]:
     yield from (plain(note, "yellow") for note in comparison.notes)
 
 
-def _conclusion(results: Results, grid: Grid) -> Iterator[Text]:
+def _conclusion(results: Results) -> Iterator[Text]:
     yield from (plain(f"{remark}.") for remark in labels.remarks(results).values())
     yield from (plain(caution, "yellow") for caution in summary.cautions(results))
     if results.incomplete:
@@ -103,7 +103,7 @@ def _conclusion(results: Results, grid: Grid) -> Iterator[Text]:
     if required := results.required:
         outcome = {True: "met", False: "not met", None: "undecided"}[required.met]
         yield plain(f"--require {required.specifier!r} is {outcome}.", FAILURE if required.met is False else "")
-    if summary.is_lone_shard(results) or not grid.rows:
+    if summary.is_lone_shard(results) or not results.results:
         return
     answer = pin(results)
     if answer.warning:
@@ -111,7 +111,8 @@ def _conclusion(results: Results, grid: Grid) -> Iterator[Text]:
     if answer.requirement is None:
         yield plain("No requirement follows from these results; `triton-compat pin` says why.", "bold")
     else:
-        yield Text.assemble("Pin: ", plain(answer.requirement, "bold"))
+        caveats = f"  ({'; '.join(answer.caveats)})" if answer.caveats else ""
+        yield Text.assemble("Pin: ", plain(answer.requirement, "bold"), plain(caveats, "yellow"))
 
 
 def _more(count: int, noun: str) -> Iterator[Text]:

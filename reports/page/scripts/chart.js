@@ -49,7 +49,7 @@ function chart({ title, caption, places, series, limits = [], scale, format }) {
   return html(
     "figure",
     {},
-    html("figcaption", {}, html("strong", {}, title), " ", html("span", { class: "muted" }, caption)),
+    html("figcaption", {}, html("strong", {}, title), html("p", { class: "muted" }, caption)),
     drawing,
     html("div", { class: "key" }, series.filter((each) => !each.dashed).map(keyEntry)),
     html("details", {}, html("summary", {}, "As a table"), figuresTable(places, series, format)),

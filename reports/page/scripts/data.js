@@ -5,12 +5,15 @@ const { rows, columns, environments } = data;
 const verdictsByName = new Map(Object.values(data.verdicts).map((verdict) => [verdict.name, verdict]));
 const environmentsById = new Map(environments.map((environment) => [environment.id, environment]));
 
-rows.forEach((row, index) => (row.index = index));
+rows.forEach((row, index) => {
+  const [, file, test = "", parameters = ""] = row.case.match(/^(.*?)(?:::([^[]*)(.*))?$/s); // as `split_case`
+  rows[index] = { index, parts: [file, test, parameters], kernels: "", groups: {}, flags: {}, changes: {}, ...row };
+});
 columns.forEach((column, index) => Object.assign(column, { index, environment: environments[column.environment] }));
 
 const FLAGS = {
   c: { name: "skips-configurations", symbol: "!", title: "the autotuner skips a failing configuration" },
-  t: { name: "slower", symbol: "↑", title: "slower than an earlier build" },
+  t: { name: "slower", symbol: "+", title: "slower than an earlier build" },
   d: { name: "disputed", symbol: "≠", title: "merged runs disagree" },
   r: { name: "reused", symbol: "", title: "reused from an earlier run" },
 };
@@ -47,5 +50,11 @@ async function unpack(kind, index) {
 }
 
 // For each column, all that is known of the row's cell there, or null.
-const detailsOf = (row) => unpack("rows", row.index);
+async function detailsOf(row) {
+  const cells = await unpack("rows", row.index);
+  const named = (cell, kind) =>
+    cell[kind].map((values) => Object.fromEntries(packed.fields[kind].map((name, at) => [name, values[at]])));
+  return cells.map((cell) => cell && { ...cell, outputs: named(cell, "outputs"), timings: named(cell, "timings") });
+}
+
 const logOf = (cell) => unpack("logs", cell.log);

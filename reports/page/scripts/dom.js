@@ -40,12 +40,15 @@ const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" :
 const spaced = (name) => name.replace(/^(not|still)-/, "$1 ");
 const short = (number) => String(Number(number.toPrecision(3)));
 const kibibytes = (bytes) => `${short(bytes / 1024)} KiB`;
-const configText = (config) => Object.entries(config).map(([name, value]) => `${name}=${value}`).join(", ");
+const PYTHON_WORDS = new Map([[true, "True"], [false, "False"], [null, "None"]]);
+const configText = (config) =>
+  Object.entries(config).map(([name, value]) => `${name}=${PYTHON_WORDS.get(value) ?? value}`).join(", ");
 
 function figure(number) {
   if (isNothing(number)) return "";
   const size = Math.abs(number);
-  return size === 0 || (size >= 0.01 && size < 1e4) ? short(number) : Number(number.toPrecision(3)).toExponential();
+  if (size === 0 || (size >= 0.01 && size < 1e4)) return short(number);
+  return Number(short(number)).toExponential().replace("+", "");
 }
 
 function duration(seconds) {

@@ -1,6 +1,7 @@
 // Ties the controls to the state, and the state to what is drawn.
 
 const form = byId("filters");
+const MOST_MESSAGES = 300; // in the list of causes
 const TEXT_FILTERS = ["q", "verdict", "cause", "change", "environment", "target"];
 
 function countCells() {
@@ -32,7 +33,7 @@ function drawChoices(counts) {
   const causes = [...groupBy(data.groups, (group) => group.cause)];
   offer("cause", [
     causes.map(([key, own]) => option(key, causeOf(key).title, total(own, (group) => group.cells))),
-    section("One message", data.groups.map((group) => option(group.key, group.message.slice(0, 80), group.cells))),
+    section("One message", data.groups.slice(0, MOST_MESSAGES).map((group) => option(group.key, group.message.slice(0, 80), group.cells))),
   ], causes.length > 0);
   const changes = [...counts.keys()].filter((key) => typeof key === "string");
   offer("change", changes.map((name) => option(name, spaced(name), counts.get(name))), changes.length > 0);
@@ -42,7 +43,7 @@ function drawChoices(counts) {
 }
 
 function drawLegend(counts) {
-  const entry = (symbol, text, title) => html("span", { title }, symbol, text);
+  const entry = (symbol, text, title) => html("span", { title, class: title && "verdict" }, symbol, text);
   const corner = (symbol) => html("span", { class: `mark ${symbol ? "" : "reused"}`, "data-corner": symbol || null });
   const verdicts = Object.values(data.verdicts).filter((verdict) => counts.has(verdict));
   const interpreted = columns.some((column) => column.mode === "interpret");
@@ -71,7 +72,7 @@ function drawFilters() {
     const control = form.elements[name];
     // An address from another night's page may name what this one lacks. The filter holds, so it must be seen.
     if (control.options && ![...control.options].some((option) => option.value === state[name])) {
-      fill(control, {}, [html("option", { value: state[name] }, `${state[name]} (0)`)]).hidden = false;
+      fill(control, {}, [html("option", { value: state[name] }, state[name])]).hidden = false;
     }
     if (control.value !== state[name]) control.value = state[name];
   }

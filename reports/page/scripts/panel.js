@@ -10,7 +10,7 @@ async function drawPanel(open, { close, go }) {
   if (!open) return replace(panel);
   const { row, column } = open;
   const cell = (await detailsOf(row))[column.index];
-  const plots = await Promise.all(Object.values(PLOTS).map((plot) => plot(row, column)));
+  const [error, length, shared, time] = await Promise.all(Object.values(PLOTS).map((plot) => plot(row, column)));
   const log = cell && !isNothing(cell.log) && (await logOf(cell));
   if (drawnLast !== open) return undefined;
   replace(
@@ -24,13 +24,10 @@ async function drawPanel(open, { close, go }) {
     verdictPart(row, column, cell),
     laneStrip(row, column, go),
     cell?.failure && failurePart(cell.failure, groupAt(row, column)),
-    cell && [
-      part("Commands", Object.entries(cell.commands).map(commandElement)),
-      part(`Kernels (${cell.kernels.length})`, kernelsTable(cell.kernels, column)),
-      part("Numbers", outputsTable(cell.outputs)),
-      part("Time", cell.timings.length > 0 && listOf(["Of", "Time", "Noise", ""], cell.timings.map(timingLine))),
-    ],
-    part("Plots", plots.filter(Boolean)),
+    part("Commands", ...Object.entries(cell?.commands ?? {}).map(commandElement)),
+    part("Numbers", cell && outputsTable(cell.outputs), error, length),
+    part("Kernels", cell && kernelsTable(cell.kernels, column), shared),
+    part("Time", cell?.timings.length > 0 && listOf(["Of", "Time", "Noise", ""], cell.timings.map(timingLine)), time),
     log && part("Log", logElement(log)),
     html("p", { class: "muted" }, provenance(column.environment, cell)),
   );
@@ -38,8 +35,7 @@ async function drawPanel(open, { close, go }) {
   return undefined;
 }
 
-const part = (title, content) =>
-  content && content.length !== 0 && html("section", {}, html("h4", {}, title), content);
+const part = (title, ...content) => content.some(Boolean) && html("section", {}, html("h4", {}, title), content);
 
 function verdictPart(row, column, cell) {
   const verdict = verdictAt(row, column);
@@ -48,6 +44,7 @@ function verdictPart(row, column, cell) {
   const notes = [
     change && `Since the baseline: ${spaced(change.name)}${change.before ? `; it was ${change.before} on ${change.against}` : ""}.`,
     column.mode === "interpret" && "Interpret mode checks the kernel's logic on the CPU. It says nothing of this release's compiler.",
+    verdict.name === "passed" && !cell.outputs.length && "No numbers were recorded, so this rests on the test's own checks.",
     ...(cell?.notes ?? []),
     flagsAt(row, column).includes(FLAGS.r) && "Reused from an earlier run, since nothing that it depends on had changed.",
     environment.declared === false && `† torch ${environment.torch} does not declare this Triton.`,
@@ -102,19 +99,21 @@ function failurePart(failure, group) {
 
 function commandElement([name, command]) {
   const copy = html("button", { "data-copy": "", "aria-label": `Copy the ${name} command` }, "Copy");
-  const line = html("div", { class: "command" }, html("pre", { "data-command": name }, command), copy);
+  const words = command.split(" ").map((word, at) => [at > 0 && " ", html("span", {}, word)]);
+  const line = html("div", { class: "command" }, html("pre", { "data-command": name }, words), copy);
   return [html("p", { class: "muted" }, COMMANDS[name]), line];
 }
 
 // The lines that are `bad` come first, so that folding the rest hides no failure.
-function foldedList(headings, items, line, bad) {
+function foldedList(headings, items, line, bad, minor = () => false) {
   if (!items.length) return null;
-  const sorted = items.length > FEW_LINES ? [...items.filter(bad), ...items.filter((item) => !bad(item))] : items;
-  const rest = sorted.slice(FEW_LINES);
+  const shown = [...items.filter(bad), ...items.filter((item) => !bad(item) && !minor(item))].slice(0, FEW_LINES);
+  const rest = items.filter((item) => !shown.includes(item));
   const failing = rest.filter(bad).length;
-  const summary = html("summary", {}, `${whole(rest.length)} more${failing ? `, of which ${whole(failing)} fail` : ""}`);
+  const which = failing ? `, of which ${whole(failing)} fail` : rest.every(minor) ? ", with a configuration forced" : "";
+  const summary = html("summary", {}, `${whole(rest.length)} more${which}`);
   return [
-    listOf(headings, sorted.slice(0, FEW_LINES).map(line)),
+    listOf(headings, items.filter((item) => shown.includes(item)).map(line)),
     rest.length > 0 && html("details", {}, summary, listOf(headings, rest.map(line))),
   ];
 }
@@ -162,7 +161,8 @@ function outputsTable(outputs) {
     figure(output.reference_error),
     driftOf(output),
   ];
-  return foldedList(["Output", "Error", "Allowed", "Reference", "Drift"], outputs, line, (output) => !output.within);
+  const headings = ["Output", "Error", "Allowed", "Reference", "Drift"];
+  return foldedList(headings, outputs, line, (output) => !output.within, (output) => output.config);
 }
 
 function statistics(output) {
@@ -178,9 +178,11 @@ function statistics(output) {
 
 function driftOf({ drift, drift_allowed: allowed, identical, anchor }) {
   if (isNothing(drift) && !identical) return null;
-  const size = identical ? "bit-identical" : figure(drift) + (isNothing(allowed) ? "" : ` of ${figure(allowed)} allowed`);
-  const from = anchor && html("p", { class: "muted" }, `${identical ? "to" : "from"} ${buildNamed(anchor)}`);
-  return [html("span", { class: drift > allowed && "caution" }, size), from];
+  return [
+    html("span", { class: drift > (allowed ?? Infinity) && "caution" }, identical ? "bit-identical" : figure(drift)),
+    anchor && html("p", { class: "muted" }, `${identical ? "to" : "from"} ${buildNamed(anchor)}`),
+    !identical && !isNothing(allowed) && html("p", { class: "muted" }, `${figure(allowed)} allowed`),
+  ];
 }
 
 const timingLine = (timing) => [

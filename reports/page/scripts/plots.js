@@ -34,6 +34,10 @@ function shareOf(output) {
   return output.within ? 0 : Infinity;
 }
 
+// Errors within a decade or so are easier to compare on a linear scale.
+const errorScale = (values) =>
+  (Math.max(...values) > 20 * Math.min(...values.filter((value) => value > 0)) ? logScale : linearScale)(values);
+
 async function errorPlot(row, column) {
   const cells = await detailsOf(row);
   const point = (output) => ({
@@ -46,11 +50,11 @@ async function errorPlot(row, column) {
   if (!series.length) return null;
   return chart({
     title: "Error across releases",
-    caption: "as a multiple of what is allowed, for each output's worst configuration; a ring marks one outside",
+    caption: "As a multiple of what is allowed, in the worst configuration. A ring marks one outside.",
     places: releasesAround(column),
     series,
     limits: [{ name: "allowed", value: 1 }],
-    scale: logScale,
+    scale: errorScale,
     format: (value) => `${figure(value)}×`,
   });
 }
@@ -86,17 +90,13 @@ async function lengthPlot(row, column) {
   const span = Math.log(lengths.at(-1) / lengths[0]);
   return chart({
     title: "Error against sequence length",
-    caption: `on ${nameOf(column.environment)}; dashed is what the reference loses in the same dtype`,
+    caption: `On ${nameOf(column.environment)}. Dashed is what the reference loses in the same dtype.`,
     places: lengths.map((length) => ({ name: String(length), at: Math.log(length / lengths[0]) / span })),
     series: [...series, ...references],
-    scale: fittingScale,
+    scale: errorScale,
     format: figure,
   });
 }
-
-// Errors within one decade are easier to compare on a linear scale.
-const fittingScale = (values) =>
-  (Math.max(...values) > 20 * Math.min(...values.filter((value) => value > 0)) ? logScale : linearScale)(values);
 
 async function sharedPlot(row, column) {
   const cells = await detailsOf(row);
@@ -116,7 +116,7 @@ async function sharedPlot(row, column) {
   const limits = groupBy(series.map((each) => each.name).filter((target) => data.limits[target]), (target) => data.limits[target]);
   return chart({
     title: "Shared memory across releases",
-    caption: "of the case's largest kernel and configuration, for each target; a ring marks one over its limit",
+    caption: "Of the largest kernel and configuration. A ring marks one over its target's limit.",
     places,
     series,
     limits: [...limits].map(([bytes, targets]) => ({ name: `${targets.join(", ")} limit`, value: bytes / 1024 })),
@@ -141,7 +141,7 @@ async function timePlot(row, column) {
   if (!series.length) return null;
   return chart({
     title: "Kernel time across releases",
-    caption: "whiskers are the noise between repeats; a ring marks a slowdown beyond it",
+    caption: "Whiskers are the noise between repeats. A ring marks a slowdown beyond it.",
     places: releasesAround(column),
     series,
     scale: linearScale,

@@ -10,17 +10,19 @@ const table = byId("table");
 const scroller = byId("scroller");
 const view = { rows: [], columns: [], lines: [], lineOf: new Map(), from: 0, to: 0, worded: false, cursor: null };
 
-// A line is a file's heading, a parametrised function's heading, or a case.
+// A line is a file's heading, the heading of a function with several cases, or a case.
 function linesOf(shown) {
   const lines = [];
-  let last = [];
-  for (const row of shown) {
+  const sameFunction = (one, other) => one.parts[0] === other?.parts[0] && one.parts[1] === other.parts[1];
+  shown.forEach((row, at) => {
     const [file, test, parameters] = row.parts;
-    if (file !== last[0]) lines.push({ kind: "file", text: file, row });
-    if (parameters && (file !== last[0] || test !== last[1])) lines.push({ kind: "function", text: test, row });
-    lines.push({ kind: parameters ? "case nested" : "case", text: parameters || test || "(the whole file)", row });
-    last = row.parts;
-  }
+    const follows = sameFunction(row, shown[at - 1]);
+    const nested = follows || sameFunction(row, shown[at + 1]);
+    if (file !== shown[at - 1]?.parts[0]) lines.push({ kind: "file", text: file, row });
+    if (nested && !follows) lines.push({ kind: "function", text: test, row });
+    const text = (nested && parameters) || test + parameters || "(the whole file)";
+    lines.push({ kind: nested ? "case nested" : "case", text, row });
+  });
   return lines;
 }
 
@@ -38,6 +40,7 @@ function drawTable() {
   const sizes = html("colgroup", {}, widths.map((width) => html("col", { style: `width: ${width}px` })));
   replace(table, sizes, headOf(groups, Math.min(...widths) >= WIDTHS.alone), html("tbody"));
   drawLines(top);
+  byId("legend").classList.toggle("worded", view.worded);
   byId("nothing").hidden = view.rows.length > 0;
 }
 

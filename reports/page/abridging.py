@@ -1,0 +1,35 @@
+"""What a cell gives up when the page would be too large. It says so, and what failed is the last to go."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from triton_compat.reports.model import STANDING, Output, Result
+
+NOTE = "To keep this page small, some kernels or figures of this cell are left out; results.json has them all."
+MOST_FAILING = 10  # kernels, and outputs
+
+
+def _fewer_figures(cell: Result) -> Result:
+    """Of the outputs that are within tolerance, those of forced configurations go, and the statistics of the rest."""
+    outputs = [_bare(each) if each.within else each for each in cell.outputs if not (each.within and each.config)]
+    return _noting(cell, replace(cell, outputs=outputs))
+
+
+def _extremes_alone(cell: Result) -> Result:
+    """What fails; or else the largest kernel and the first output, which the plots can still follow."""
+    largest = sorted(cell.kernels, key=lambda kernel: kernel.shared_bytes or 0)[-1:]
+    failing = [kernel for kernel in cell.kernels if STANDING[kernel.verdict] == "fails" and kernel not in largest]
+    outputs = [each for each in cell.outputs if not each.within] or list(map(_bare, cell.outputs[:1]))
+    return _noting(cell, replace(cell, kernels=failing[:MOST_FAILING] + largest, outputs=outputs[:MOST_FAILING]))
+
+
+def _bare(output: Output) -> Output:
+    return replace(output, max_abs=None, mean_abs=None, relative_rms=None, worst_index=None, noise=None)
+
+
+def _noting(cell: Result, abridged: Result) -> Result:
+    return cell if abridged == cell else replace(abridged, notes=[*cell.notes, NOTE])
+
+
+ABRIDGEMENTS = (_fewer_figures, _extremes_alone)
