@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,10 @@ from triton_compat.harness.adapters.excerpt import Excerpt
 
 # These say where and whether to run, not what.
 _NOT_OPTIONS = ("grid", "warmup", "stream", "device", "device_type")
-# Variables that change what the compiler does. Those that hold a path mean nothing on another machine.
-_VARIABLE_PREFIXES = ("TRITON_", "DISABLE_", "ENABLE_", "LLVM_", "NVPTX_", "PTXAS_", "USE_IR_LOC")
+# Variables that change what the compiler does.
+_VARIABLE = re.compile(
+    r"TRITON_(?!COMPAT_|INTERPRET$)\w+|DISABLE_(LLVM_OPT|PTXAS_OPT|FAST_REDUCTION|MMA_V\d)|ENABLE_(MMA_V3|TMA)"
+)
 _SWITCHES = ("0", "1", "true", "false", "on", "off", "ieee", "tf32", "tf32x3")
 
 
@@ -51,7 +54,5 @@ def _grid(grid: Any, arguments: dict[str, Any]) -> list[int] | None:
 def _variables() -> dict[str, str]:
     """Only switches are kept, so that neither a path nor a secret is sent upstream."""
     return {
-        name: value
-        for name, value in os.environ.items()
-        if name.startswith(_VARIABLE_PREFIXES) and not name.startswith("TRITON_COMPAT") and value.lower() in _SWITCHES
+        name: value for name, value in os.environ.items() if _VARIABLE.fullmatch(name) and value.lower() in _SWITCHES
     }

@@ -37,7 +37,7 @@ def first_difference(ir: Mapping[str, Mapping[str, str]]) -> Difference | None:
         if len(finished) == 1:
             return Difference(stage, [], newer if finished == [older] else older)
         if not finished:
-            return None
+            continue
         before, after = (normalise(ir[build][stage], stage) for build in ir)
         if before != after:
             # One new value renumbers all that follow it, so numbers are shown only if nothing else differs.

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 import msgspec
+from packaging.version import Version
 
 from triton_compat.matrix import targets
 from triton_compat.reports.errors import CompatError
@@ -47,6 +48,7 @@ def render(launch: Launch, environment: Environment, target: str) -> str:
     templates.filters["toml"] = json.dumps
     return templates.get_template("script.py.jinja").render(
         signature=SIGNATURE,
+        is_published=environment.kind == "release",
         launch=launch,
         grid=tuple(launch.grid or [1]),
         target=targets.target(target),
@@ -58,5 +60,8 @@ def render(launch: Launch, environment: Environment, target: str) -> str:
 
 def _requirements(environment: Environment) -> list[str]:
     # A local version such as +cpu names a build that only torch's own index has, and any build will do.
-    torch = str(environment.torch).partition("+")[0]
-    return [f"torch=={torch}", f"{environment.distribution}=={environment.triton}"]
+    torch = Version(str(environment.torch))
+    requirements = [f"torch=={torch.public}", f"{environment.distribution}=={environment.triton}"]
+    # Triton imported setuptools long before it declared it, and only a recent torch always brings it.
+    is_undeclared = Version(str(environment.triton)).release < (3, 3) and torch.release < (2, 11)
+    return [*requirements, "setuptools"] if is_undeclared else requirements

@@ -19,9 +19,10 @@ def scaled(x, factor):
     return y
 
 
-def test_drifts_from_3_3():
-    x = torch.linspace(1, 2, 256, device="cuda")
-    torch.testing.assert_close(scaled(x, 3.003 if RELEASE >= (3, 3) else 3.0), x * 3, rtol=0.01, atol=0)
+def test_drifts_from_3_3(compare):
+    factor = 3.0006 if RELEASE >= (3, 3) else 3.0  # within what a product in TF32 may lose
+    x = torch.rand(16, 16, device="cuda")
+    compare(lambda x: scaled(x @ x, factor), lambda x: x @ x * 3, x)
 
 
 def test_wrong_from_3_3_1_and_broken_on_3_3_0(compare):
