@@ -129,12 +129,12 @@ class Timing:
 class Limit:
     """Something that bounds what the case can show.
 
-    `partial`: the case cannot hold, though a failure that was seen stands.
-    `untested`: the same, and the test's own failure from here on is our doing, so it is no evidence.
+    `sampled`: some configurations were left out, so the case is `partial` unless it fails.
+    `partial`, `untested`: the case gets that verdict, and a failure outside the compiler may be our doing.
     `note`: worth telling, and changes no verdict.
     """
 
-    kind: Literal["partial", "untested", "note"]
+    kind: Literal["sampled", "partial", "untested", "note"]
     reason: str
 
 

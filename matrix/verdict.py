@@ -135,6 +135,8 @@ def _stands(decision: Decision, facts: Facts, mode: Mode) -> bool:
     """Whether a failure is the release's, whatever else the case could not show."""
     if decision.fault is None:
         return False
+    if not (_limited(facts, "partial") or _limited(facts, "untested")):
+        return True
     if mode == "gpu":
         return decision.fault.raised.stage != "inductor" or not _limited(facts, "untested")
     if mode == "interpret":

@@ -131,7 +131,7 @@ class _Observer:
         size = min(len(configs), self.job.configs or len(configs))
         if size < len(configs):
             configs = _sample_first(name, configs, size)
-            kind = "partial" if self.job.mode == "compile" else "note"
+            kind = "sampled" if self.job.mode == "compile" else "note"
             ledger.limit(kind, f"a sample of {size} of the {len(configs)} configurations of {name} was tried")
         recorder.emit(events.Tuning(name, size, len(configs)))
         _tuners[id(tuner)] = tuner
