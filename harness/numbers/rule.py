@@ -65,7 +65,8 @@ class Tolerance:
         if not count:
             return 0.0
         lone = error / self._lone_scale
-        scaled = (error / self._scale).clamp(max=2 * _RMS_LIMIT).maximum(lone)
+        # An element that a cancellation excuses must not fail the whole tensor by its weight in the RMS.
+        scaled = (error / self._scale).minimum(2 * lone.clamp(min=_RMS_LIMIT))
         luck = 1 + 4 / math.sqrt(count)  # the RMS of a few elements is itself uncertain
         rms = float(scaled.norm()) / math.sqrt(count) / luck
         return max(rms, float(lone.max()) * _RMS_LIMIT / _ELEMENT_LIMIT)
