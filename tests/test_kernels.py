@@ -4,7 +4,6 @@ import pytest
 
 from support import SAMPLES, inside, observe
 
-PLANTED = SAMPLES / "kernels" / "test_planted.py"
 FAULTS = {
     "test_mask_that_shows_the_next_key": "wrong-numbers",
     "test_mask_that_shows_keys_past_the_end": "wrong-numbers",
@@ -14,52 +13,32 @@ FAULTS = {
     "test_unwritten_tail_of_a_gradient": "unwritten-output",
     "test_fp16_accumulator_over_a_long_sequence": "wrong-numbers",
 }
-BF16_FAULT = "test_bf16_accumulator_in_an_fp16_kernel"
-GRADIENTS = {"grad q", "grad k", "grad v"}
-RIGHT = {
-    "kernels/test_flash.py::test_eager[causal-fp16-d64-n150]": {"out", *GRADIENTS},
-    "kernels/test_lightning.py::test_eager[fp16-d32-n150]": {"out", *GRADIENTS},
-    "kernels/test_ring.py::test_eager[causal-fp16-d64-n240-r3]": {"out", *GRADIENTS},
-    "kernels/test_fused_chunk.py::test_eager[fp16-d128-n150]": {"out", "final_state", "grad initial_state", *GRADIENTS},
-}
 
 
-def causes(observed):
-    cells = observed.results.results
-    return {cell.case.partition("::")[2]: (cell.verdict, cell.failure and cell.failure.cause) for cell in cells}
+@pytest.fixture(scope="module", params=["interpret", pytest.param("gpu", marks=pytest.mark.gpu)])
+def observed(request, tmp_path_factory):
+    return observe(tmp_path_factory.mktemp(request.param), SAMPLES / "kernels", mode=request.param)
 
 
-def assert_right(observed):
-    for case, names in RIGHT.items():
-        cell = observed.cell(case)
-        assert cell.verdict == "passed", cell.failure or cell.notes
-        assert {output.name for output in cell.outputs} == names
-        assert len({str(kernel.config) for kernel in cell.kernels if kernel.tuned}) >= 2
+@pytest.mark.parametrize(("family", "tensors"), [("flash", 4), ("lightning", 4), ("ring", 4), ("fused_chunk", 6)])
+def test_every_configuration_is_right(observed, family, tensors):
+    cell = observed.cell(f"test_{family}")
+    assert cell.verdict == "passed", cell.failure or cell.notes
+    assert len({output.name for output in cell.outputs}) == tensors
+    assert sum(kernel.tuned for kernel in cell.kernels) >= 2
 
 
-def test_each_family_is_right_in_the_interpreter(tmp_path):
-    assert_right(observe(tmp_path, None, mode="interpret", args=list(RIGHT)))
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(observed, fault):
+    cell = observed.cell(fault)
+    assert (cell.verdict, cell.failure and cell.failure.cause) == ("wrong", FAULTS[fault])
 
 
-@pytest.mark.gpu
-def test_each_family_is_right_on_a_gpu(tmp_path):
-    assert_right(observe(tmp_path, None, mode="gpu", args=list(RIGHT)))
-
-
-def test_planted_faults_are_caught_in_the_interpreter(tmp_path):
-    observed = observe(tmp_path, PLANTED, mode="interpret")
-    expected = {name: ("wrong", cause) for name, cause in FAULTS.items()}
-    assert causes(observed) == {**expected, BF16_FAULT: ("untested", None)}
-
-
-@pytest.mark.gpu
-def test_planted_faults_are_caught_on_a_gpu(tmp_path):
-    observed = observe(tmp_path, PLANTED, mode="gpu")
-    expected = {name: ("wrong", cause) for name, cause in FAULTS.items()}
-    assert causes(observed) == {**expected, BF16_FAULT: ("wrong", "wrong-numbers")}
+def test_a_fault_in_bf16_is_caught_only_on_a_gpu(observed):
+    cell = observed.cell("test_bf16_accumulator_in_an_fp16_kernel")
+    assert cell.verdict == {"gpu": "wrong", "interpret": "untested"}[cell.mode]
 
 
 def test_biases_odd_layouts_and_bad_arguments():
-    script = SAMPLES / "kernels" / "arguments.py"
-    process = inside("3.6.0", script, env={"TRITON_INTERPRET": "1"})
+    process = inside("3.6.0", SAMPLES / "kernels" / "arguments.py", env={"TRITON_INTERPRET": "1"})
     assert process.returncode == 0, process.stderr

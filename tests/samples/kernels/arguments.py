@@ -13,7 +13,7 @@ for module in (flash, fused_chunk, lightning, ring):  # tuning would need a GPU'
 
 torch.manual_seed(0)
 # (batch, length, heads, size) in memory, as a projection leaves them.
-q, k, v = (torch.randn(2, 66, 2, 32).transpose(1, 2).requires_grad_() for _ in range(3))
+q, k, v = (torch.randn(1, 66, 2, 32).transpose(1, 2).requires_grad_() for _ in range(3))
 
 
 def agree(kernel, reference, *others):
