@@ -42,7 +42,8 @@ class Closure:
     def unmet(self, roots: Sequence[Requirement], own: Sequence[Path] = ()) -> dict[str, list[Demand]]:
         """For each package that is missing or does not fit, all that is asked of it."""
         mine, present = installed(own), installed([*own, *self.below])
-        queue = deque(Demand(root) for root in applying(roots, self.markers))
+        asked = [Demand(root) for root in applying(roots, self.markers)]
+        queue = deque(asked)
         demands: dict[str, list[Demand]] = {}
         unmet, walked = set(), set()
         while queue:
@@ -52,7 +53,8 @@ class Closure:
                 continue
             demands.setdefault(name, []).append(demand)
             found = (mine if demand.requirement.url else present).get(name)
-            if found is None or not _admits(demand.requirement.specifier, found.version):
+            binding = [demand, *(each for each in asked if each.requirement.name == name)]
+            if found is None or not _admits(_together(binding), found.version):
                 unmet.add(name)
                 continue
             # What lies below came with its own dependencies.

@@ -23,11 +23,13 @@ from triton_compat.reports.errors import UsageError
 
 OLDEST_MINOR = 9  # the workers' code needs it
 _PROBE = """
-import importlib.util, json, os, platform, site, sys, sysconfig
+import glob, importlib.util, json, os, platform, site, sys, sysconfig
 sites = [*site.getsitepackages(), site.getusersitepackages()]
-pip, torch = map(importlib.util.find_spec, ["pip", "torch"])
-if torch and torch.origin:
-    sites.append(os.path.dirname(os.path.dirname(torch.origin)))
+added = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(":")]
+for folder in sys.path[1:]:
+    if glob.glob(glob.escape(folder) + ("/torch-*.dist-info" if folder in added else "/*.dist-info")):
+        sites.append(folder)
+pip = importlib.util.find_spec("pip")
 print(json.dumps({
     "base": os.path.realpath(sys._base_executable),
     "version": platform.python_version(),

@@ -142,6 +142,9 @@ class Store:
     def _join(self, column: Column, layers: list[Layer], installer: Installer) -> Manifest:
         installer.create()
         lines = [f"import site; site.addsitedir({str(site)!a})\n" for layer in layers for site in layer.sites]
+        if column.choice.torch.origin == "system":  # one of its .pth files may lead back to its own Triton
+            originals = column.choice.interpreter.sites
+            lines.append(f"import sys; sys.path[:] = [folder for folder in sys.path if folder not in {originals!a}]\n")
         (installer.layer.sites[0] / "layers.pth").write_text("".join(lines))
         choice, pins = column.choice, self._pins(column.choice)
         torch = pairing.paired(pins, choice.triton[0])
