@@ -73,11 +73,11 @@ def test_tuning_on_a_gpu(tmp_path):
     seen = observe(tmp_path, SAMPLE, mode="gpu", args=["--", "-k", selection])
 
     cell = seen.cell("test_one_too_large")
-    assert (cell.verdict, fates(cell)) == ("passed", [("out-of-resources", True), ("passed", False)])
+    assert (cell.verdict, fates(cell)) == ("passed", [("out-of-resources", True), ("compiled", False)])
     assert cell.kernels[0].shared_bytes > SM_90_SHARED_BYTES
     # Failures are in no cache, so these two fork from a process that holds a CUDA context.
     cell = seen.cell("test_first_raises")
     assert cell.verdict == "compile-error"
-    assert sorted(fates(cell)) == [("compile-error", False), ("out-of-resources", True), ("passed", False)]
+    assert sorted(fates(cell)) == [("compile-error", False), ("compiled", False), ("out-of-resources", True)]
     assert seen.cell("test_static_assert").verdict == "passed"
-    assert fates(seen.cell("test_saved_results")) == [("passed", False)] * 2
+    assert fates(seen.cell("test_saved_results")) == [("compiled", False)] * 2

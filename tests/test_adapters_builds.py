@@ -34,7 +34,7 @@ def test_cache_saves_a_compile_and_hides_no_failure(tmp_path):
 def test_fork_is_observed_under_its_own_name(tmp_path):
     seen = script("2.1.0", "renamed.py", "nothing_of_the_kind", cwd=tmp_path)
     assert seen["unfit"] is None
-    assert [(kind, fields["reached"]) for kind, fields in seen["events"]] == [("Kernel", "compiled")]
+    assert [(kind, fields["reached"]) for kind, fields in seen["events"]][-1] == ("Kernel", "compiled")
 
 
 def test_build_that_no_adapter_fits_is_untested(tmp_path):
@@ -42,3 +42,15 @@ def test_build_that_no_adapter_fits_is_untested(tmp_path):
     assert "triton_fork 2.1.0" in seen["unfit"]
     assert "ttgir_to_llir" in seen["unfit"]
     assert seen["events"] == [["Limit", {"kind": "untested", "reason": seen["unfit"]}]]
+
+
+def test_launches_are_noticed_through_the_public_interface(tmp_path):
+    seen = script("2.1.0", "public.py", cwd=tmp_path)
+    assert [(kernel["kernel"]["name"], kernel["reached"]) for kernel in seen["kernels"]] == [("clear", "launched")]
+    assert seen["launches"] == [["clear", ["X"], None]] * 2
+
+
+def test_interpreter_that_stores_nothing_is_refused():
+    """Compile mode's environment has NumPy 2, as a user's own may."""
+    process = inside("3.1.0", "-B", "-c", "import watch; print(watch.install('interpret').unfit)", cwd=FOLDER)
+    assert "does not work with NumPy 2" in process.stdout, process.stderr

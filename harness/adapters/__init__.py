@@ -38,8 +38,8 @@ def install(job: Job) -> Installed:
         return _unfit(job, f"no adapter fits {build}: {lack}")
 
     if job.mode == "interpret":
-        if not interpreter.fits(generation):
-            return _unfit(job, f"{build} has no interpreter that can be observed: that takes Triton 3.0 or later")
+        if reason := interpreter.lack(generation):
+            return _unfit(job, f"{build} {reason}")
         generation.stand_in()  # libraries and autotuners ask the driver about the device here too
         interpreter.observe(triton)
         autotuning.observe(generation, job)

@@ -173,7 +173,6 @@ class _Observer:
             except hooks.Rehearsed as rehearsed:
                 if rehearsed.pending is not None:
                     work[id(config)] = rehearsed.pending
-                    ledger.report(rehearsed.pending[0], "nothing")  # so they are listed in order, however they finish
             except Exception:
                 refused[id(config)] = "raised"
         with ledger.ours("compiling configurations in processes of their own"):

@@ -124,6 +124,7 @@ class _Observer:
         with ledger.ours("reading the arguments of triton.compile"):
             request = self.generation.request(*args, **kwargs)
         specialisation = Specialisation.of(_current_call(request.function) or request)
+        ledger.introduce(specialisation)
 
         def compile_once(**extra: Any) -> Any:
             with cache.lock(specialisation):

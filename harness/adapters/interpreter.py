@@ -17,7 +17,7 @@ from triton_compat.harness.adapters.patching import Function, find, wrap
 
 _NEEDS = (
     "runtime.interpreter:InterpretedFunction",
-    "runtime.interpreter:InterpreterBuilder",
+    "runtime.interpreter:_interpreter.store",
     "runtime.interpreter:_get_np_dtype",
     "compiler.errors:CompileTimeAssertionFailure",
 )
@@ -25,8 +25,18 @@ _BF16 = "Triton's interpreter computes wrongly in bf16"
 _STATIC_ASSERT = "_new_static_assert"
 
 
-def fits(generation: Generation) -> bool:
-    return all(generation.find(path) is not None for path in _NEEDS)
+def lack(generation: Generation) -> str | None:
+    """Why this build's interpreter cannot be used, if it cannot."""
+    if any(generation.find(path) is None for path in _NEEDS):
+        return "has no interpreter that can be observed: that takes Triton 3.0 or later"
+
+    import numpy
+
+    # Triton 3.0 and 3.1 silently store nothing under NumPy 2, which would make every kernel look wrong.
+    stored, values = numpy.zeros(2, numpy.float32), numpy.array([1, 2], numpy.float32)
+    addresses = numpy.array([stored.ctypes.data, stored[1:].ctypes.data], numpy.uint64)
+    generation.find("runtime.interpreter:_interpreter.store")(addresses, values, numpy.ones(2, bool))
+    return None if (stored == values).all() else f"has an interpreter that does not work with NumPy {numpy.__version__}"
 
 
 def observe(triton: ModuleType) -> None:

@@ -17,6 +17,7 @@ _PROGRESS = ("nothing", "compiled", "launched")
 
 callbacks: list[LaunchCallback] = []
 launched: set[Specialisation] = set()  # those whose further launches need no event
+# From these two, an autotuner's observer learns what a configuration came to.
 last_launched: Specialisation | None = None
 last_failed: Specialisation | None = None
 tuning: list[Any] = []  # the `@jit` functions whose autotuners are running
@@ -75,6 +76,12 @@ def report(specialisation: Specialisation, reached: Any, died: events.Death | No
     if event != _reported.get(key):
         _reported[key] = event
         recorder.emit(event)
+
+
+def introduce(specialisation: Specialisation) -> None:
+    """List it before it is compiled: that may abort, and configurations finish in any order."""
+    if repr(specialisation.id) not in _reported:
+        report(specialisation, "nothing")
 
 
 def report_failure(specialisation: Specialisation, error: BaseException) -> None:
