@@ -53,7 +53,7 @@ class Comparer:
         first = _settled(forward.results(upstream))
         on_gpu = job.mode == "gpu" if job else any(tensor is not None and tensor.is_cuda for tensor in first)
 
-        checks = _checks(Reference(reference, inputs), forward, upstream, labels)
+        checks = _checks(Reference(reference, inputs, forward.outputs), forward, upstream, labels)
         repeat = partial(_repeat, kernel, inputs, upstream, checks)
         repeat(_REPEATS_ON_GPU if on_gpu else 1, None)
         with recorder.stage("check"):

@@ -65,7 +65,7 @@ class LikeAKernel(TorchFunctionMode):
     """
 
     def __init__(self, epsilon: float) -> None:
-        """`epsilon` is that of the narrowest input."""
+        """`epsilon` is that of the kernel's narrowest dtype."""
         super().__init__()
         self.used = False
         self._tf32 = epsilon < TF32_EPSILON

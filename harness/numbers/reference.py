@@ -29,15 +29,16 @@ class Expected:
     loss: torch.Tensor  # for each element, the RMS of the difference between those two
     sensitivity: torch.Tensor  # how far one more rounding of the inputs moves it, if there are matrix products
     product_epsilon: float  # the precision of those products; 0 if there are none
-    in_float32: bool  # no input is narrower
+    in_float32: bool  # the kernel takes and returns nothing narrower
     is_gradient: bool
 
 
 class Reference:
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], returned: Sequence[Any]) -> None:
+        """The kernel's precision is that of the narrowest tensor that it takes or has `returned`."""
         self._function = function
         self._inputs = inputs
-        floats = [value for value in inputs if isinstance(value, torch.Tensor) and value.is_floating_point()]
+        floats = [each for each in (*inputs, *returned) if isinstance(each, torch.Tensor) and each.is_floating_point()]
         self._epsilon = max((torch.finfo(value.dtype).eps for value in floats), default=0.0)
         self._like_a_kernel = precision.LikeAKernel(self._epsilon)
 

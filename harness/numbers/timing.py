@@ -6,6 +6,7 @@ spinning while the launches queue up behind it. Unlike a CUDA graph, that works 
 
 from __future__ import annotations
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -19,33 +20,39 @@ from triton_compat.harness.numbers import calls
 
 _BUDGET = 0.05  # seconds
 _FEWEST_SAMPLES = 5
-_LONGEST_SPIN = 0.02  # seconds
+_MOST_RUNS_OVER_BUDGET = 12
+_LONGEST_SPIN = 0.01  # seconds
 _CYCLES_A_SECOND = 2e9  # a slower clock only spins for longer
 
 
 class _Stopwatch:
     def __init__(self) -> None:
-        self._host_seconds: list[float] = []
-        self._marks: list[tuple[Any, Any]] = []
+        self._spin = 5e-4
+        self._hidden: list[tuple[Any, Any]] = []  # the events of runs that were wholly queued before the spin ended
+        self._exposed: list[tuple[Any, Any]] = []
 
     def time(self, action: Callable[[], Any]) -> Any:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        # The least, since a callable that waits for the GPU waits for the spin too, and would make it grow.
-        spin = min(2 * min(self._host_seconds, default=0.0), _LONGEST_SPIN)
         torch.cuda.synchronize()
-        began = time.perf_counter()
-        torch.cuda._sleep(int(spin * _CYCLES_A_SECOND))
+        torch.cuda._sleep(int(self._spin * _CYCLES_A_SECOND))
         start.record()
         result = action()
         end.record()
-        self._host_seconds.append(time.perf_counter() - began)
-        self._marks.append((start, end))
+        if start.query():
+            self._exposed.append((start, end))
+            self._spin = min(2 * self._spin, _LONGEST_SPIN)
+        else:
+            self._hidden.append((start, end))
         return result
 
+    def has_enough(self) -> bool:
+        return len(self._hidden) >= _FEWEST_SAMPLES
+
     def timing(self, name: str) -> events.Timing:
+        """A callable that waits for the GPU outlasts any spin, and then its time includes the host's."""
         torch.cuda.synchronize()
-        # The first run had no spin to hide behind: it only told how long one must be.
-        samples = [start.elapsed_time(end) / 1000 for start, end in self._marks[1:]]
+        marks = self._hidden if len(self._hidden) > 2 else self._hidden + self._exposed
+        samples = [start.elapsed_time(end) / 1000 for start, end in marks]
         lower, median, upper = statistics.quantiles(samples, n=4, method="inclusive")
         return events.Timing(name, median, upper - lower)
 
@@ -54,13 +61,14 @@ def measure(
     kernel: Callable[..., Any], inputs: Sequence[Any], upstream: calls.Upstream, suffix: str
 ) -> list[events.Timing]:
     """The forward pass, and the backward pass if there is one. The kernels must be compiled and tuned by now."""
-    forward, backward = _Stopwatch(), _Stopwatch()
     differentiable = any(gradient is not None for gradient in upstream)
-    deadline, runs = time.perf_counter() + _BUDGET, 0
-    while runs <= _FEWEST_SAMPLES or time.perf_counter() < deadline:
-        call = forward.time(partial(calls.call, kernel, calls.fresh(inputs)))
+    watches = {name: _Stopwatch() for name in (["forward", "backward"] if differentiable else ["forward"])}
+    deadline = time.perf_counter() + _BUDGET
+    for runs in itertools.count(1):
+        call = watches["forward"].time(partial(calls.call, kernel, calls.fresh(inputs)))
         if differentiable:
-            backward.time(call.backward(upstream))
-        runs += 1
-    timed = {"forward": forward, "backward": backward} if differentiable else {"forward": forward}
-    return [stopwatch.timing(name + suffix) for name, stopwatch in timed.items()]
+            watches["backward"].time(call.backward(upstream))
+        enough = runs >= _MOST_RUNS_OVER_BUDGET or all(watch.has_enough() for watch in watches.values())
+        if enough and time.perf_counter() > deadline:
+            break
+    return [watch.timing(name + suffix) for name, watch in watches.items()]

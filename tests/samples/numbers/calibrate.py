@@ -1,7 +1,12 @@
-"""`python calibrate.py SEEDS [WORD...]`: how much of its allowance each simulated kernel uses. Over 1 fails."""
+"""`python calibrate.py SEEDS [WORD...]`: how much of its allowance each simulated kernel uses. Over 1 fails.
+
+A right kernel shows its highest share over the seeds, and a faulty one its lowest.
+"""
 
 import math
+import os
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 
 import simulated
@@ -25,15 +30,19 @@ def share_used(scenario, dtype, seed):
     return max(math.inf if each["error"] is None else each["error"] / each["allowed"] for each in measures)
 
 
+def row(name, seeds):
+    torch.set_num_threads(1)
+    scenario, extreme = (simulated.RIGHT[name], max) if name in simulated.RIGHT else (simulated.FAULTY[name], min)
+    shares = [extreme(share_used(scenario, dtype, seed) for seed in range(seeds)) for dtype in DTYPES.values()]
+    return f"| {name} | {' | '.join(f'{share:.2f}' for share in shares)} |"
+
+
 def main(seeds, *words):
-    for title, scenarios, extreme in (("right, most", simulated.RIGHT, max), ("faulty, least", simulated.FAULTY, min)):
-        print(f"| {title} | {' | '.join(DTYPES)} |")
-        for name, scenario in scenarios.items():
-            if not words or any(word in name for word in words):
-                shares = [
-                    [share_used(scenario, dtype, seed) for seed in range(int(seeds))] for dtype in DTYPES.values()
-                ]
-                print(f"| {name} | {' | '.join(f'{extreme(each):.2f}' for each in shares)} |", flush=True)
+    names = [name for name in (*simulated.RIGHT, *simulated.FAULTY) if any(word in name for word in words or [""])]
+    print(f"| kernel | {' | '.join(DTYPES)} |")
+    with ProcessPoolExecutor(min(os.cpu_count(), 14)) as pool:
+        for line in pool.map(row, names, [int(seeds)] * len(names)):
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

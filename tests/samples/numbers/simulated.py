@@ -197,6 +197,13 @@ def one_bad_element(scenario, dtype):
     return spoiled, reference, [x.detach() for x in inputs]
 
 
+def autocast(dtype):
+    """The kernel narrows float32 inputs itself."""
+    kernel, reference, inputs = linear(dtype)
+    wide = [normal(torch.float32, *x.shape) for x in inputs]
+    return lambda *qkv: kernel(*(x.to(dtype) for x in qkv)), reference, wide
+
+
 def uneven_rows(dtype):
     kernel, reference, (a, b) = matmul(dtype)
     return kernel, reference, [a * torch.logspace(-3, 1, 64)[:, None].to(dtype), b]
@@ -219,6 +226,7 @@ RIGHT = {
     "linear, upcasting reference": partial(linear, style="upcast"),
     "linear, 64 short sequences": partial(linear, length=BLOCK, heads=64),
     "linear, recurrent reference": partial(linear, length=64, size=32, style="recurrent"),
+    "linear, float32 inputs": autocast,
     "matmul": matmul,
     "matmul, uneven rows": uneven_rows,
     "softmax": softmax,
