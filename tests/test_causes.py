@@ -183,11 +183,17 @@ def test_wrappers_and_irrelevant_context_are_looked_past():
     assert (unknown.cause, unknown.message) == ("unknown", "OddError: its own words")
 
 
-@pytest.mark.parametrize(("needed", "cause"), [(70000, "out-of-shared-memory"), (65536, "unknown")])
-def test_invalid_argument_is_shared_memory_only_if_the_kernel_is_over_the_limit(needed, cause):
-    failure = raised(
-        f"{CUDA}invalid argument", verdict="launch-error", stage="launch", shared_bytes=needed, shared_limit=65536
-    )
+@pytest.mark.parametrize(
+    ("needs", "cause"),
+    [
+        ({"shared_bytes": 70000}, "out-of-shared-memory"),
+        ({"warps": 64}, "out-of-registers"),
+        ({"warps": 16, "registers": 255}, "out-of-registers"),
+        ({"shared_bytes": 65536, "warps": 32, "registers": 64}, "unknown"),
+    ],
+)
+def test_invalid_argument_is_a_shortage_only_if_the_kernel_is_over_a_limit(needs, cause):
+    failure = raised(f"{CUDA}invalid argument", verdict="launch-error", stage="launch", shared_limit=65536, **needs)
     assert failure.cause == cause
 
 

@@ -42,16 +42,17 @@ def same_failure(one: Result, other: Result) -> bool:
 
 
 def _judge_drift(result: Result, bad: Result) -> Judgement:
-    followed = drifted_outputs(bad)
+    followed = _drifted(bad)
     measured = {output.name for output in result.outputs if output.drift is not None}
     if result.standing != "holds":
         return "untestable"
-    if followed & drifted_outputs(result):
+    if followed & _drifted(result):
         return "bad"
-    return "good" if followed <= measured else "untestable"
+    is_anchor = any(output.anchor == result.environment for output in bad.outputs)
+    return "good" if is_anchor or followed <= measured else "untestable"
 
 
-def drifted_outputs(result: Result) -> set[str]:
+def _drifted(result: Result) -> set[str]:
     return {
         output.name
         for output in result.outputs

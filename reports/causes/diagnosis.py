@@ -10,6 +10,8 @@ from triton_compat.reports.causes.message import root_messages
 from triton_compat.reports.causes.table import cause_of
 from triton_compat.reports.model import Failure
 
+_THREADS_A_WARP, _THREADS_A_BLOCK, _REGISTERS_A_BLOCK = 32, 1024, 65536  # on every architecture
+
 # Whatever their text, these have one remedy, so each is one group.
 _ONE_GROUP = ("out-of-shared-memory", "out-of-registers", "out-of-tensor-memory", "memory-limit", "gpu-out-of-memory")
 # Their text describes the numbers, not the bug.
@@ -54,19 +56,29 @@ def _stage(evidence: Evidence) -> str:
 
 def _explain(evidence: Evidence, stage: str) -> tuple[str, str]:
     messages = root_messages(evidence)
-    needed, limit = evidence.shared_bytes, evidence.shared_limit
-    if needed and limit and needed > limit and ("invalid argument" in messages[0] or not evidence.chain):
-        shortage = f"out of resource: shared memory, Required: {needed}, Hardware limit: {limit}"
-        if evidence.chain:
-            return f"{messages[0]} ({shortage})", "out-of-shared-memory"
-        if evidence.verdict == "out-of-resources":
-            return shortage, "out-of-shared-memory"
+    if shortage := _shortage(evidence):
+        if "invalid argument" in messages[0]:  # all that CUDA says of a launch that asks for too much
+            messages = [f"{messages[0]} ({shortage})"]
+        elif evidence.verdict == "out-of-resources" and not evidence.chain:
+            messages = [shortage]
     # A library may raise an error of its own from Triton's, so look past one that we do not know.
     for message in messages:
         cause = cause_of(message, evidence.verdict, stage)
         if cause != "unknown":
             return message, cause
     return messages[0], "unknown"
+
+
+def _shortage(evidence: Evidence) -> str | None:
+    threads = (evidence.warps or 0) * _THREADS_A_WARP
+    for name, needed, limit in (
+        ("shared memory", evidence.shared_bytes, evidence.shared_limit),
+        ("threads", threads, _THREADS_A_BLOCK),
+        ("registers", threads * (evidence.registers or 0), _REGISTERS_A_BLOCK),
+    ):
+        if needed and limit and needed > limit:
+            return f"out of resource: {name}, Required: {needed}, Hardware limit: {limit}"
+    return None
 
 
 def _group(cause: str, message: str, place: str, kernel: str | None) -> str:

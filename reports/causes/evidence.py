@@ -18,3 +18,5 @@ class Evidence:
     shared_bytes: int | None = None
     shared_limit: int | None = None
     kernel: str | None = None  # the one that failed or, after wrong numbers, the first that the case launched
+    warps: int | None = None
+    registers: int | None = None  # a thread
