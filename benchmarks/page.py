@@ -84,12 +84,17 @@ def measure() -> dict[str, float]:
         began = time.process_time()
         path.write_text(page.render(results, Path(name)), encoding="utf-8")
         figures = {"cells": len(results.results), "megabytes": path.stat().st_size / 1e6}
-        figures["seconds to write"] = time.process_time() - began
+        figures["CPU seconds to write"] = time.process_time() - began
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab = browser.new_page(viewport={"width": 1440, "height": 900})
+        devtools = tab.context.new_cdp_session(tab)
+        devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+        tab.set_default_timeout(300_000)
         tab.goto(path.as_uri())
         tab.wait_for_selector("#table td", state="attached")
         figures["seconds to open"] = tab.evaluate(PAINTED) / 1000
+        metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
+        figures["CPU seconds to open, on the main thread"] = metrics["TaskDuration"]
         began = tab.evaluate("performance.now()")
         tab.locator("#table td").first.dispatch_event("click")
         tab.wait_for_selector("#panel figure", state="attached")

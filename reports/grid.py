@@ -38,6 +38,7 @@ class Grid:
     lanes: list[Lane]
     columns: list[Column]
     rows: list[Row]
+    unfinished: bool  # a run stopped, or a shard is missing: there may be cases that no result names
 
     def differs(self, row: Row) -> bool:
         """An environment that could not be built does not make every row differ."""
@@ -63,7 +64,7 @@ def lay_out(results: Results) -> Grid:
     used = {Lane(target, mode) for _, target, mode in cells}
     every_lane = (Lane(target, mode) for mode in get_args(Mode) for target in targets)
     lanes = [lane for lane in every_lane if lane in used]
-    unfinished = not all(run.complete for run in results.runs) or summary.missing_shards(results)
+    unfinished = not all(run.complete for run in results.runs) or bool(summary.missing_shards(results))
     columns, contents = [], []
     for environment in environments:
         own = [lane for lane in lanes if (environment.id, *lane) in cells]
@@ -73,7 +74,8 @@ def lay_out(results: Results) -> Grid:
             contents.append(found)
     lost = {each.case for each in (results.comparison.differences if results.comparison else []) if not each.after}
     cases = sorted({result.case for result in results.results} | lost, key=_in_reading_order)
-    return Grid(environments, lanes, columns, [Row(case, [each.get(case) for each in contents]) for case in cases])
+    rows = [Row(case, [each.get(case) for each in contents]) for case in cases]
+    return Grid(environments, lanes, columns, rows, unfinished)
 
 
 def split_case(case: str) -> tuple[str, str, str]:

@@ -85,6 +85,8 @@ def standing_word(column: ColumnSummary, grid: Grid) -> str:
         return "not built"
     if column.standing == "unknown":
         return "unknown"
+    if grid.unfinished:
+        return "unfinished"
     modes = {each.lane.mode for each in grid.columns if each.environment is column.environment and each.observed}
     if modes == {"interpret"}:
         return "interprets"

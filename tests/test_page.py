@@ -217,7 +217,7 @@ def test_what_was_not_observed_is_said(show):
     results.results[0].kernels = [Kernel("k", {}, "compiled", 0)]
     results.results[0].reused = True
     tab = show(results, merged=True)
-    assert tab.locator(".tile .word").all_text_contents() == ["compiles", "unknown", "not built"]
+    assert tab.locator(".tile .word").all_text_contents() == ["unfinished", "unknown", "not built"]
     for gap in ("stopped with", "no such wheel", "Missing shard: 2/2"):
         expect(tab.locator("#incomplete")).to_contain_text(gap)
     expect(tab.locator("#warnings")).to_contain_text("ops.py::_unused")
@@ -249,7 +249,9 @@ def test_disputed_and_interpreted_cells_are_marked(show):
 def test_users_text_stays_text(show, tmp_path):
     column = environment(HOSTILE, options=["--triton", HOSTILE], variables={"X": HOSTILE})
     case = f"f.py::test[{HOSTILE}]"
-    results = table([column], {case: "wrong"}, mode="gpu", gpu=HOSTILE, notes=[HOSTILE], root="my tests")
+    results = table(
+        [column], {case: "wrong"}, mode="gpu", gpu=HOSTILE, notes=[HOSTILE], root="my tests", options=["--seed=7"]
+    )
     (result,) = results.results
     result.failure = Failure(HOSTILE, HOSTILE, HOSTILE, source=Source(HOSTILE, 1, HOSTILE))
     result.kernels = [Kernel(HOSTILE, {HOSTILE: HOSTILE}, "wrong", 1024)]
@@ -260,7 +262,7 @@ def test_users_text_stays_text(show, tmp_path):
     assert panel.locator(".message").text_content() == tab.locator("#causes code").text_content() == HOSTILE
     assert panel.locator(".log").text_content().startswith(HOSTILE)
     command = shlex.split(panel.locator("[data-command=run]").text_content())
-    assert command == ["triton-compat", "run", f"my tests/{case}", "--triton", HOSTILE, "--mode", "gpu"]
+    assert command == ["triton-compat", "run", f"my tests/{case}", "--triton", HOSTILE, "--mode", "gpu", "--seed=7"]
     tab.reload()
     expect(tab.locator("#panel h3")).to_have_text(case)
     assert (tab.locator("img").count(), tab.title()) == (0, "Triton compatibility")
@@ -349,7 +351,7 @@ def test_a_real_failure_opens_with_a_command_that_runs_it_again(show, tmp_path):
         panel.locator("[data-command]").evaluate_all("all => all.map(e => [e.dataset.command, e.textContent])")
     )
     assert "--good 3.6.0 --bad 3.9.0" in commands["bisect"]
-    assert "reproduce report test_triggers.py::test_block_pointer --triton 3.9.0" in commands["reproduce"]
+    assert shlex.split(commands["reproduce"])[2:4] == [f"{run.folder}/", "test_triggers.py::test_block_pointer"]
     compat(*shlex.split(commands["run"])[1:], cwd=tmp_path)
     (again,) = load(tmp_path / "compat-report").results
     assert (again.cell, again.verdict) == (run.cell("test_block_pointer", "3.9.0").cell, "compile-error")

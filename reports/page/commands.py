@@ -5,38 +5,34 @@ from __future__ import annotations
 import posixpath
 import shlex
 from itertools import chain
-from pathlib import Path
 
 from triton_compat.reports.grid import Column, Grid, Row
 from triton_compat.reports.model import Environment, Result, Results
 
 
 class Commands:
-    def __init__(self, results: Results, grid: Grid, folder: Path) -> None:
-        self._roots = {run.id: run.root for run in results.runs}
+    def __init__(self, results: Results, grid: Grid) -> None:
+        self._runs = {run.id: run for run in results.runs}
         self._columns = grid.columns
-        self._folder = _as_argument(folder.name if folder.is_absolute() else str(folder))  # no path of this machine
 
     def of(self, row: Row, index: int) -> dict[str, str]:
-        """By the subcommand's name."""
+        """By the subcommand's name. The page puts its own folder for `DIR`."""
         cell, column = row.cells[index], self._columns[index]
         assert cell is not None
-        commands = {"run": [self._node(cell), *column.environment.options, *_aim(cell)]}
+        settings = [*_aim(cell), *self._runs[cell.run].options]
+        commands = {"run": [self._node(cell), *column.environment.options, *settings]}
         failures = [cell.failure] if cell.failure else [kernel.failure for kernel in cell.kernels if kernel.skipped]
         if any(failure and failure.launch for failure in failures):
-            commands["reproduce"] = self._reproduce(cell, column.environment)
+            where = ["--triton", column.environment.column, "--arch", cell.target]
+            commands["reproduce"] = ["DIR", _as_argument(cell.case), *where, "--out", "reproducer.py"]
         if (cell.standing == "fails" or cell.verdict == "drifted") and (good := self._nearest_good(row, index)):
             bad, others = _split_triton(column.environment)
             ends = ["--good", _split_triton(good.environment)[0], "--bad", bad]
-            commands["bisect"] = [self._node(cell), *ends, *others, *_aim(cell)]
+            commands["bisect"] = [self._node(cell), *ends, *others, *settings]
         return {name: shlex.join(["triton-compat", name, *words]) for name, words in commands.items()}
 
     def _node(self, cell: Result) -> str:
-        return _as_argument(posixpath.join(self._roots.get(cell.run) or "", cell.case).removeprefix("./"))
-
-    def _reproduce(self, cell: Result, environment: Environment) -> list[str]:
-        where = ["--triton", environment.column, "--arch", cell.target]
-        return [self._folder, _as_argument(cell.case), *where, "--out", "reproducer.py"]
+        return _as_argument(posixpath.join(self._runs[cell.run].root or "", cell.case).removeprefix("./"))
 
     def _nearest_good(self, row: Row, index: int) -> Column | None:
         """The newest release before this one on which the case holds; or else the oldest after it, which mends it."""

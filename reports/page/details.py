@@ -35,7 +35,7 @@ def pack_details(
     logs = {name: index for index, name in enumerate({each.log: None for each in results.results if each.log})}
     texts = excerpts(list(logs), groups, folder)
     log_blocks = [_compress(texts[at : at + LOGS_A_BLOCK]) for at in range(0, len(texts), LOGS_A_BLOCK)]
-    commands = Commands(results, grid, folder)
+    commands = Commands(results, grid)
     per_block = max(1, CELLS_A_BLOCK // max(1, len(grid.columns)))
     batches = [grid.rows[at : at + per_block] for at in range(0, len(grid.rows), per_block)]
 

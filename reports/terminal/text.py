@@ -11,7 +11,8 @@ FAILURE = "bold red"
 STYLES = {
     **dict.fromkeys(("passed", "passes", "holds"), "green"),
     **dict.fromkeys(("compiled", "compiles", "interprets"), "cyan"),
-    **dict.fromkeys(("drifted", "partial", "untested", ABSENT, "unknown", "not built", "missing"), "yellow"),
+    **dict.fromkeys(("drifted", "partial", "untested", ABSENT, "missing"), "yellow"),
+    **dict.fromkeys(("unknown", "unfinished", "not built"), "yellow"),
     "skipped": "dim",
 }
 

@@ -36,9 +36,12 @@ const looksOf = (verdict, mode) => `v-${verdict.name}${mode === "interpret" ? " 
 const markOf = (verdict, mode) =>
   html("span", { class: `mark ${looksOf(verdict, mode)}`, "aria-hidden": true }, verdict.symbol);
 
+// The details are most of the file, so they come last, and the table is drawn before they have been read.
+const loaded = new Promise((done) => document.addEventListener("DOMContentLoaded", done));
 let packed;
 
 async function unpack(kind, index) {
+  await loaded;
   packed ??= JSON.parse(byId("details-data").textContent);
   const { blocks, perBlock } = packed[kind];
   const at = Math.floor(index / perBlock);

@@ -1,4 +1,4 @@
-// Making elements, and writing figures. The scripts are joined into one module, in the order of `SCRIPTS`.
+// Making elements, and writing figures. The scripts are joined into one block, in the order of `SCRIPTS`.
 // Nothing is ever parsed as HTML, so users' text stays text.
 
 const byId = (id) => document.getElementById(id);

@@ -97,7 +97,14 @@ function failurePart(failure, group) {
   ]);
 }
 
-function commandElement([name, command]) {
+// A report is often read far from where it was written, so its folder is wherever the page is now.
+function quotedFolder() {
+  if (location.protocol !== "file:") return "DIR";
+  return `'${decodeURIComponent(new URL(".", location).pathname).replaceAll("'", "'\\''")}'`;
+}
+
+function commandElement([name, text]) {
+  const command = name === "reproduce" ? text.replace("DIR", quotedFolder) : text;
   const copy = html("button", { "data-copy": "", "aria-label": `Copy the ${name} command` }, "Copy");
   const words = command.split(" ").map((word, at) => [at > 0 && " ", html("span", {}, word)]);
   const line = html("div", { class: "command" }, html("pre", { "data-command": name }, words), copy);
