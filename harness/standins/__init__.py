@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from triton_compat.harness import events, recorder
+from triton_compat.harness import recorder
 from triton_compat.harness.job import Job
 from triton_compat.harness.standins import blame, checks, cuda, guesses, modes, operators, placement, values
 
@@ -18,9 +19,11 @@ def install(job: Job) -> None:
     """For the rest of this process. Comes before Triton or any test is imported."""
     torch.set_num_threads(1)  # OpenMP's threads do not survive the fork that each case starts with
     _hide_old_triton()
+    torch.testing._comparison._HAS_DTENSOR = _DTensorIsLoaded()
     cuda.install(job.target)
     placement.install()
     operators.install()
+    blame.install()
     modes.install(track_values=job.mode == "compile")
     if job.mode == "compile":
         values.install()
@@ -30,17 +33,25 @@ def install(job: Job) -> None:
 @contextmanager
 def case() -> Iterator[None]:
     guesses.begin()
+    blame.begin()
     yield
 
 
 def explain(error: BaseException) -> None:
     """Emit a `Limit` if `error` is our doing."""
     limit = blame.explain(error)
-    if limit is not None:
-        interpreted = (
-            recorder.job is not None and recorder.job.mode == "interpret"
-        )  # there, only this excuses a failure
-        recorder.emit(events.Limit("untested", limit.reason) if interpreted else limit)
+    if limit is None:
+        return
+    if recorder.job is not None and recorder.job.mode == "interpret":
+        limit.kind = "untested"  # there a failure stands after `partial`
+    recorder.emit(limit)
+
+
+class _DTensorIsLoaded:
+    """`assert_close` imports DTensor to ask whether it was given one, which would cost each case over a second."""
+
+    def __bool__(self) -> bool:
+        return "torch.distributed.tensor" in sys.modules
 
 
 def _hide_old_triton() -> None:

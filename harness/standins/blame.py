@@ -3,22 +3,46 @@
 from __future__ import annotations
 
 import re
+import sys
 import traceback
 import types
 from collections.abc import Iterator
+from typing import Any
+
+import pytest
 
 from triton_compat.harness import events
 from triton_compat.harness.standins import checks, guesses
 
 _NEEDS_A_GPU = re.compile(
-    r"not compiled with CUDA|not linked with support for cuda|No CUDA GPUs are available|NVIDIA driver|CUDA driver"
-    r"|Cannot (initialize|get) CUDA|Cannot access accelerator|no CUDA-capable device|libcuda\.so|NCCL|NVML|nvidia-smi"
+    r"not compiled with CUDA|not linked with support for cuda|No CUDA GPUs are available|no CUDA-capable device"
+    r"|NVIDIA driver|CUDA driver|Cannot (initialize|get) CUDA|Cannot access accelerator|libcuda\.so|NCCL|NVML"
     r"|dummy base class|'torch\._C' has no attribute '_(cuda|accelerator)|type torch\.cuda\.\w+ not available"
     r"|arguments from the '(Sparse)?(CPU|CUDA)' backend|not implemented for '(Half|BFloat16|Float8|UInt)"
-    r"|No viable backend for scaled_dot|DefaultCPUAllocator|\(CPU\)|on CPU|CUDA tensor|CUDA_HOME|CUDA kernel|for HOP"
+    r"|No viable backend for scaled_dot|DefaultCPUAllocator|for HOP|nvidia-smi"
     r"|'(Properties|Stream|Event|CUDAGraph)' object has no attribute"
 )
+_MENTIONS_A_DEVICE = re.compile(r"\(CPU\)|on CPU|CUDA tensor|CUDA kernel|CUDA_HOME")
+_PYTHON = re.compile(r"(python[\d.]*|torchrun|pytest)$")
 _PASSING_ON = ("forward", "_run", "compare")  # our functions that only call torch's
+
+_started_python = False
+
+
+def install() -> None:
+    sys.addaudithook(_notice_python)
+
+
+def begin() -> None:
+    global _started_python
+    _started_python = False
+
+
+def _notice_python(event: str, arguments: tuple[Any, ...]) -> None:
+    """Another interpreter has no stand-ins."""
+    global _started_python
+    if event == "subprocess.Popen" and _PYTHON.search(str(arguments[0])):
+        _started_python = True
 
 
 def explain(error: BaseException) -> events.Limit | None:
@@ -33,6 +57,8 @@ def explain(error: BaseException) -> events.Limit | None:
             known = guesses.of(frame)
             if known.everything or line in known.lines:
                 return events.Limit("partial", f"{guesses.source_line(frame, line)} failed on a made-up value")
+    if _started_python:
+        return events.Limit("untested", "the test started another Python process, which finds no GPU")
     return None
 
 
@@ -42,9 +68,8 @@ def _is_ours(error: BaseException, innermost: types.FrameType) -> bool:
         return True
     if module.startswith("torch.") and isinstance(error, (ImportError, AttributeError)) and "triton" in str(error):
         return True  # one torch serves every Triton here, and it is not the one that goes with this release
-    if isinstance(error, AssertionError) and not module.startswith("torch.cuda."):
-        return False  # a check may mention the CPU
-    return _NEEDS_A_GPU.search(str(error)) is not None
+    a_check = isinstance(error, (AssertionError, pytest.fail.Exception))  # it may well speak of a reference on the CPU
+    return bool(_NEEDS_A_GPU.search(str(error)) or (not a_check and _MENTIONS_A_DEVICE.search(str(error))))
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import types
-from typing import Any
+from typing import Any, ClassVar
 
 import pytest
 import torch
@@ -19,29 +20,43 @@ excused = 0  # how many checks were passed over
 class _Guard:
     """Surrounds one check while it runs."""
 
-    def __init__(self, line: int, column: int, raises: bool) -> None:
-        self._place = (line, column)
-        self._raises = raises
+    _running: ClassVar[dict[types.FrameType, _Guard]] = {}
+
+    def __init__(self, place: syntax.Place, always_fails: bool) -> None:
+        self._place = place
+        self._always_fails = always_fails
+        self._read_values: bool | None = False if always_fails else None
 
     def __enter__(self) -> None:
-        self._count = guesses.count
+        self._frame, self._count = sys._getframe(1), guesses.count
+        self._running[self._frame] = self
+
+    @classmethod
+    def failed(cls) -> None:
+        """Comes before an assert's message, in which a read decides nothing."""
+        cls._running[sys._getframe(1)]._settle()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: types.TracebackType | None) -> bool:
         global excused
+        del self._running[self._frame]
         if error is None or traceback is None or not self._is_the_check(error, traceback.tb_next):
             return False
-        known = guesses.of(traceback.tb_frame)
-        on_values = known.latest > self._count or self._place in known.checks
-        if not on_values or "(shapes " in str(error):  # NumPy's words for a mismatch in shape
-            known.lines.discard(traceback.tb_lineno)
-            return False
-        excused += 1
-        return True
+        self._settle()
+        known = guesses.of(self._frame)
+        if (self._read_values or self._place in known.checks) and "(shapes " not in str(error):  # NumPy's words
+            excused += 1
+            return True
+        known.lines.discard(traceback.tb_lineno)
+        return False
+
+    def _settle(self) -> None:
+        if self._read_values is None:
+            self._read_values = guesses.of(self._frame).latest > self._count
 
     def _is_the_check(self, error: BaseException, deeper: types.TracebackType | None) -> bool:
         """And not something that went wrong while its arguments were worked out."""
         if deeper is None:
-            return self._raises or isinstance(error, AssertionError)
+            return self._always_fails or isinstance(error, AssertionError)
         by_a_check = isinstance(error, AssertionError) and syntax.names_a_check(deeper.tb_frame.f_code.co_name)
         return by_a_check or isinstance(error, pytest.fail.Exception)
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from triton_compat.harness.standins import syntax
 
 _COLLECTORS = ("append", "extend", "insert", "add", "update", "setdefault")
-_CHOICES = (ast.BoolOp, ast.IfExp, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While)
 _ARRAY_FACTS = ("shape", "dtype", "ndim", "size")
 
@@ -63,8 +62,8 @@ class Flow:
                 self._assign(outer.target)
             elif isinstance(outer, (ast.Yield, ast.YieldFrom, ast.withitem)):
                 self.steers = True
-            elif isinstance(outer, _CHOICES) and not any(map(syntax.is_check, syntax.ancestors(node))):
-                self._require_quiet(part for part in ast.walk(outer) if not _inside(part, node))
+            elif isinstance(outer, ast.comprehension):
+                self._require_quiet(ast.walk(syntax.parent(outer)))
             self._follow(outer)
 
     def _pass_to(self, call: ast.Call) -> None:
@@ -75,11 +74,13 @@ class Flow:
     def _arrive(self, statement: ast.stmt, node: ast.AST) -> None:
         self.lines.update(getattr(part, "lineno", statement.lineno) for part in syntax.header(statement))
         self.lines.add(statement.lineno)
+        self._require_quiet(_optional(statement))
         if syntax.is_check(statement):
-            if statement is not self._start:  # that one is told apart by what it reads each time that it runs
-                pieces = syntax.parts(statement)
-                reached = [piece for piece in pieces if piece in self._seen or piece is statement]
-                self.checks.update(map(syntax.place, () if node is getattr(statement, "msg", None) else reached))
+            # The running check is told apart by what it reads each time, and a message decides nothing.
+            in_message = syntax.always_fails(statement) or node is getattr(statement, "msg", None)
+            if statement is not self._start and not in_message:
+                reached = (part for part in syntax.parts(statement) if part in self._seen or part is statement)
+                self.checks.update(map(syntax.place, reached))
                 self._seen.discard(node)  # another side of the same `and` may be reached too
         elif isinstance(statement, (ast.Assign, ast.AugAssign, ast.AnnAssign)):
             for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
@@ -175,5 +176,18 @@ def _origins(statement: ast.stmt, name: str) -> list[ast.AST]:
     return [node for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)]
 
 
-def _inside(node: ast.AST, outer: ast.AST) -> bool:
-    return node is outer or outer in syntax.ancestors(node)
+def _optional(statement: ast.stmt) -> Iterator[ast.AST]:
+    """What a condition within the statement may leave unevaluated. Each side of `assert a and b` is evaluated."""
+    split = statement.test if isinstance(statement, ast.Assert) and len(syntax.parts(statement)) > 1 else None
+    for node in syntax.header(statement):
+        parts: Sequence[ast.AST] = ()
+        if isinstance(node, ast.BoolOp) and node is not split:
+            parts = node.values[1:]
+        elif isinstance(node, ast.IfExp):
+            parts = [node.body, node.orelse]
+        elif isinstance(node, ast.Call) and syntax.callee(node) in ("all", "any", "next"):
+            parts = [argument.elt for argument in node.args if isinstance(argument, ast.GeneratorExp)]
+        elif isinstance(node, ast.comprehension) and node.ifs:
+            parts = [syntax.parent(node)]
+        for part in parts:
+            yield from ast.walk(part)

@@ -49,7 +49,7 @@ def install() -> None:
 def guard_checks(node: ast.AST) -> None:
     """Put each check inside a `with` of `GUARD`. Kernels, which Triton reads from source, stay as they are."""
     for _, block in ast.iter_fields(node):
-        if isinstance(block, list) and block and isinstance(block[0], (ast.stmt, ast.excepthandler)):
+        if isinstance(block, list) and block and (isinstance(block[0], ast.stmt) or hasattr(block[0], "body")):
             for child in block:
                 if not any("jit" in ast.dump(decorator) for decorator in getattr(child, "decorator_list", ())):
                     guard_checks(child)
@@ -61,13 +61,21 @@ def _guarded(statement: Any) -> list[ast.AST]:
         return [statement]
     guarded: list[ast.AST] = []
     for part in syntax.parts(statement):
-        check = ast.copy_location(ast.Assert(part, statement.msg), part) if isinstance(part, ast.expr) else part
-        arguments: list[Any] = [*syntax.place(part), isinstance(part, ast.Raise)]
-        guard = ast.Call(ast.Name(GUARD, ast.Load()), [ast.Constant(value) for value in arguments], [])
-        for node in ast.walk(guard):
-            ast.copy_location(node, check)
-        guarded.append(ast.copy_location(ast.With([ast.withitem(guard)], [check]), check))
+        check = statement
+        if isinstance(statement, ast.Assert):
+            message = statement.msg and ast.BoolOp(ast.Or(), [_expression(f"{GUARD}.failed()", part), statement.msg])
+            check = ast.Assert(statement.test if part is statement else part, message)  # type: ignore[arg-type]
+        guard = _expression(f"{GUARD}({syntax.place(part)}, {syntax.always_fails(statement)})", part)
+        surrounded = ast.With([ast.withitem(guard)], [ast.copy_location(check, part)])
+        guarded.append(ast.fix_missing_locations(ast.copy_location(surrounded, part)))
     return guarded
+
+
+def _expression(source: str, location: ast.AST) -> ast.expr:
+    expression = ast.parse(source, mode="eval").body
+    for node in ast.walk(expression):
+        ast.copy_location(node, location)
+    return expression
 
 
 def _source_with_checks(loader: SourceFileLoader, name: str) -> bytes | None:

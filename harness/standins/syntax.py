@@ -37,6 +37,12 @@ def is_check(statement: ast.AST) -> bool:
     return isinstance(statement, ast.Assert) or (isinstance(statement, ast.Raise) and statement.exc is not None)
 
 
+def always_fails(check: ast.AST) -> bool:
+    """`raise X` or `fail(...)`: the condition around it is what decides."""
+    call = check.value if isinstance(check, ast.Expr) else None
+    return isinstance(check, ast.Raise) or (isinstance(call, ast.Call) and callee(call) == "fail")
+
+
 def names_a_check(name: str) -> bool:
     return name.lstrip("_").startswith("assert") or name == "fail"
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import subprocess
+import sys
 import unittest
 
 import numpy
@@ -94,6 +96,10 @@ def test_partial_when_a_result_ends_the_test_early(x):
     y.sum().backward()
 
 
+def test_partial_when_a_failed_check_cuts_a_loop_short(x):
+    assert all(double(x.to(dtype)).min() < 0 for dtype in (torch.float32, torch.float16))
+
+
 def test_partial_when_a_result_selects_rows(x):
     double(x[double(x)[:, 0] > 0])
 
@@ -123,6 +129,17 @@ def test_partial_when_torch_checks_the_gradient(x):
 def test_error_on_assert_false(x):
     assert torch.allclose(double(x), x * 2)
     assert x.dim() == 3
+
+
+def test_error_when_only_the_message_reads_a_result(x):
+    y = double(x)
+    assert x.sum().item() == 1000, f"the result's sum is {y.sum().item()}"
+
+
+def test_error_when_only_an_exceptions_text_reads_a_result(x):
+    worst = double(x).max().item()
+    if x.dim() == 2:
+        raise ValueError(f"{worst} and {double(x).min().item()}")
 
 
 def test_error_on_a_shape_beside_a_value(x):
@@ -171,6 +188,12 @@ def test_partial_when_a_library_falls_back_for_want_of_a_gpu(x):
     with contextlib.suppress(Exception):
         torch.cuda.cudart()
     double(x)
+
+
+def test_untested_when_another_python_looks_for_the_gpu(x):
+    double(x)
+    script = "import os; assert os.environ['CUDA_VISIBLE_DEVICES']"
+    assert subprocess.call([sys.executable, "-c", script]) == 0
 
 
 def test_untested_when_only_a_gpu_will_do(x):
