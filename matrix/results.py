@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -50,7 +50,7 @@ class Writer:
         decision = verdict.decide(facts, self.aim.mode)
         result = self.decided(case, decision, facts, root)
         checks = facts.all(events.Numbers)
-        result.kernels = [self._kernel(kernel, result.verdict, facts, root) for kernel in verdict.kernels_of(facts)]
+        result.kernels = [self._kernel(kernel, result, facts, root) for kernel in verdict.kernels_of(facts)]
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
         result.gpu = gpu.name if gpu else None
@@ -69,7 +69,7 @@ class Writer:
             result.log = attach(self.folder, "logs", _tidy(log, root).encode(), ".txt")
         return result
 
-    def _kernel(self, event: events.Kernel, case: model.Verdict, facts: Facts, root: str) -> model.Kernel:
+    def _kernel(self, event: events.Kernel, case: model.Result, facts: Facts, root: str) -> model.Kernel:
         named = event.kernel
         kernel = model.Kernel(named.name, named.config, "untested", event.shared_bytes, named.signature)
         kernel.tuned, kernel.skipped = event.tuned, event.skipped
@@ -80,9 +80,11 @@ class Writer:
         checks = [check.within for check in facts.all(events.Numbers) if verdict.identity(check.kernel) == own]
         if fault := verdict.kernel_fault(event):
             kernel.verdict, kernel.failure = self._diagnose(fault, facts, root)
+        elif case.verdict in ("crash", "timeout") and case.failure and _blames(case.failure, named):
+            kernel.verdict, kernel.failure = case.verdict, case.failure
         elif checks:
             kernel.verdict = "passed" if all(checks) else "wrong"
-        elif event.reached == "launched" and case == "passed" and not event.tuned:
+        elif event.reached == "launched" and case.verdict == "passed" and not event.tuned:
             kernel.verdict = "passed"
         elif event.reached != "nothing" and self.aim.mode != "interpret":
             kernel.verdict = "compiled"  # a configuration that ran only to be timed had no numbers checked
@@ -101,20 +103,7 @@ class Writer:
         """The failure, and the verdict that its cause makes of it: CUDA reports faults late, and limits vaguely."""
         raised = fault.raised
         named = raised.kernel or _first_outside(facts)
-        own = verdict.identity(named)
-        shared = next((k.shared_bytes for k in verdict.kernels_of(facts) if verdict.identity(k.kernel) == own), None)
-        first = next((kernel.kernel for kernel in facts.all(events.Kernel)), None)
-        blamed = first if fault.verdict in ("wrong", "flaky") else named
-        evidence = causes.Evidence(
-            fault.verdict,
-            raised.stage,
-            raised.chain,
-            raised.stderr,
-            fault.status,
-            shared,
-            self.aim.target.shared_bytes,
-            blamed.name if blamed else None,
-        )
+        evidence = self._evidence(fault, named, facts)
         failure = causes.diagnose(evidence)
         failure.source = _source(evidence, raised, root)
         if named is not None:
@@ -127,6 +116,24 @@ class Writer:
             if failure.cause == "device-fault":
                 return "launch-error", failure
         return fault.verdict, failure
+
+    def _evidence(self, fault: verdict.Fault, named: events.KernelId | None, facts: Facts) -> causes.Evidence:
+        raised, kernels = fault.raised, verdict.kernels_of(facts)
+        evidence = causes.Evidence(fault.verdict, raised.stage, raised.chain, raised.stderr, fault.status)
+        if fault.verdict in ("wrong", "flaky"):
+            return replace(evidence, kernel=kernels[0].kernel.name if kernels else None)
+        event = next((each for each in kernels if verdict.identity(each.kernel) == verdict.identity(named)), None)
+        if event is None:
+            return evidence
+        warps = event.kernel.config.get("num_warps")
+        return replace(
+            evidence,
+            kernel=event.kernel.name,
+            shared_bytes=event.shared_bytes,
+            shared_limit=self.aim.target.shared_bytes,
+            warps=warps if isinstance(warps, int) else None,
+            registers=event.registers,
+        )
 
     def _launch(self, facts: Facts, kernel: events.KernelId | None) -> str | None:
         """The record of that kernel, or else of the last one."""
@@ -146,6 +153,10 @@ def shorten(file: str, root: str) -> str:
 def _tidy(log: str, root: str) -> str:
     """Without the frames of pytest and of our hooks, and with short paths in the others."""
     return _FRAME_FILE.sub(lambda found: shorten(found[0], root), _OUR_FRAME.sub("", log))
+
+
+def _blames(failure: model.Failure, kernel: events.KernelId) -> bool:
+    return (failure.kernel, failure.config) == (kernel.name, kernel.config)
 
 
 def _first_outside(facts: Facts) -> events.KernelId | None:
