@@ -14,7 +14,7 @@ import torch
 from triton_compat.harness.numbers import figures, poison
 from triton_compat.harness.numbers.reference import Expected
 
-_RMS_LIMIT = 2.0
+_RMS_LIMIT = 1.75
 _ELEMENT_LIMIT = 16.0
 _ROW = 32  # the fewest elements that tell what is usual around one of them
 _ONE_ROUNDING = 0.21  # the RMS relative error of rounding once, in epsilons
