@@ -19,7 +19,9 @@ def cases(tmp_path_factory):
     report = tmp_path_factory.mktemp("compare") / "junit.xml"
     alone = ["-c", os.devnull, "--noconftest", "-p", "no:cacheprovider", f"--rootdir={SAMPLE.parent}"]
     plugin = ["-p", "triton_compat.harness.fixture"]
-    process = inside("3.6.0", "-B", "-m", "pytest", *alone, *plugin, f"--junitxml={report}", SAMPLE)
+    process = inside(
+        "3.6.0", "-m", "pytest", *alone, *plugin, f"--junitxml={report}", SAMPLE, env={"OMP_NUM_THREADS": "1"}
+    )
     assert process.returncode in (0, 1), process.stdout + process.stderr
     return list(ElementTree.parse(report).iter("testcase"))
 
