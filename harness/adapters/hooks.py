@@ -239,7 +239,8 @@ class _Launcher:
         else:
             arguments = call.arguments()
             if self._ttir is not None:  # read it once
-                self._written, self._ttir = stores.written(self._ttir, call.runtime_arguments()), None
+                with ledger.ours("reading a kernel's stores"):
+                    self._written, self._ttir = stores.written(self._ttir, call.runtime_arguments()), None
             written = self._written
         for callback in ledger.callbacks:
             callback(self._specialisation.id.name, arguments, written)

@@ -1,6 +1,7 @@
 """Autotuned kernels with configurations that do not fit, do not compile, or abort the compiler."""
 
 import inspect
+from pathlib import Path
 
 import torch
 import triton
@@ -100,23 +101,11 @@ def test_only_one_of_six_is_valid():
     tune_fill([2, 4, 8, 16, 32, 64], limit=2)
 
 
-@triton.jit
-def rescaled_scores(Q, K, V, Out, blocks, M: tl.constexpr, D: tl.constexpr):
-    """With eight warps on sm_90, this aborts Triton 2.2 to 3.1."""
-    m = tl.arange(0, M)
-    d = tl.arange(0, D)
-    tile = m[:, None] * D + d[None, :]
-    q = tl.load(Q + tile)
-    acc = tl.zeros([M, D], tl.float32)
-    for i in range(blocks):
-        p = tl.dot(q, tl.load(K + i * M * D + m[None, :] * D + d[:, None]))
-        v = tl.load(V + i * M * D + tile)
-        top = tl.max(p, 1)
-        acc = acc * top[:, None] + tl.dot((top[:, None] * p + p).to(v.dtype), v)
-    tl.store(Out + tile, acc.to(Out.dtype.element_ty))
+def test_first_aborts(monkeypatch):
+    """With eight warps on sm_90, this kernel aborts Triton 2.2 to 3.1."""
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "triggers")
+    from test_triggers import rescaled_scores
 
-
-def test_first_aborts():
     configs = [triton.Config({"D": 128}, num_warps=8), triton.Config({"D": 16}, num_warps=4)]
     tensors = [torch.zeros(256, 128, dtype=torch.float16, device="cuda") for _ in range(4)]
     triton.autotune(configs, key=[])(rescaled_scores)[(1,)](*tensors, 4, M=64)
