@@ -9,6 +9,8 @@ from typing import NamedTuple
 from triton_compat.reports.causes import CAUSES, Cause
 from triton_compat.reports.grid import Grid
 from triton_compat.reports.model import STANDING, Environment, Result, Results
+from triton_compat.reports.ordering import targets_in_order
+from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.summary import ColumnSummary, FailureGroup
 from triton_compat.reports.wording import counted
 
@@ -130,6 +132,13 @@ def remarks(results: Results) -> dict[str, str]:
         "reused": (sum(cell.reused for cell in cells), "reused from an earlier run"),
     }
     return {name: f"{counted(count, 'cell')} {text}" for name, (count, text) in found.items() if count}
+
+
+def pins_by_target(results: Results) -> dict[str, Pin]:
+    """Where no release holds for all targets, some targets may still have a requirement."""
+    targets = targets_in_order(results)
+    pins = {target: pin(results, targets=[target]) for target in targets if len(targets) > 1}
+    return {target: answer for target, answer in pins.items() if answer.requirement}
 
 
 def is_slower(cell: Result) -> bool:

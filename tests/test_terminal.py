@@ -78,6 +78,14 @@ def test_unknown_cells_give_their_reason():
     assert "1 cell untested: No kernel was launched" in printed(results)
 
 
+def test_a_target_that_never_works_leaves_the_others_a_pin():
+    runs = [
+        table("3.6.0 3.9.0", {"f.py::a": "compiled crash"}, target="sm_80", run="one"),
+        table("3.6.0 3.9.0", {"f.py::a": "crash crash"}, target="sm_86", run="two"),
+    ]
+    assert re.findall("Pin.*", printed(merge(runs))) == ["Pin for sm_80 alone: triton>=3.6.0,<3.9.0  (compiled only)"]
+
+
 def test_a_lone_shard_has_no_pin():
     text = printed(table("3.6.0", {"f.py::a": "compiled"}, shard="1/2"))
     assert "shard 1/2 alone" in text and "Pin" not in text

@@ -25,7 +25,7 @@ HERE = Path(__file__).parent
 SMALLEST_ROOM = 14_000_000
 ROOM_FOR_A_CELL = SMALLEST_ROOM // 50_000
 STYLES = ("base.css", "overview.css", "table.css", "panel.css")
-SCRIPTS = ("dom.js", "data.js", "state.js", "table.js", "chart.js", "plots.js", "panel.js", "main.js")
+SCRIPTS = ("dom.js", "data.js", "state.js", "table.js", "chart.js", "plots.js", "lists.js", "panel.js", "main.js")
 
 
 def render(results: Results, folder: Path) -> str:

@@ -13,7 +13,7 @@ from triton_compat.reports import baseline, labels, summary
 from triton_compat.reports.grid import Grid, lay_out
 from triton_compat.reports.merge import spread
 from triton_compat.reports.model import Results
-from triton_compat.reports.pin import pin
+from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.terminal.cases import case_table
 from triton_compat.reports.terminal.text import FAILURE, plain, styled
 from triton_compat.reports.wording import counted, first_line, listed
@@ -108,11 +108,18 @@ def _conclusion(results: Results) -> Iterator[Text]:
     answer = pin(results)
     if answer.warning:
         yield plain(answer.warning, "yellow")
-    if answer.requirement is None:
-        yield plain("No requirement follows from these results; `triton-compat pin` says why.", "bold")
+    if answer.requirement:
+        yield _pin_line("Pin", answer)
     else:
-        caveats = f"  ({'; '.join(answer.caveats)})" if answer.caveats else ""
-        yield Text.assemble("Pin: ", plain(answer.requirement, "bold"), plain(caveats, "yellow"))
+        yield plain("No requirement follows from these results; `triton-compat pin` says why.", "bold")
+        yield from (
+            _pin_line(f"Pin for {target} alone", each) for target, each in labels.pins_by_target(results).items()
+        )
+
+
+def _pin_line(title: str, answer: Pin) -> Text:
+    caveats = f"  ({'; '.join(answer.caveats)})" if answer.caveats else ""
+    return Text.assemble(plain(f"{title}: "), plain(str(answer.requirement), "bold"), plain(caveats, "yellow"))
 
 
 def _more(count: int, noun: str) -> Iterator[Text]:

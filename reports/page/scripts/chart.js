@@ -2,8 +2,12 @@
 
 const CHART = { width: 560, height: 220, left: 58, right: 14, top: 14, bottom: 42 };
 const SHAPES = [
-  "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0", "M-3.2-3.2h6.4v6.4h-6.4z", "M0-4.2L4.2 3.4H-4.2z",
-  "M0-4.6L4.6 0L0 4.6L-4.6 0z", "M0 4.2L4.2-3.4H-4.2z", "M-1.4-4h2.8v2.6h2.6v2.8h-2.6v2.6h-2.8v-2.6h-2.6v-2.8h2.6z",
+  "M-3.5 0a3.5 3.5 0 1 0 7 0a3.5 3.5 0 1 0 -7 0",
+  "M-3.2-3.2h6.4v6.4h-6.4z",
+  "M0-4.2L4.2 3.4H-4.2z",
+  "M0-4.6L4.6 0L0 4.6L-4.6 0z",
+  "M0 4.2L4.2-3.4H-4.2z",
+  "M-1.4-4h2.8v2.6h2.6v2.8h-2.6v2.6h-2.8v-2.6h-2.6v-2.8h2.6z",
 ];
 
 // Each scale maps a value to 0..1. Infinity is at the top, and zero on a logarithmic scale at the bottom.
@@ -39,8 +43,13 @@ function chart({ title, caption, places, series, limits = [], scale, format }) {
   const drawing = svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${title}. The figures follow as a table.` },
-    places.map((each, at) => each.current && svg("path", { class: "current", d: `M${x(at)} ${top}V${height - bottom}` })),
-    ticks.map((tick) => [across(tick, "rule"), svg("text", { x: left - 6, y: y(tick) + 4, class: "end" }, format(tick))]),
+    places.map(
+      (each, at) => each.current && svg("path", { class: "current", d: `M${x(at)} ${top}V${height - bottom}` }),
+    ),
+    ticks.map((tick) => [
+      across(tick, "rule"),
+      svg("text", { x: left - 6, y: y(tick) + 4, class: "end" }, format(tick)),
+    ]),
     places.map((_, at) => placeLabel(places, at, x(at))),
     limits.map((limit) => across(limit.value, "limit")),
     series.map((each) => seriesElement(each, places, x, y, format)),
@@ -98,14 +107,29 @@ function keyEntry({ name, style }) {
 }
 
 function figuresTable(places, series, format) {
-  const line = (each, at) => [each.name, ...series.map(({ points }) => (points[at] ? pointText(points[at], format) : "–"))];
+  const line = (each, at) => [
+    each.name,
+    ...series.map(({ points }) => (points[at] ? pointText(points[at], format) : "–")),
+  ];
   return listOf(["", ...series.map((each) => each.name)], places.map(line));
 }
 
 // A column that is empty on every line is left out.
 function listOf(headings, lines) {
-  const used = headings.map((_, at) => at).filter((at) => lines.some((line) => !isNothing(line[at]) && line[at] !== ""));
-  const head = html("tr", {}, used.map((at) => html("th", { scope: "col" }, headings[at])));
-  const body = lines.map((line) => html("tr", {}, used.map((at) => html("td", {}, line[at]))));
+  const used = headings
+    .map((_, at) => at)
+    .filter((at) => lines.some((line) => !isNothing(line[at]) && line[at] !== ""));
+  const head = html(
+    "tr",
+    {},
+    used.map((at) => html("th", { scope: "col" }, headings[at])),
+  );
+  const body = lines.map((line) =>
+    html(
+      "tr",
+      {},
+      used.map((at) => html("td", {}, line[at])),
+    ),
+  );
   return html("div", { class: "wide", tabindex: 0 }, html("table", { class: "list" }, head, body));
 }

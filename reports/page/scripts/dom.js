@@ -33,16 +33,23 @@ function groupBy(items, keyOf) {
   return groups;
 }
 
-const highest = (items, measure) => items.reduce((best, item) => (measure(item) > measure(best) ? item : best), items[0]);
+const highest = (items, measure) =>
+  items.reduce((best, item) => (measure(item) > measure(best) ? item : best), items[0]);
 
 const whole = (number) => number.toLocaleString("en-US");
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 const spaced = (name) => name.replace(/^(not|still)-/, "$1 ");
 const short = (number) => String(Number(number.toPrecision(3)));
 const kibibytes = (bytes) => `${short(bytes / 1024)} KiB`;
-const PYTHON_WORDS = new Map([[true, "True"], [false, "False"], [null, "None"]]);
+const PYTHON_WORDS = new Map([
+  [true, "True"],
+  [false, "False"],
+  [null, "None"],
+]);
 const configText = (config) =>
-  Object.entries(config).map(([name, value]) => `${name}=${PYTHON_WORDS.get(value) ?? value}`).join(", ");
+  Object.entries(config)
+    .map(([name, value]) => `${name}=${PYTHON_WORDS.get(value) ?? value}`)
+    .join(", ");
 
 function figure(number) {
   if (isNothing(number)) return "";

@@ -26,20 +26,57 @@ function drawChoices(counts) {
   const verdicts = occurring(Object.values(data.verdicts));
   const standings = [...groupBy(verdicts, (verdict) => verdict.standing)].reverse();
   offer("verdict", [
-    standings.map(([name, own]) => option(name, `All that ${{ holds: "hold", fails: "fail", unknown: "are unknown" }[name]}`, total(own, (each) => counts.get(each)))),
-    section("Verdicts", verdicts.map((verdict) => option(verdict.name, spaced(verdict.name), counts.get(verdict)))),
-    section("Marks", occurring(Object.values(FLAGS)).map((flag) => option(flag.name, flag.title, counts.get(flag)))),
+    standings.map(([name, own]) =>
+      option(
+        name,
+        `All that ${{ holds: "hold", fails: "fail", unknown: "are unknown" }[name]}`,
+        total(own, (each) => counts.get(each)),
+      ),
+    ),
+    section(
+      "Verdicts",
+      verdicts.map((verdict) => option(verdict.name, spaced(verdict.name), counts.get(verdict))),
+    ),
+    section(
+      "Marks",
+      occurring(Object.values(FLAGS)).map((flag) => option(flag.name, flag.title, counts.get(flag))),
+    ),
   ]);
   const causes = [...groupBy(data.groups, (group) => group.cause)];
-  offer("cause", [
-    causes.map(([key, own]) => option(key, causeOf(key).title, total(own, (group) => group.cells))),
-    section("One message", data.groups.slice(0, MOST_MESSAGES).map((group) => option(group.key, group.message.slice(0, 80), group.cells))),
-  ], causes.length > 0);
+  offer(
+    "cause",
+    [
+      causes.map(([key, own]) =>
+        option(
+          key,
+          causeOf(key).title,
+          total(own, (group) => group.cells),
+        ),
+      ),
+      section(
+        "One message",
+        data.groups.slice(0, MOST_MESSAGES).map((group) => option(group.key, group.message.slice(0, 80), group.cells)),
+      ),
+    ],
+    causes.length > 0,
+  );
   const changes = [...counts.keys()].filter((key) => typeof key === "string");
-  offer("change", changes.map((name) => option(name, spaced(name), counts.get(name))), changes.length > 0);
-  offer("environment", environments.map((each) => option(each.id, nameOf(each))), environments.length > 1);
+  offer(
+    "change",
+    changes.map((name) => option(name, spaced(name), counts.get(name))),
+    changes.length > 0,
+  );
+  offer(
+    "environment",
+    environments.map((each) => option(each.id, nameOf(each))),
+    environments.length > 1,
+  );
   const targets = [...new Set(columns.map((column) => column.target))];
-  offer("target", targets.map((target) => option(target, target)), targets.length > 1);
+  offer(
+    "target",
+    targets.map((target) => option(target, target)),
+    targets.length > 1,
+  );
 }
 
 function drawLegend(counts) {
@@ -50,7 +87,8 @@ function drawLegend(counts) {
   replace(
     byId("legend"),
     verdicts.map((verdict) => entry(markOf(verdict), spaced(verdict.name), verdict.meaning)),
-    interpreted && entry(markOf(verdictsByName.get("passed"), "interpret"), "interpreted: says nothing of the compiler"),
+    interpreted &&
+      entry(markOf(verdictsByName.get("passed"), "interpret"), "interpreted: says nothing of the compiler"),
     Object.values(FLAGS).map((flag) => counts.has(flag) && entry(corner(flag.symbol), flag.title)),
     (counts.has("regressed") || counts.has("missing")) && entry(corner("▼"), "regressed or missing since the baseline"),
     counts.has("fixed") && entry(corner("▲"), "fixed"),
@@ -62,7 +100,11 @@ async function drawHighlights() {
   for (const [name, [down, across]] of Object.entries(data.highlights)) {
     const [row, column] = [rows[down], columns[across]];
     const plot = await PLOTS[name](row, column);
-    const link = html("a", { class: "case", href: addressOf({ case: row.case, column: column.key, rows: "all" }) }, row.case);
+    const link = html(
+      "a",
+      { class: "case", href: addressOf({ case: row.case, column: column.key, rows: "all" }) },
+      row.case,
+    );
     if (plot) byId("highlights").lastElementChild.append(html("div", {}, link, plot));
   }
 }

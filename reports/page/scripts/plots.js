@@ -67,7 +67,8 @@ async function sweepOf(row, column) {
   if (!own.length) return [];
   const skeleton = (each) => each.parts[2].replace(/\d+/g, "#");
   const numbers = (each) => each.parts[2].match(/\d+/g) ?? [];
-  const alike = (each) => each.parts[0] === row.parts[0] && each.parts[1] === row.parts[1] && skeleton(each) === skeleton(row);
+  const alike = (each) =>
+    each.parts[0] === row.parts[0] && each.parts[1] === row.parts[1] && skeleton(each) === skeleton(row);
   const lengthAlone = (each, length) =>
     numbers(each).every((number, at) => number === numbers(row)[at] || Number(number) === length);
   const nearby = rows.filter((each) => alike(each) && Math.abs(each.index - row.index) <= LONGEST_SWEEP);
@@ -111,9 +112,14 @@ async function sharedPlot(row, column) {
       }));
   const compiled = columns.filter((each) => each.mode !== "interpret");
   const places = releasesAround(column, compiled);
-  const series = seriesOf(places.map((place) => compiled.filter((each) => each.environment === place.environment).flatMap(pointsIn)));
+  const series = seriesOf(
+    places.map((place) => compiled.filter((each) => each.environment === place.environment).flatMap(pointsIn)),
+  );
   if (!series.some((each) => each.points.some((point) => point?.value > 0))) return null;
-  const limits = groupBy(series.map((each) => each.name).filter((target) => data.limits[target]), (target) => data.limits[target]);
+  const limits = groupBy(
+    series.map((each) => each.name).filter((target) => data.limits[target]),
+    (target) => data.limits[target],
+  );
   return chart({
     title: "Shared memory across releases",
     caption: "Of the largest kernel and configuration. A ring marks one over its target's limit.",

@@ -37,7 +37,11 @@ function drawTable() {
   const top = scroller.scrollTop;
   table.style.width = `${widths.reduce((sum, width) => sum + width)}px`;
   table.setAttribute("aria-rowcount", view.lines.length + 2);
-  const sizes = html("colgroup", {}, widths.map((width) => html("col", { style: `width: ${width}px` })));
+  const sizes = html(
+    "colgroup",
+    {},
+    widths.map((width) => html("col", { style: `width: ${width}px` })),
+  );
   replace(table, sizes, headOf(groups, Math.min(...widths) >= WIDTHS.alone), html("tbody"));
   drawLines(top);
   byId("legend").classList.toggle("worded", view.worded);
@@ -46,7 +50,10 @@ function drawTable() {
 
 // Verdicts are spelt out where there is room, and are symbols elsewhere.
 function widthsOf(groups) {
-  const longest = highest(view.lines.filter((line) => line.kind !== "file"), (line) => line.text.length)?.text.length;
+  const longest = highest(
+    view.lines.filter((line) => line.kind !== "file"),
+    (line) => line.text.length,
+  )?.text.length;
   const wanted = Math.min(WIDTHS.longestName, 44 + (longest ?? 0) * WIDTHS.character, scroller.clientWidth / 2);
   const name = Math.max(wanted, Math.min(WIDTHS.shortestName, scroller.clientWidth / 2));
   const room = scroller.clientWidth - name;
@@ -111,7 +118,12 @@ function lineElement(line, index) {
     return html("tr", attributes, html("th", { colspan: view.columns.length + 1 }, html("span", {}, line.text)));
   }
   const name = html("th", { scope: "row", title: line.row.case }, line.text);
-  return html("tr", attributes, name, view.columns.map((column, at) => cellElement(line.row, column, at)));
+  return html(
+    "tr",
+    attributes,
+    name,
+    view.columns.map((column, at) => cellElement(line.row, column, at)),
+  );
 }
 
 function cellElement(row, column, at) {
@@ -157,7 +169,10 @@ function showCursor() {
 // The corner names the function whose heading has scrolled away.
 function showPlace() {
   const [file, test] = view.lines[visibleLines(scroller.scrollTop)[0]]?.row.parts ?? [];
-  replace(byId("corner"), scroller.scrollTop > 0 ? [html("div", { class: "rest" }, file), html("div", {}, test)] : "Case");
+  replace(
+    byId("corner"),
+    scroller.scrollTop > 0 ? [html("div", { class: "rest" }, file), html("div", {}, test)] : "Case",
+  );
 }
 
 function followScroll() {
@@ -183,8 +198,14 @@ function cellAfterKey(key) {
   if (key === "n" || key === "p") return nextFailure(down, across, key === "n" ? 1 : -1);
   const page = Math.max(1, Math.floor(scroller.clientHeight / LINE) - 4);
   const step = {
-    ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1],
-    PageUp: [-page, 0], PageDown: [page, 0], Home: [0, -Infinity], End: [0, Infinity],
+    ArrowUp: [-1, 0],
+    ArrowDown: [1, 0],
+    ArrowLeft: [0, -1],
+    ArrowRight: [0, 1],
+    PageUp: [-page, 0],
+    PageDown: [page, 0],
+    Home: [0, -Infinity],
+    End: [0, Infinity],
   }[key];
   const within = (items, index) => items[Math.max(0, Math.min(items.length - 1, index))];
   return step && { row: within(view.rows, down + step[0]), column: within(view.columns, across + step[1]) };
