@@ -60,7 +60,9 @@ def _end(planner: Planner, text: str, folder: Path | None) -> Spec:
 def _published(catalogue: Catalogue, ends: list[Spec]) -> Line:
     nightly = [looks_nightly(end.name, Version(end.value)) for end in ends]
     if not any(nightly):
-        versions = catalogue.versions(ends[0].name)
+        # With no index to list it, an end may be the system's own Triton.
+        unlisted = [Version(end.value) for end in ends if catalogue.index.sources.no_index]
+        versions = sorted({*catalogue.versions(ends[0].name), *unlisted})
         return [(str(version), Spec("exact", ends[0].name, str(version))) for version in versions]
     if not all(nightly):
         raise UsageError("a release has no place among nightlies: give two releases, or two nightlies")

@@ -73,7 +73,7 @@ class Chooser:
         present, top = interpreter.packages(), triton[0]
         torch = Package("torch", present["torch"].version, "system")
         found = present.get(top.name)
-        is_alone = len(triton) == 1 and len(present.keys() & defaults.TRITON_NAMES) == 1
+        is_alone = len(triton) == 1 and present.keys() & defaults.TRITON_NAMES == {top.name}
         if found and is_alone and top.form == "exact" and Version(found.version) == Version(top.value):
             return Choice((Package(top.name, found.version, "system"),), torch, interpreter)
         packages = [self._built(spec, interpreter) or _first(self._offers(spec), interpreter) for spec in triton]

@@ -36,6 +36,11 @@ class Package(msgspec.Struct, frozen=True):
         return self.version if self.name == "triton" and self.version else f"{self.name} {self.version}".strip()
 
     @property
+    def public(self) -> Package:
+        """Fit to be saved."""
+        return msgspec.structs.replace(self, location=without_login(self.location))
+
+    @property
     def kind(self) -> Kind:
         if self.origin in ("wheel", "url"):
             return "wheel" if self.version else "fork"

@@ -69,7 +69,7 @@ class Installer:
         if uv := shutil.which("uv") or shutil.which("uv", path=os.path.dirname(sys.argv[0]) or os.devnull):
             command = [uv, "pip", "install", "--no-deps", "--quiet", "--color=never", f"--python={self.layer.python}"]
             command += ["--no-index"] * sources.no_index + ["--no-config"] * bool(index)
-            command += [f"--refresh-package={refresh}"] * bool(refresh)
+            command += [f"--refresh-package={refresh}"] * bool(refresh and "UV_OFFLINE" not in os.environ)
             return command, {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.for_uv()}
         options = ["--no-deps", "--no-compile", "--quiet", "--no-input", "--disable-pip-version-check"]
         return [str(self.layer.python), *self._pip(), "install", *options], sources.for_pip()

@@ -7,11 +7,10 @@ import platform
 import re
 import shutil
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
 from packaging.version import Version
 
 from triton_compat.matrix.config.specs import OVER, Extra
@@ -40,12 +39,12 @@ def triton(choice: Choice) -> Recipe:
 
     def build(installer: Installer) -> Manifest:
         if top.origin == "system":
-            _link(interpreter, installer.layer, lambda entry: _is_triton(entry, top.name))
-        else:
-            installer.create()
-            for package in reversed(choice.triton):
-                _install(package, installer)
-        alone = _public(top) if len(choice.triton) == 1 else None
+            _link(interpreter, installer.layer, lambda entry: _is_triton(entry, [top.name]))
+            return Manifest(title, interpreter.abi)
+        installer.create()
+        for package in reversed(choice.triton):
+            _install(package, installer)
+        alone = top.public if len(choice.triton) == 1 else None
         return Manifest(title, interpreter.abi, alone, module=_module_in(installer.layer, title))
 
     return Recipe(_name(title, interpreter, [_identity(package, interpreter) for package in choice.triton]), build)
@@ -54,29 +53,20 @@ def triton(choice: Choice) -> Recipe:
 def torch(choice: Choice) -> Recipe:
     package, interpreter = choice.torch, choice.interpreter
     title = f"torch {package.version}"
-    tools = [
-        *defaults.TOOLS["always"],
-        *defaults.TOOLS["old-triton"],
-        *defaults.TOOLS["interpreter"],
-        *_for_old(package),
-    ]
+    tools = [line for group in ("always", "old-triton", "interpreter") for line in defaults.TOOLS[group]]
+    tools += _for_old(package)
 
     def build(installer: Installer) -> Manifest:
         if package.origin == "system":
-            _link(
-                interpreter,
-                installer.layer,
-                lambda entry: not any(_is_triton(entry, name) for name in defaults.TRITON_NAMES),
-            )
-        else:
-            installer.create()
-            _install(package, installer)
-            Closure([], interpreter.markers, defaults.TRITON_NAMES).install(
-                parse_requirements(["torch", *tools]), installer
-            )
-            # This also leaves the bytecode of just those modules that every worker loads.
-            installer.run([str(installer.layer.python), "-c", "import numpy, pytest, torch"])
-        return Manifest(title, interpreter.abi, _public(package))
+            _link(interpreter, installer.layer, lambda entry: not _is_triton(entry, defaults.TRITON_NAMES))
+            return Manifest(title, interpreter.abi)
+        installer.create()
+        _install(package, installer)
+        closure = Closure([], interpreter.markers, defaults.TRITON_NAMES)
+        closure.install(parse_requirements(["torch", *tools]), installer)
+        # This also leaves the bytecode of just those modules that every worker loads.
+        installer.run([str(installer.layer.python), "-c", "import numpy, pytest, torch"])
+        return Manifest(title, interpreter.abi, package.public)
 
     return Recipe(_name(title, interpreter, _identity(package, interpreter), tools), build)
 
@@ -90,7 +80,8 @@ def extras(column: Column, below: Layer) -> Recipe:
     def build(installer: Installer) -> Manifest:
         installer = dataclasses.replace(installer, below=below.sites)
         installer.create()
-        roots = _for_old(column.choice.torch)[:1] + [extra.text for extra in column.extras if not extra.path]
+        roots = [line for line in _for_old(column.choice.torch) if line.startswith("numpy")]
+        roots += [extra.text for extra in column.extras if not extra.path]
         roots += [_install_local(extra, extra.path, installer) for extra in column.extras if extra.path]
         closure.install(parse_requirements(roots), installer)
         _drop_impostors(installer.layer, closure)
@@ -105,13 +96,7 @@ def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Reci
     """What this Triton or a worker needs and the layers `below` lack, which is usually nothing."""
     interpreter, own = column.choice.interpreter, installed(triton_layer.sites)
     top = own[column.choice.triton[0].name]
-    release, tools = Version(top.version).release, defaults.TOOLS
-    lines = tools["always"] + tools["old-triton"] * (release < (3, 3))
-    if column.interprets:
-        lines += tools["interpreter"] * (release < (3, 7)) + tools["old-interpreter"] * (
-            release[0] == 3 and release < (3, 2)
-        )
-    roots = parse_requirements(lines)
+    roots = parse_requirements(_for_triton(top.version, column.interprets))
     roots += [requirement for distribution in own.values() for requirement in distribution.requirements]
     ignored = defaults.UNDER_TEST | defaults.BUILD_ONLY | set(own)
     closure = Closure([site for layer in below for site in layer.sites], interpreter.markers, ignored)
@@ -150,8 +135,15 @@ def _for_old(torch: Package) -> list[str]:
     return defaults.TOOLS["old-torch"] if Version(torch.version).release < (2, 3) else []
 
 
-def _public(package: Package) -> Package:
-    return replace(package, location=redact(package.location))
+def _for_triton(version: str, interprets: bool) -> list[str]:
+    release = Version(version).release
+    applies = {
+        "always": True,
+        "old-triton": release < (3, 3),
+        "interpreter": interprets and release < (3, 7),
+        "old-interpreter": interprets and (3,) <= release < (3, 2),
+    }
+    return [line for group, needed in applies.items() if needed for line in defaults.TOOLS[group]]
 
 
 def _install(package: Package, installer: Installer) -> None:
@@ -188,17 +180,15 @@ def _drop_impostors(layer: Layer, closure: Closure) -> None:
 def _module_in(layer: Layer, title: str) -> str:
     """The name that this Triton is imported under."""
     names = [folder.name for site in layer.sites for folder in sorted(site.iterdir()) if any(folder.glob("language*"))]
-    if not names and not any((site / "triton").is_dir() for site in layer.sites):
+    if not names:
         raise InstallError(f"{title} is not a Triton: none of its packages has a module `language`")
-    return "triton" if "triton" in names or not names else names[0]
+    return "triton" if "triton" in names else names[0]
 
 
-def _is_triton(entry: str, distribution: str) -> bool:
-    """Whether an entry of site-packages is the package `triton`, or records this distribution of it."""
-    name = distribution.replace("-", "[-_]")
-    return bool(
-        re.fullmatch(rf"triton|{name}\.(libs|egg-link)|(__editable__\.)?{name}-\d.*|__editable___{name}_\d.*", entry)
-    )
+def _is_triton(entry: str, distributions: Iterable[str]) -> bool:
+    """Whether an entry of site-packages is the package `triton`, or belongs to one of these distributions of it."""
+    name = "|".join(distributions).replace("-", "[-_]")
+    return bool(re.fullmatch(rf"triton|(__editable__\.|__editable___)?({name})(\.libs|\.egg-link|[-_]\d.*)", entry))
 
 
 def _entries(site: str) -> list[Path]:

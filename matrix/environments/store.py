@@ -14,7 +14,6 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.version import Version
 
-from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments import files, pairing, recipes
 from triton_compat.matrix.environments.columns import Choice, Column, Plan
 from triton_compat.matrix.environments.distributions import installed, parse_requirements
@@ -88,7 +87,7 @@ class Store:
 
     def recall(self, key: str) -> Choice | None:
         """What a request resolved to before, if that is still here."""
-        choice = files.load(self.folder / "choices" / f"{key}.json", Choice)
+        choice = files.load(self._choice_file(key), Choice)
         if choice and not choice.interpreter.is_stale:
             needed = (self._layer(recipe) for recipe in (recipes.triton(choice), recipes.torch(choice)))
             return choice if all(layer.manifest for layer in needed) else None
@@ -114,10 +113,8 @@ class Store:
                     raise
         environment, layers = self._assemble(column, obtain)
         if column.recall_as and not self.recall(column.recall_as):
-            *triton, torch = (replace(each, location=redact(each.location)) for each in (*choice.triton, choice.torch))
-            files.remember(
-                self.folder / "choices" / f"{column.recall_as}.json", replace(choice, triton=tuple(triton), torch=torch)
-            )
+            public = replace(choice, triton=tuple(each.public for each in choice.triton), torch=choice.torch.public)
+            files.remember(self._choice_file(column.recall_as), public)
         return _inspect(column, environment, layers)
 
     def _assemble(self, column: Column, obtain: Callable[[Layer, Recipe], None]) -> tuple[Layer, list[Layer]]:
@@ -177,6 +174,9 @@ class Store:
     def _layer(self, recipe: Recipe, group: str = "layers") -> Layer:
         return Layer(self.folder / group / recipe.name)
 
+    def _choice_file(self, key: str) -> Path:
+        return self.folder / "choices" / f"{key}.json"
+
     def _pins(self, choice: Choice) -> pairing.Pins:
         with suppress(Unreachable):
             return self._pairing.releases(choice.interpreter)
@@ -196,13 +196,8 @@ def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     for column in plan.columns:
         choice = column.choice
-        state = (
-            "exists"
-            if store.is_built(column)
-            else f"cannot be built: {choice.error}"
-            if choice.error
-            else "will be built"
-        )
+        unbuilt = f"cannot be built: {choice.error}" if choice.error else "will be built"
+        state = "exists" if store.is_built(column) else unbuilt
         rows.append((column.label, choice.triton[0].title, choice.torch.version, choice.interpreter.version, state))
     return rows
 
