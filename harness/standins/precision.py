@@ -54,10 +54,14 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     try:
         return forward(func, args, kwargs)
     except RuntimeError as error:
-        halves = [tensor.dtype for tensor in tensors_in((args, kwargs)) if tensor.dtype in _HALVES]
+        dtypes = [kwargs.get("dtype"), *(tensor.dtype for tensor in tensors_in((args, kwargs)))]
+        halves = [dtype for dtype in dtypes if dtype in _HALVES]
         if not halves or not _LACKING.search(str(error)) or name.startswith(("linalg", "fft")):
             raise
-    result = forward(func, *_cast((args, {**kwargs, "out": None} if "out" in kwargs else kwargs), torch.float32))
+    options = {key: value for key, value in kwargs.items() if key != "out"}
+    if options.get("dtype") in _HALVES:
+        options["dtype"] = torch.float32
+    result = forward(func, *_cast((args, options), torch.float32))
     target = args[0] if name.endswith("_") and not name.startswith("__") else kwargs.get("out")
     return _cast(result, halves[0]) if target is None else target.copy_(result)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import torch
@@ -10,11 +11,12 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triton_compat.harness import adapters
-from triton_compat.harness.standins import shortcuts
+from triton_compat.harness.standins import guesses, shortcuts
 from triton_compat.harness.standins.marks import exposed, replace_tensors, tensors_in, uncomputed
 
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_UNSEEN_INDEXING = torch.__version__ < (2, 1)  # there, no function mode is told of `x[mask]`
 
 reads = 0  # how often an operation has taken a number or a shape from uncomputed values
 
@@ -65,6 +67,8 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     unknown = not (name.endswith("_like") or name.startswith("new_")) and any(t in uncomputed for t in inputs)
     if unknown and _reads_values(func, name, args):
         reads += 1
+        if _UNSEEN_INDEXING and not _calling_module().startswith(("torch.", "triton_compat.harness.")):
+            guesses.report("__getitem__")
     result = shortcuts.skip(func, args, kwargs, inputs, unknown) if func.namespace == "aten" else None
     if result is not None:
         return result
@@ -80,6 +84,10 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     elif name in _EMPTIES and not result.is_floating_point() and not result.is_meta:
         shortcuts.fill(result)  # what is left unwritten must not be read as a size of billions
     return result
+
+
+def _calling_module() -> str:
+    return str(sys._getframe(3).f_globals.get("__name__"))
 
 
 def _reads_values(func: Any, name: str, args: Any) -> bool:
