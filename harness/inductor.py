@@ -64,6 +64,14 @@ def case() -> Iterator[None]:
         _forget_graphs()
 
 
+def out_of_reach() -> bool:
+    """For a case that is about Inductor alone. If true, the case is untested and need go no further."""
+    obstacle = _obstacle(recorder.job) if recorder.job else None
+    if obstacle is not None:
+        _tell(events.Limit("untested", obstacle))
+    return obstacle is not None
+
+
 def _forget_graphs() -> None:
     """Left over, they would use up the next case's recompilations, make its shapes dynamic and spare it the tuning."""
     dynamo, code_cache = sys.modules.get("torch._dynamo"), sys.modules.get("torch._inductor.codecache")

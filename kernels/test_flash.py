@@ -3,9 +3,8 @@
 
 from functools import partial
 
-import torch
-
 from triton_compat.kernels import inputs
+from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.flash import flash_attention, reference
 from triton_compat.kernels.selection import cases
 
@@ -43,5 +42,4 @@ def test_length(compare, compat_seed, length):
 @cases("mask, dtype, size, length", default=["causal-fp16-d64-n150"], full=["unmasked-bf16-d64-n256"])
 def test_torch_compile(compare, compat_seed, mask, dtype, size, length):
     kernel, plain = both(mask)
-    compiled = torch.compile(lambda q, k, v: kernel(q, k, v), fullgraph=True)
-    compare(compiled, plain, *inputs.qkv(compat_seed, dtype, size, length))
+    compare_compiled(compare, lambda q, k, v: kernel(q, k, v), plain, *inputs.qkv(compat_seed, dtype, size, length))

@@ -3,9 +3,8 @@
 
 from functools import partial
 
-import torch
-
 from triton_compat.kernels import inputs
+from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.ring import reference, ring_attention
 from triton_compat.kernels.selection import cases
 
@@ -27,5 +26,6 @@ def test_eager(compare, compat_seed, mask, dtype, size, length, ranks):
 @cases("mask, dtype, size, length, ranks", default=["causal-fp16-d64-n160-r2"], full=[])
 def test_torch_compile(compare, compat_seed, mask, dtype, size, length, ranks):
     kernel, plain = both(mask, ranks)
-    compiled = torch.compile(lambda q, k, v: kernel(q, k, v), fullgraph=True)
-    compare(compiled, plain, *inputs.qkv(compat_seed, dtype, size, length, batch=1))
+    compare_compiled(
+        compare, lambda q, k, v: kernel(q, k, v), plain, *inputs.qkv(compat_seed, dtype, size, length, batch=1)
+    )

@@ -27,6 +27,13 @@ def test_without_a_gpu_a_compiled_kernel_is_untested(tmp_path, mode, holds):
     assert not observed.cell("test_compilation_switched_off").notes
 
 
+def test_built_in_cases_are_untested_also_where_their_kernel_aborts(tmp_path):
+    """Otherwise they would be unknown on some releases only, and `pin` could admit none."""
+    observed = observe(tmp_path, None, triton=["3.1.0"], args=["--", "-k", "torch_compile"])
+    cells = [(cell.verdict, cell.kernels) for cell in observed.results.results]
+    assert cells == [("untested", [])] * 4
+
+
 @pytest.mark.gpu
 def test_on_a_gpu(tmp_path):
     observed = observe(tmp_path, COMPILED, mode="gpu", args=["--", "-k", "not left_dynamo_alone"])
