@@ -66,7 +66,7 @@ class Display(Progress):
         if state.task is not None:
             self.bars.remove_task(state.task)
         reused = f" ({state.reused} reused)" if state.reused else ""
-        outcome = "could not be used" if error else state.tally() or "no case ran"
+        outcome = "could not be used" if error else state.tally() or "no case was collected"
         self._console.print(Text(f"{column}: {outcome}{reused}"))
 
     def _show(self, column: str, activity: str | None = None) -> None:

@@ -25,3 +25,11 @@ def launch() -> None:
     add_one[(1,)](value)
     if value.item() != 3:
         raise RuntimeError(f"a kernel that adds 1 to 2 gave {value.item()}")
+
+
+def warm_up() -> None:
+    """torch loads its kernels, cuBLAS and sympy at their first use, for seconds. Do it before taking a turn."""
+    for dtype in (torch.float16, torch.float64):
+        x = torch.ones(16, 16, dtype=dtype, device="cuda", requires_grad=True)
+        y = (x @ x.T).masked_fill(x.tril() > 0, 0).softmax(-1).exp().cumsum(0).sort().values
+        torch.autograd.grad(y, x, torch.ones_like(y))[0].nan_to_num().square().sum(0).double().norm().item()

@@ -34,6 +34,7 @@ def main(folder: Path) -> None:
                 from triton_compat.harness import probe
 
                 probe.launch()
+                probe.warm_up()
     except Exception as error:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return
