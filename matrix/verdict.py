@@ -40,7 +40,8 @@ def decide(facts: Facts, mode: Mode) -> Decision:
 def within_limits(decision: Decision, facts: Facts, mode: Mode) -> Decision:
     """What is left of a decision, given what the case could not show."""
     limits = facts.all(events.Limit)
-    decision.notes += dict.fromkeys(limit.reason for limit in limits)
+    reasons = [limit.reason for limit in sorted(limits, key=lambda limit: limit.kind == "note")]
+    decision.notes[:0] = dict.fromkeys(reasons)
     kinds = {limit.kind for limit in limits}
     if decision.verdict == "skipped" or kinds <= {"note"} or _stands(decision, facts, mode):
         return decision
