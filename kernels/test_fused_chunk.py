@@ -1,7 +1,6 @@
 """Fused-chunk attention's cases. A head of 128 features is split over programs, and its outputs are partial."""
 # mypy: allow-untyped-defs, allow-untyped-calls
 
-
 from triton_compat.kernels import inputs
 from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.fused_chunk import fused_chunk_attention, reference

@@ -1,7 +1,6 @@
 """Lightning attention's cases. One head forgets within a block, and the other remembers the whole sequence."""
 # mypy: allow-untyped-defs
 
-
 from triton_compat.kernels import inputs
 from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.lightning import lightning_attention, reference
