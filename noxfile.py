@@ -44,7 +44,7 @@ def lint(session: nox.Session) -> None:
     session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("mypy", "-p", "triton_compat")
+    session.run("mypy", *(f"--package={name}" for name in PROJECT["tool"]["setuptools"]["package-dir"]))
     session.run("mypy", "noxfile.py", "benchmarks")
 
 

@@ -73,7 +73,6 @@ def gpu(bench: Bench) -> str:
 
 def rerun(bench: Bench) -> str:
     first = bench.cold
-    bench.ours()
     again = bench.ours()
     results = bench.results().results
     return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +19,37 @@ class Collection:
         self._reads = reads
         self._test_files: dict[str, str] = {}
         self._imported: set[str] = set()
-        self._conftest_error: BaseException | None = None
+        self._hook_error: BaseException | None = None
 
     def announce(self, session: pytest.Session) -> dict[str, pytest.Item]:
         """Tell the run which cases there are."""
         chosen = [(Path(path), name) for path, _, name in (entry.partition("::") for entry in self._job.select)]
-        items = {item.nodeid: item for item in session.items if any(_selects(*entry, item) for entry in chosen)}
+        items: dict[str, pytest.Item] = {}
+        for item in session.items:
+            if (
+                any(_selects(*entry, item) for entry in chosen)
+                and items.setdefault(item.nodeid, item).path != item.path
+            ):
+                raise pytest.UsageError(
+                    f"tests in {items[item.nodeid].path} and {item.path} have the same id, {item.nodeid}: "
+                    "give pytest a --rootdir that holds both"
+                )
         files = {Path(path): node for node, path in self._test_files.items() if node in self._imported}
         for path, name in chosen:
             if name and path in files and not any(_selects(path, name, item) for item in items.values()):
                 recorder.emit(events.Uncollected(f"{files[path]}::{name}", skipped="no selected test has this name"))
         modules = self._reads.end_collection()
-        recorder.emit(events.Collected(str(session.config.rootpath), list(items), self._test_files, modules))
+        plugins = filter(inspect.ismodule, session.config.pluginmanager.get_plugins())
+        plugin_files = [file for plugin in plugins if (file := plugin.__file__)]
+        root = str(session.config.rootpath)
+        recorder.emit(events.Collected(root, list(items), self._test_files, plugin_files, modules))
         return items
 
     def refuse(self) -> None:
         """pytest has returned without offering any case: say why."""
-        if self._conftest_error is not None:
-            observer.explain(self._conftest_error)
-            recorder.emit(events.Refused("import", recorder.describe(self._conftest_error, "import")))
+        if self._hook_error is not None:
+            observer.explain(self._hook_error)
+            recorder.emit(events.Refused("import", recorder.describe(self._hook_error, "import")))
         else:
             message = recorder.log_since(0).strip()
             recorder.emit(events.Refused("usage", events.Raised("import", [("pytest", message)], [])))
@@ -45,7 +58,10 @@ class Collection:
     def pytest_load_initial_conftests(self) -> observer.Wrapper:
         failure = (yield).excinfo
         if failure and not isinstance(failure[1], pytest.UsageError):
-            self._conftest_error = failure[1].__cause__ or failure[1]
+            self._hook_error = failure[1].__cause__ or failure[1]
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._hook_error = excinfo.value
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> observer.Wrapper:

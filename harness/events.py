@@ -196,6 +196,7 @@ class Collected:
     root: str
     cases: list[str]
     test_files: dict[str, str]  # by node id
+    plugins: list[str]  # the files of conftests and other plugins
     modules: dict[str, str]  # the file of each module that is loaded from outside the environment
 
 

@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 from triton_compat.harness import events, recorder
 
-_INSTALLED = ("/site-packages/", "/dist-packages/", "/__pycache__/")
 _SEARCHERS = ("<frozen importlib", "/importlib/", "/_pytest/")
 
 
@@ -18,7 +17,8 @@ class Reads:
         caches = (os.environ.get(name) for name in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"))
         harness = os.path.dirname(__file__)
         own = (sys.prefix, os.path.dirname(os.__file__), harness, worker_folder.parent, *filter(None, caches))
-        self._ignored = tuple(f"{folder}/" for folder in (*own, "/proc", "/sys", "/dev"))
+        installed = [entry for entry in sys.path if entry.endswith(("/site-packages", "/dist-packages"))]
+        self._ignored = tuple(f"{folder}/" for folder in (*own, *installed, "/proc", "/sys"))
         self._seen: set[tuple[str, str]] = set()
         sys.addaudithook(self._audit)
         self._watch_variables()
@@ -63,8 +63,9 @@ class Reads:
                 self._report(kind, absolute)
 
     def _counts(self, path: str) -> bool:
-        path += "/"
-        return path.startswith("/") and not path.startswith(self._ignored) and not any(p in path for p in _INSTALLED)
+        if os.path.dirname(path) == "/dev" or "/__pycache__/" in path:
+            return False
+        return path.startswith("/") and not f"{path}/".startswith(self._ignored)
 
     def _report(self, kind: Literal["file", "folder", "search-path", "variable"], name: str) -> None:
         if (kind, name) not in self._seen:

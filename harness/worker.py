@@ -39,10 +39,11 @@ def main(folder: Path) -> None:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return
     recorder.emit(started)
+    reads = Reads(folder)
     if job.search_path:
         sys.path[:0] = job.search_path
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
     observer.seed("collection")
-    collection = Collection(job, Reads(folder))
+    collection = Collection(job, reads)
     pytest.main(job.pytest_args, plugins=[collection, observer, Server(job, collection, commands, replies)])
     collection.refuse()

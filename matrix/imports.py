@@ -24,15 +24,19 @@ class _Module(NamedTuple):
     acts: bool  # importing it may change other modules
 
 
-def split(read: set[str], modules: dict[str, str], test_files: dict[str, str]) -> dict[str, list[str]]:
+def split(
+    read: set[str], modules: dict[str, str], test_files: dict[str, str], plugins: Iterable[str] = ()
+) -> dict[str, list[str]]:
     """For each test file's node id, the files that only some cases depend on; under "", those that all do."""
     files = read | set(modules.values())
-    parsed = {file: _parse(file, name) for name, file in modules.items() if file.endswith(".py")}
+    names = {file: name for name, file in modules.items()}  # a conftest loses its name to the next one
+    parsed = {file: _parse(file, names.get(file, "")) for file in files if file.endswith(".py")}
     edges = {file: files if module.dynamic else _imported(module, modules) for file, module in parsed.items()}
     own = {node: _closure([file], edges) if file in parsed else files for node, file in test_files.items()}
     static = {file: _imported(module, modules) for file, module in parsed.items()}
     unexplained = files - _closure(test_files.values(), static)
-    shared = _closure([*unexplained, *(file for file, module in parsed.items() if module.acts)], edges)
+    acting = {file for file, module in parsed.items() if module.acts}
+    shared = _closure(unexplained | acting | files.intersection(plugins), edges)
     return {"": sorted(shared)} | {node: sorted(needed - shared) for node, needed in own.items()}
 
 
@@ -61,6 +65,8 @@ def _parse(file: str, name: str) -> _Module:
     try:
         source = Path(file).read_bytes()
         tree = ast.parse(source)
+    except FileNotFoundError:  # code that was made up, and given a name
+        return _Module((), dynamic=False, acts=False)
     except (OSError, SyntaxError, ValueError):  # such as syntax newer than our own Python's
         return _Module((), dynamic=True, acts=True)
     package = name if file.endswith("__init__.py") else name.rpartition(".")[0]

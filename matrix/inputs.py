@@ -39,15 +39,17 @@ class Inputs:
         self._out = os.path.abspath(out)
         self._began = time.time_ns()
         self._known: dict[Input, str] = {}
-        folders = (PACKAGE / name for name in ("harness", "kernels", "matrix", "reports/causes"))
+        folders = (PACKAGE / name for name in ("harness", "matrix", "reports/causes"))
         code = [str(path) for folder in folders for path in folder.rglob("*.*") if path.suffix in (".py", ".toml")]
-        if "site-packages" not in PACKAGE.parts:  # in a checkout, a worker reports which of the kernels it reads
-            code = [file for file in code if not file.startswith(f"{PACKAGE}/kernels/")]
         variables = [("variable", name) for name in os.environ if name.startswith(_ALWAYS)]
         self.ambient = self.state([*(("file", file) for file in code), *variables])
 
     def state(self, inputs: Iterable[Input]) -> str:
         return digest([(entry, self._of(entry)) for entry in sorted(set(inputs))])
+
+    def forget(self, inputs: Iterable[Input]) -> None:
+        for entry in inputs:
+            self._known.pop(entry, None)
 
     def _of(self, entry: Input) -> str:
         if entry not in self._known:

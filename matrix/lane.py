@@ -7,7 +7,7 @@ import functools
 import shutil
 from collections import deque
 from collections.abc import Collection
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 
 from triton_compat.harness import events
 from triton_compat.matrix import verdict
@@ -18,7 +18,7 @@ from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.inputs import digest
 from triton_compat.matrix.ledger import Entry, Ledger, Listing
 from triton_compat.matrix.results import Writer, shorten
-from triton_compat.matrix.startup import Session, Starter
+from triton_compat.matrix.startup import BrokenEnvironment, Session, Starter
 from triton_compat.matrix.tasks import together
 from triton_compat.reports.model import SEVERITY, Result
 
@@ -86,7 +86,8 @@ class Lane:
             if number:
                 await self._listed.wait()
             if self._busy and len(self._pending) >= number * _CASES_A_GPU_WORKER:
-                await work(seats.one(), crowded if seats.shared else None)
+                with suppress(*([BrokenEnvironment] if number else [])):  # the others may have left it no memory
+                    await work(seats.one(), crowded if seats.shared else None)
 
         await together(map(join, range(seats.count)))
         if crowded:
@@ -111,6 +112,7 @@ class Lane:
             usable = not any(finished.unusable for finished in facts.all(events.Finished))
 
     def _begin(self, session: Session) -> None:
+        self._ledger.look_again(session.listing)
         if self.listing is None:
             if session.listing.lasting:
                 self._ledger.keep_listing(self._context.suite.select, session.listing)
@@ -170,11 +172,12 @@ def _entry(result: Result, facts: Facts, root: str) -> Entry:
     reached = {used for kernel in kernels for used in kernel.uses}
     reached |= {(kernel.kernel.source.file, kernel.kernel.name) for kernel in kernels if kernel.kernel.source}
     statuses = [facts.status, *(kernel.died.status for kernel in kernels if kernel.died)]
+    by_chance = any(kernel.failure and kernel.verdict in ("untested", "timeout") for kernel in result.kernels)
     return Entry(
         result=result,
         reached=[(shorten(file, root), name) for file, name in reached],
         read=[(read.kind, read.name) for read in facts.all(events.Read) if read.kind != "search-path"],
-        lasting=facts.stop is None and not any(status in verdict.KILLS for status in statuses),
+        lasting=not (facts.stop or by_chance or any(status in verdict.KILLS for status in statuses)),
     )
 
 
@@ -184,6 +187,6 @@ def _after_repeat(first: Result, second: Result) -> Result:
     worse = max(first, second, key=lambda result: SEVERITY[result.verdict])
     note = f"It was {first.verdict}, and {second.verdict} when run again"
     worse.notes.append(note)
-    if "holds" in (first.standing, second.standing):  # failing in two ways is no excuse
+    if {first.standing, second.standing} == {"holds", "fails"}:
         worse.verdict = "flaky"
     return worse

@@ -31,7 +31,7 @@ class Listing(msgspec.Struct):
     needs: dict[str, list[Input]]  # by test file; under "", what every case needs
     searched: list[Input]
     ptxas: str | None
-    lasting: bool  # false if a worker died on the way, so that what it had read is not known
+    lasting: bool  # false if a file failed, which may be for a reason that nothing has read
     state: str = ""
 
 
@@ -70,6 +70,11 @@ class Ledger:
         copy_attachments(listing.uncollected, self._out, self._folder)
         self._replace(digest(selection), msgspec.json.encode(listing))
 
+    def look_again(self, listing: Listing) -> None:
+        """A worker has just loaded these files, which may have been edited since they were first hashed."""
+        self._inputs.forget(_everything(listing))
+        self._shared.clear()
+
     def find(self, case: str, listing: Listing) -> Entry | None:
         entry = self._entries.get(case)
         if entry is None or entry.state != self._state(entry, listing):
@@ -82,6 +87,7 @@ class Ledger:
         return None
 
     def keep(self, entry: Entry, listing: Listing) -> None:
+        self._inputs.forget(entry.read)
         entry.attempt, entry.state = self._attempt, self._state(entry, listing)
         copy_attachments([entry.result], self._out, self._folder)
         with open(self._folder / "cells", "ab", buffering=0) as cells:

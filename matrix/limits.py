@@ -35,10 +35,11 @@ class Watch:
         self._limits = limits
         self._reader = reader
         self._allowed = max(limits.seconds, _START_SECONDS) if starting else limits.seconds
+        self._progress = (events.Collecting,) if starting else (events.Kernel, events.Capture)
         self._since = self._checked = time.monotonic()
 
     def check(self, pid: int | None, new: list[events.Event]) -> Stop | None:
-        if any(isinstance(event, events.Kernel | events.Capture | events.Collecting) for event in new):
+        if any(isinstance(event, self._progress) for event in new):
             self._since, self._allowed = time.monotonic(), self._limits.seconds
         elif any(isinstance(event, events.Waiting) for event in (*new, *self._reader.facts.events[-1:])):
             self._since += time.monotonic() - self._checked

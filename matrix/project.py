@@ -63,5 +63,5 @@ def _sources(root: Path) -> Iterator[Path]:
 
 
 def _kernels_in(path: Path) -> list[str]:
-    source = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    source = path.read_bytes() if path.suffix == ".py" and path.is_file() and os.access(path, os.R_OK) else b""
     return [name.decode() for name in _KERNEL.findall(source)] if b"triton" in source else []

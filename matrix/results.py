@@ -65,6 +65,8 @@ class Writer:
         if decision.fault is not None:
             refined, result.failure = self._diagnose(decision.fault, facts, root)
             result.verdict = refined if decision.verdict == decision.fault.verdict else decision.verdict
+            if result.verdict == "untested":
+                result.notes.append(f"This machine failed, not the release: {result.failure.message}")
         if log := facts.log():
             result.log = attach(self.folder, "logs", _tidy(log, root).encode(), ".txt")
         return result
@@ -113,6 +115,8 @@ class Writer:
         if fault.verdict in ("compile-error", "launch-error", "error"):
             if failure.cause in _RESOURCES:
                 return "out-of-resources", failure
+            if failure.cause in ("missing-toolchain", "driver-too-old"):
+                return "untested", failure
             if failure.cause == "device-fault":
                 return "launch-error", failure
         return fault.verdict, failure

@@ -30,7 +30,6 @@ from triton_compat.reports.baseline import regressed_cells
 from triton_compat.reports.merge import spread
 from triton_compat.reports.model import Cell, Environment, Result, Results, Run
 
-__all__ = ["Runner", "choose_mode", "execute"]
 _BUILDS_AT_ONCE = 2
 
 

@@ -101,11 +101,14 @@ class Starter:
                 case events.Uncollected():
                     uncollected.append(self._writer.blank(event.node, "skipped", f"Skipped: {event.skipped}"))
         reads: list[Input] = [(read.kind, read.name) for read in facts.all(events.Read)]
-        files = imports.split({name for kind, name in reads if kind == "file"}, found.modules, found.test_files)
+        files = imports.split(
+            {name for kind, name in reads if kind == "file"}, found.modules, found.test_files, found.plugins
+        )
         needs = {node: [("file", name) for name in names] for node, names in files.items()}
         needs[""] += [entry for entry in reads if entry[0] in ("folder", "variable")]
         searched = [entry for entry in reads if entry[0] == "search-path"]
-        listing = Listing(found.root, found.cases, uncollected, needs, searched, started.ptxas, not self._fatal)
+        lasting = all(result.verdict == "skipped" for result in uncollected)
+        listing = Listing(found.root, found.cases, uncollected, needs, searched, started.ptxas, lasting)
         return Session(worker, listing, started.unfit, limits)
 
     def _failed(self, node: str, fault: verdict.Fault, facts: Facts, root: str) -> Result:

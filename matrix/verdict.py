@@ -15,6 +15,10 @@ from triton_compat.reports.model import Verdict
 PIPELINE = frozenset({"compile", "front-end", "ttir", "ttgir", "llir", "ptx", "ptxas"})
 KILLS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)  # these come from outside the process
 _DUMPED_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
+_ALARM = re.compile("Failed: Timeout")  # pytest-timeout's
+_THE_MACHINES = re.compile(
+    r"^OSError: .*(No space left on device|Disk quota exceeded)|`ptxas` failed with error code -9\b"
+)
 _DEVICE = frozenset({"load", "launch"})
 
 
@@ -74,6 +78,11 @@ def kernel_fault(kernel: events.Kernel) -> Fault | None:
 
 
 def raised_fault(raised: events.Raised, *, launched: bool) -> Fault:
+    texts = [f"{kind}: {message}" for kind, message in raised.chain]
+    if any(map(_ALARM.match, texts)):
+        return Fault("timeout", raised)
+    if any(map(_THE_MACHINES.search, texts)):
+        return Fault("untested", raised)
     if any(kind == "OutOfResources" for kind, _ in raised.chain[:1]):
         return Fault("out-of-resources", raised)
     if raised.stage in PIPELINE or raised.stage == "inductor":

@@ -63,11 +63,12 @@ class Worker:
     async def start(self, built: Built, job: Job, gpu: Gpu | None) -> Facts:
         """Returns when the worker has collected its cases, or has died."""
         reader = EventReader(self._folder)
+        (self._folder / "tmp").mkdir()
         (self._folder / "job.json").write_text(json.dumps(asdict(job)))
         with open(self._folder / "log", "ab") as log:
             self._process = await asyncio.create_subprocess_exec(
                 *(built.python, "-c", _START, self._folder, worker_package().parent),
-                env=variables(built, job, gpu),
+                env=variables(built, job, gpu) | {"TMPDIR": str(self._folder / "tmp")},
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,

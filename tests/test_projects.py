@@ -67,6 +67,9 @@ PROJECT = {
         def test_a(): launch()
         def test_b(): launch()
     """,
+    "one/test_a.py": "def test_x(): pass",
+    "one/test_b.py": "def test_x(): pass",
+    "elsewhere/pytest.ini": "",
     "tests/test_optional.py": "import pytest; pytest.importorskip('not_installed')",
 }
 
@@ -127,9 +130,10 @@ def test_node_ids_select_cases_and_a_mistyped_one_shows(tmp_path):
     ]
 
 
-def test_a_conftest_that_fails_on_one_release_marks_its_cells(tmp_path):
+@pytest.mark.parametrize("where", ["", "def pytest_configure(): "])
+def test_a_conftest_that_fails_on_one_release_marks_its_cells(tmp_path, where):
     files = {
-        "conftest.py": "from triton.language.extra import libdevice",
+        "conftest.py": f"{where}from triton.language.extra import libdevice",
         "test_a.py": f"{LIBRARY}\ndef test_a(): launch()",
     }
     run = run_in(write(tmp_path, files), "test_a.py", "--triton", "2.1.0", "--triton", "3.6.0")
@@ -144,6 +148,7 @@ def test_a_conftest_that_fails_on_one_release_marks_its_cells(tmp_path):
     [
         (["test"], 2, "Did you mean tests?"),
         (["tests", "--", "--no-such-flag"], 2, "unrecognized arguments: --no-such-flag"),
+        (["one/test_a.py", "one/test_b.py", "--", "-c", "elsewhere/pytest.ini"], 2, "have the same id"),
         (["tests/test_main.py", "--", "-k", "matches_nothing"], 3, "observed"),
     ],
 )

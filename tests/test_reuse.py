@@ -1,11 +1,13 @@
 """A reused verdict is the one that a fresh run would give."""
 
 import textwrap
+import time
 
 import pytest
 
 from support import observe
 from triton_compat.matrix import imports
+from triton_compat.matrix.inputs import Inputs
 
 KERNEL = """
 import torch, triton, triton.language as tl
@@ -66,6 +68,29 @@ def test_only_what_changed_runs_again(tmp_path):
     )
     changed = dict.fromkeys(["test_one", "test_data", "test_variable", "test_new"], "compile-error")
     assert run(SAMPLE_SIZE="6") == changed | nothing
+
+
+def test_an_edit_during_a_run_is_not_filed_under_the_old_contents(tmp_path):
+    file = tmp_path / "kernel.py"
+    file.write_text("old")
+    time.sleep(0.02)  # a file's clock is coarse
+    during, entry = Inputs(tmp_path / "out"), [("file", str(file))]
+    before = during.state(entry)
+    time.sleep(0.02)
+    for text in ("new", "old"):
+        file.write_text(text)
+    during.forget(entry)
+    assert during.state(entry) != before
+
+
+def test_every_case_depends_on_every_conftest_and_what_it_imports(tmp_path):
+    sources = {"conftest.py": "import sizes", "sizes.py": "", "test_a.py": "import conftest, sizes", "test_b.py": ""}
+    write(tmp_path, sources)
+    modules = {name.removesuffix(".py"): str(tmp_path / name) for name in sources}
+    conftest, tests = modules["conftest"], {"a": modules["test_a"], "b": modules["test_b"]}
+    assert imports.split(set(), modules, tests, [conftest])[""] == [conftest, modules["sizes"]]
+    del modules["conftest"]  # as when a second conftest takes its name
+    assert imports.split({conftest}, modules, tests, [conftest])[""] == [conftest, modules["sizes"]]
 
 
 def test_an_unchanged_run_starts_no_worker(tmp_path):
