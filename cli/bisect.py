@@ -17,8 +17,8 @@ from triton_compat.matrix.bisection.bisection import Bisection, Found, Step
 from triton_compat.matrix.bisection.neighbours import describe_ir
 from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.environments import Column, builds_between
-from triton_compat.matrix.runner import choose_mode
 from triton_compat.matrix.suite import find_suite
+from triton_compat.matrix.targets import choose_mode
 from triton_compat.reports import attachments, folder
 from triton_compat.reports.errors import COMPLETE, INCOMPLETE, UsageError
 from triton_compat.reports.model import Result
