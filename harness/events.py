@@ -21,6 +21,8 @@ StageName = Literal[
 # A kernel's compile-time arguments and launch options, such as {"BLOCK": 64, "num_warps": 4}.
 Config = dict[str, Union[int, float, bool, str, None]]
 
+EVERY_VARIABLE = "*"  # the name in a `Read` where the whole environment was gone through
+
 
 @dataclass
 class Source:

@@ -117,16 +117,22 @@ def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Wrapper:
     outcome = events.Outcome(report.when, "xfailed" if expected else report.outcome)
     if expected:
         outcome.reason = report.wasxfail
+    elif _job().mode == "compile" and call.excinfo is None and _passed_unexpectedly(report):
+        outcome.outcome, outcome.reason = "xfailed", "it may well fail on values, which were never computed"
     elif report.skipped:
         outcome.reason = skip_reason(report)
     if call.excinfo is not None and (report.failed or expected):
         explain(call.excinfo.value)
         outcome.raised = recorder.describe(call.excinfo.value, _PHASES[report.when])
-    elif report.failed:
+    elif outcome.outcome == "failed":
         outcome.reason = recorder.clip(report.longreprtext)
     recorder.emit(outcome)
     if report.failed:
         print(report.longreprtext, file=sys.__stderr__, flush=True)
+
+
+def _passed_unexpectedly(report: pytest.TestReport) -> bool:
+    return hasattr(report, "wasxfail") or (report.failed and report.longreprtext.startswith("[XPASS(strict)]"))
 
 
 def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:

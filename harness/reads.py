@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import types
 from pathlib import Path
 from typing import Any, Literal
 
 from triton_compat.harness import events, recorder
 
+_HELPERS = ("os", "collections", "pathlib", "glob")
 _SEARCHERS = ("<frozen importlib", "/importlib/", "/_pytest/")
 
 
@@ -47,14 +49,19 @@ class Reads:
 
     def _watch_variables(self) -> None:
         environ: Any = type(os.environ)
-        look_up = environ.__getitem__
+        look_up, iterate = environ.__getitem__, environ.__iter__
 
         def watched(mapping: Any, name: str) -> Any:
             if isinstance(name, str) and sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
                 self._report("variable", name)
             return look_up(mapping, name)
 
-        environ.__getitem__ = watched
+        def listed(mapping: Any) -> Any:
+            if self._counts(_caller(sys._getframe(1))):
+                self._report("variable", events.EVERY_VARIABLE)
+            return iterate(mapping)
+
+        environ.__getitem__, environ.__iter__ = watched, listed
 
     def _path(self, kind: Literal["file", "folder", "search-path"], path: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):
@@ -63,7 +70,7 @@ class Reads:
                 self._report(kind, absolute)
 
     def _counts(self, path: str) -> bool:
-        if os.path.dirname(path) == "/dev" or "/__pycache__/" in path:
+        if os.path.dirname(path) == "/dev" or "/__pycache__/" in path or "/.pytest_cache/" in path:
             return False
         return path.startswith("/") and not f"{path}/".startswith(self._ignored)
 
@@ -80,5 +87,11 @@ def _file_of(module: object) -> object:
 
 def _searching() -> bool:
     """Whether a folder is being listed to find modules or tests in it, and not by the project's own code."""
-    caller = sys._getframe(2).f_code.co_filename
-    return any(part in caller for part in _SEARCHERS)
+    return any(part in _caller(sys._getframe(2)) for part in _SEARCHERS)
+
+
+def _caller(frame: types.FrameType) -> str:
+    """The file of the code that asked, through whichever of the standard library's helpers."""
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _HELPERS:
+        frame = frame.f_back
+    return frame.f_code.co_filename

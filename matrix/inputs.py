@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterable
 from pathlib import Path
 
+from triton_compat.harness.events import EVERY_VARIABLE
 from triton_compat.matrix.suite import PACKAGE
 
 Input = tuple[str, str]  # the kind and the name of an `events.Read`
@@ -30,6 +31,10 @@ _ALWAYS = (
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _variable(name: str) -> str:
+    return digest(sorted(os.environ.items()) if name == EVERY_VARIABLE else os.environ.get(name))
 
 
 class Inputs:
@@ -55,7 +60,7 @@ class Inputs:
         if entry not in self._known:
             kind, name = entry
             try:
-                self._known[entry] = digest(os.environ.get(name)) if kind == "variable" else self._on_disk(Path(name))
+                self._known[entry] = _variable(name) if kind == "variable" else self._on_disk(Path(name))
             except OSError as error:
                 self._known[entry] = type(error).__name__
         return self._known[entry]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from triton_compat.reports.causes import CAUSES
 from triton_compat.reports.merge import disagreements
 from triton_compat.reports.model import STANDING, Environment, Failure, Result, Results, Standing, Verdict, worst
 from triton_compat.reports.ordering import age, describe, environments_in_order
@@ -139,9 +140,15 @@ def gaps(results: Results, *, whole: bool = True) -> list[str]:
     ]
     if whole and (shards := missing_shards(results)):
         reasons.append(f"Missing shard{'s' if len(shards) > 1 else ''}: {listed(shards, 50)}.")
-    if whole and not any(result.standing != "unknown" or result.kernels for result in results.results):
-        reasons.append("Nothing was observed: no case launched a kernel.")
+    if whole and not any(map(_saw_triton, results.results)):
+        unimported = any(result.failure and result.failure.cause == "import-error" for result in results.results)
+        hint = f" {CAUSES['import-error'].advice}" if unimported else ""
+        reasons.append(f"Nothing was observed: no case launched a kernel.{hint}")
     return reasons
+
+
+def _saw_triton(result: Result) -> bool:
+    return bool(result.kernels) or (result.standing != "unknown" and result.verdict != "error")
 
 
 def unreached(results: Results) -> list[str]:

@@ -145,3 +145,9 @@ def test_faults_graphs_and_spills_on_a_gpu(tmp_path):
     assert (fault.verdict, fault.failure.kernel) == ("launch-error", "poke")
     assert seen.cell("test_first_launch_in_a_graph").verdict == "passed"
     assert seen.cell("test_cubin_agrees_with_driver").verdict == "passed"
+
+
+@pytest.mark.parametrize(("release", "right", "wrong"), [("2.1.0", "without", "with"), ("3.6.0", "with", "without")])
+def test_a_direct_launch_holds_only_in_the_releases_own_convention(launches, release, right, wrong):
+    assert launches.cell(f"test_binary_{right}_constants", release).verdict == "compiled"
+    assert launches.cell(f"test_binary_{wrong}_constants", release).verdict == "partial"

@@ -149,6 +149,7 @@ def test_a_conftest_that_fails_on_one_release_marks_its_cells(tmp_path, where):
         (["test"], 2, "Did you mean tests?"),
         (["tests", "--", "--no-such-flag"], 2, "unrecognized arguments: --no-such-flag"),
         (["one/test_a.py", "one/test_b.py", "--", "-c", "elsewhere/pytest.ini"], 2, "have the same id"),
+        (["tests/test_main.py", "--", "-o", "pythonpath="], 3, "`--with .` for the project itself"),
         (["tests/test_main.py", "--", "-k", "matches_nothing"], 3, "observed"),
     ],
 )

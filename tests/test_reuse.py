@@ -32,6 +32,7 @@ PROJECT = {
         def test_two(): launch()
         def test_data(): launch(int(pathlib.Path("size.txt").read_text()))
         def test_variable(): launch(int(os.environ.get("SAMPLE_SIZE", 4)))
+        def test_any_variable(): launch(int(dict(os.environ.items()).get("SAMPLE_SIZE", 4)))
         def test_nothing(): pass
     """,
 }
@@ -50,7 +51,9 @@ def test_only_what_changed_runs_again(tmp_path):
 
     write(tmp_path, PROJECT)
     nothing = {"test_nothing": "untested"}
-    everything = dict.fromkeys(["test_one", "test_two", "test_data", "test_variable"], "compiled") | nothing
+    everything = (
+        dict.fromkeys(["test_one", "test_two", "test_data", "test_variable", "test_any_variable"], "compiled") | nothing
+    )
     assert run("-j", "1") == everything
     assert run() == nothing
     assert run("--fresh", "-j", "4") == everything
@@ -66,7 +69,9 @@ def test_only_what_changed_runs_again(tmp_path):
             "test_new.py": PROJECT["test_one.py"].replace("test_one", "test_new"),
         },
     )
-    changed = dict.fromkeys(["test_one", "test_data", "test_variable", "test_new"], "compile-error")
+    changed = dict.fromkeys(
+        ["test_one", "test_data", "test_variable", "test_any_variable", "test_new"], "compile-error"
+    )
     assert run(SAMPLE_SIZE="6") == changed | nothing
 
 

@@ -82,9 +82,11 @@ def observe(generation: Generation, job: Job) -> None:
     if hasattr(autotuner, "check_disk_cache"):
         autotuner.check_disk_cache = _ignore_saved_results
     if job.mode != "gpu":  # tests call these themselves, too
+        from triton_compat.harness import standins
+
         testing = generation.find("testing")
         for name in {"do_bench", "do_bench_cudagraph"} & set(vars(testing)):
-            setattr(testing, name, observer.timer)
+            setattr(testing, name, standins.made_up(name, timers.in_place_of(getattr(testing, name))))
 
 
 def _ignore_saved_results(tuner: Any, key: Any, configs: list[Any], benchmark: Function) -> bool:

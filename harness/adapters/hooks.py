@@ -193,6 +193,7 @@ class _Launcher:
         self._ttir = ttir
         self._on_gpu = on_gpu
         self._written: set[str] | None = None
+        self._argument_count: int | None = None  # as Triton's own `run` calls it
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_launch"), name)
@@ -200,6 +201,8 @@ class _Launcher:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         specialisation = self._specialisation
         _end_rehearsal()
+        if not self._on_gpu:
+            self._check_convention(len(args))
         if specialisation in ledger.launched:
             try:
                 self._launch(*args, **kwargs)
@@ -211,6 +214,16 @@ class _Launcher:
         ledger.last_launched = specialisation
         if ledger.callbacks:
             self._announce(args)
+
+    def _check_convention(self, count: int) -> None:
+        """Only the real launcher knows its arguments, and releases differ in whether constants are among them."""
+        if _current_call(self._specialisation.function) is not None:
+            self._argument_count = count
+        elif count != self._argument_count:
+            how = (
+                "which only a GPU can check" if self._argument_count is None else "unlike those of Triton's own launch"
+            )
+            ledger.limit("partial", f"the binary of {self._specialisation.id.name} was launched with arguments {how}")
 
     def _first_launch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         try:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from triton_compat.harness.adapters import ledger
 from triton_compat.harness.adapters.patching import Function
 
 _BRIEF_MS = {"warmup": 5, "rep": 20}  # Triton's own take 125 ms a configuration, and we tune again in each case
@@ -24,6 +26,19 @@ def constant(do_bench: Function) -> Function:
     def timer(fn: Function, *args: Any, **options: Any) -> Any:
         fn()
         return _shaped(1.0, do_bench, options)
+
+    return timer
+
+
+def in_place_of(real: Function) -> Function:
+    """For a test's own call: it takes only the arguments that this release's timer does."""
+
+    @functools.wraps(real)
+    def timer(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(real).bind(*args, **kwargs).arguments
+        if real.__name__ == "do_bench_cudagraph":
+            ledger.limit("partial", "do_bench_cudagraph needs a GPU to capture its graph")
+        return constant(real)(given.pop("fn"), **given)
 
     return timer
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -35,6 +37,18 @@ def case() -> Iterator[None]:
     guesses.begin()
     blame.begin()
     yield
+
+
+def made_up(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose result only a GPU can give: a check on it is passed over."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        figure = function(*args, **kwargs)
+        guesses.report(name, "a figure that only a GPU can give")
+        return figure
+
+    return call
 
 
 def explain(error: BaseException) -> None:

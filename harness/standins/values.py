@@ -10,9 +10,9 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from triton_compat.harness import adapters
+from triton_compat.harness import adapters, events
 from triton_compat.harness.standins import guesses, shortcuts
-from triton_compat.harness.standins.marks import exposed, replace_tensors, tensors_in, uncomputed
+from triton_compat.harness.standins.marks import exposed, on_host, replace_tensors, tensors_in, uncomputed
 
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
@@ -43,6 +43,9 @@ def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None
     """The kernel did not run."""
     uncomputed.take(exposed)
     for argument, value in arguments.items():
+        if any(tensor in on_host for tensor in _pointed_to(value)):
+            reason = f"{name} was handed a CPU tensor as {argument}, which a GPU refuses unless it is pinned"
+            guesses.tell(events.Limit("partial", reason))
         if written is None or argument in written:
             for tensor in _pointed_to(value):
                 if written is not None:  # else it may well be an input

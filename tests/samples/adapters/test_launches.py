@@ -49,3 +49,16 @@ def test_warmup():
 
 def test_do_bench():
     triton.testing.do_bench(lambda: launch((2,)))
+
+
+def launch_directly(*constants):
+    x = torch.ones(64, device="cuda")
+    launch((2,))[(2, 1, 1)](x, x, 64, 2.0, *constants)
+
+
+def test_binary_with_constants():
+    launch_directly(32)
+
+
+def test_binary_without_constants():
+    launch_directly()

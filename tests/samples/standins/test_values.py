@@ -9,6 +9,7 @@ import unittest
 import numpy
 import pytest
 import torch
+import triton.testing
 from little_library import assert_small_error, backward_kernel, double, error_ratio, fill_through_table, launch, verify
 
 
@@ -199,3 +200,27 @@ def test_untested_when_another_python_looks_for_the_gpu(x):
 def test_untested_when_only_a_gpu_will_do(x):
     double(x)
     torch.cuda.FloatTensor(3)
+
+
+def test_partial_when_a_kernel_is_handed_a_cpu_tensor(x):
+    with pytest.raises(ValueError, match="cpu tensor"):
+        backward_kernel[(1,)](x.cpu(), torch.empty_like(x), 32, BLOCK=32)
+
+
+def test_compiled_past_a_check_on_speed(x):
+    ours = triton.testing.do_bench(lambda: double(x))
+    assert ours < triton.testing.do_bench(lambda: x * 2)
+
+
+def test_error_on_an_argument_that_do_bench_has_lost(x):
+    triton.testing.do_bench(lambda: double(x), fast_flush=True)
+
+
+@pytest.mark.xfail(reason="wrong numbers")
+def test_skipped_when_wrong_values_are_expected(x):
+    torch.testing.assert_close(double(x), x * 3)
+
+
+@pytest.mark.xfail(strict=True, reason="wrong numbers")
+def test_skipped_when_they_are_strictly_expected(x):
+    torch.testing.assert_close(double(x), x * 3)
