@@ -87,7 +87,8 @@ def _file_of(module: object) -> object:
 
 def _searching() -> bool:
     """Whether a folder is being listed to find modules or tests in it, and not by the project's own code."""
-    return any(part in _caller(sys._getframe(2)) for part in _SEARCHERS)
+    caller = _caller(sys._getframe(2))
+    return any(part in caller for part in _SEARCHERS)
 
 
 def _caller(frame: types.FrameType) -> str:
