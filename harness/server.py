@@ -7,6 +7,7 @@ not survive a fork, so in gpu mode they run here, one after another.
 
 from __future__ import annotations
 
+import faulthandler
 import gc
 import json
 import os
@@ -103,6 +104,7 @@ def _run(item: pytest.Item, folder: Path) -> None:
     pid = os.getpid()
     try:
         recorder.begin(folder)
+        faulthandler.enable(2, all_threads=False)  # pytest has pointed it at the worker's own log
         (folder / "tmp").mkdir()
         config: Any = item.config
         if hasattr(config, "_tmp_path_factory"):
