@@ -11,9 +11,6 @@ permissions:
 # Each run is the baseline of the next.
 concurrency: nightly
 
-env:
-  MATRIX: --matrix full --triton '>=2.0' --triton nightly
-
 jobs:
   compile:
     runs-on: ubuntu-latest
@@ -29,7 +26,7 @@ jobs:
         with:
           name: compile
           shard: ${{ matrix.shard }}/${{ strategy.job-total }}
-          args: ${{ env.MATRIX }} --mode compile --arch sm_80 --arch sm_86 --arch sm_90
+          args: --matrix full --triton '>=2.0' --triton nightly --mode compile --arch sm_80 --arch sm_86 --arch sm_90
 
   report:
     needs: compile
@@ -55,4 +52,5 @@ jobs:
       - uses: ./
         with:
           name: gpu
-          args: ${{ env.MATRIX }} --mode gpu
+          # A release that is older than the card would leave every night incomplete.
+          args: --matrix full --triton '>=3.3' --triton nightly --mode gpu
