@@ -37,7 +37,7 @@ def test_fill(number):
 
 def cold(bench: Bench) -> str:
     ours = bench.cold
-    cells = len(bench.results().results)
+    cells = sum(result.verdict != "untested" for result in bench.results().results)
     variables = {
         "BASELINE_RELEASES": " ".join(bench.releases),
         "BASELINE_TORCH": TORCH,
@@ -93,7 +93,7 @@ def edit(bench: Bench) -> str:
         file.write("# edited\n")
     bench.ours(*arguments, releases=bench.releases[-1:])
     results = bench.results().results
-    again = Counter(result.case.partition("::")[0] for result in results if not result.reused)
+    again = Counter(result.case.partition("::")[0] for result in results if result.seconds and not result.reused)
     return f"after an edit to lightning.py, {again.total()} of {len(results)} cases ran again: {dict(again)}"
 
 
@@ -152,7 +152,7 @@ def _built(bench: Bench, releases: list[str], mode: Mode) -> list[environments.B
     return built
 
 
-def _plain_pytest(selection: str = "not full") -> list[str]:
+def _plain_pytest(selection: str = "not full and not needs_inductor") -> list[str]:
     kernels = worker_package() / "kernels"
     plugins = ["-p", "triton_compat.harness.fixture", "-p", "no:cacheprovider"]
     return [str(kernels), "-q", "--tb=no", "-m", selection, f"--confcutdir={kernels}", *plugins]

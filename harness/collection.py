@@ -41,8 +41,14 @@ class Collection:
         modules = self._reads.end_collection()
         plugins = filter(inspect.ismodule, session.config.pluginmanager.get_plugins())
         plugin_files = [file for plugin in plugins if (file := plugin.__file__)]
+        from triton_compat.harness import inductor
+
+        obstacle = inductor.obstacle_to(self._job)
+        beyond = {
+            case: obstacle for case, item in items.items() if obstacle and item.get_closest_marker("needs_inductor")
+        }
         root = str(session.config.rootpath)
-        recorder.emit(events.Collected(root, list(items), self._test_files, plugin_files, modules))
+        recorder.emit(events.Collected(root, list(items), beyond, self._test_files, plugin_files, modules))
         return items
 
     def refuse(self) -> None:

@@ -197,6 +197,7 @@ class Collected:
 
     root: str
     cases: list[str]
+    out_of_reach: dict[str, str]  # cases that cannot be observed here, with the reason
     test_files: dict[str, str]  # by node id
     plugins: list[str]  # the files of conftests and other plugins
     modules: dict[str, str]  # the file of each module that is loaded from outside the environment

@@ -43,7 +43,7 @@ _case: _Case | None = None
 
 
 def install(job: Job) -> None:
-    obstacle = _obstacle(job)
+    obstacle = obstacle_to(job)
     if obstacle is not None:
         torch.compile = _EagerCompile(obstacle).replacing(torch.compile)
         return
@@ -64,14 +64,6 @@ def case() -> Iterator[None]:
         _forget_graphs()
 
 
-def out_of_reach() -> bool:
-    """For a case that is about Inductor alone. If true, the case is untested and need go no further."""
-    obstacle = _obstacle(recorder.job) if recorder.job else None
-    if obstacle is not None:
-        _tell(events.Limit("untested", obstacle))
-    return obstacle is not None
-
-
 def _forget_graphs() -> None:
     """Left over, they would use up the next case's recompilations, make its shapes dynamic and spare it the tuning."""
     dynamo, code_cache = sys.modules.get("torch._dynamo"), sys.modules.get("torch._inductor.codecache")
@@ -81,7 +73,7 @@ def _forget_graphs() -> None:
             code_cache.PyCodeCache.cache_clear()
 
 
-def _obstacle(job: Job) -> str | None:
+def obstacle_to(job: Job) -> str | None:
     """Why Inductor cannot compile a test's Triton kernels here."""
     if job.mode != "gpu":
         return f"{job.mode} mode cannot reach Inductor"

@@ -3,8 +3,10 @@
 
 from functools import partial
 
+import pytest
+import torch
+
 from triton_compat.kernels import inputs
-from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.flash import flash_attention, reference
 from triton_compat.kernels.selection import cases
 
@@ -39,7 +41,12 @@ def test_length(compare, compat_seed, length):
     compare(*both("causal"), *inputs.qkv(compat_seed, "fp16", 64, length, batch=1), sequence_length=length)
 
 
+@pytest.mark.needs_inductor
 @cases("mask, dtype, size, length", default=["causal-fp16-d64-n150"], full=["unmasked-bf16-d64-n256"])
 def test_torch_compile(compare, compat_seed, mask, dtype, size, length):
     kernel, plain = both(mask)
-    compare_compiled(compare, lambda q, k, v: kernel(q, k, v), plain, *inputs.qkv(compat_seed, dtype, size, length))
+    compare(
+        torch.compile(lambda q, k, v: kernel(q, k, v), fullgraph=True),
+        plain,
+        *inputs.qkv(compat_seed, dtype, size, length),
+    )

@@ -1,8 +1,10 @@
 """Fused-chunk attention's cases. A head of 128 features is split over programs, and its outputs are partial."""
 # mypy: allow-untyped-defs, allow-untyped-calls
 
+import pytest
+import torch
+
 from triton_compat.kernels import inputs
-from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.fused_chunk import fused_chunk_attention, reference
 from triton_compat.kernels.selection import cases
 
@@ -30,8 +32,12 @@ def test_length(compare, compat_seed, length):
     compare(fused_chunk_attention, reference, *tensors, names=NAMES, sequence_length=length)
 
 
+@pytest.mark.needs_inductor
 @cases("dtype, size, length", default=["fp16-d128-n150"], full=["bf16-d64-n150", "fp32-d128-n256"])
 def test_torch_compile(compare, compat_seed, dtype, size, length):
-    compare_compiled(
-        compare, fused_chunk_attention, reference, *qkv_and_state(compat_seed, dtype, size, length), names=NAMES
+    compare(
+        torch.compile(fused_chunk_attention, fullgraph=True),
+        reference,
+        *qkv_and_state(compat_seed, dtype, size, length),
+        names=NAMES,
     )

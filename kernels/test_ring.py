@@ -3,8 +3,10 @@
 
 from functools import partial
 
+import pytest
+import torch
+
 from triton_compat.kernels import inputs
-from triton_compat.kernels.compiled import compare_compiled
 from triton_compat.kernels.ring import reference, ring_attention
 from triton_compat.kernels.selection import cases
 
@@ -23,9 +25,12 @@ def test_eager(compare, compat_seed, mask, dtype, size, length, ranks):
     compare(*both(mask, ranks), *inputs.qkv(compat_seed, dtype, size, length, batch=1))
 
 
+@pytest.mark.needs_inductor
 @cases("mask, dtype, size, length, ranks", default=["causal-fp16-d64-n160-r2"], full=[])
 def test_torch_compile(compare, compat_seed, mask, dtype, size, length, ranks):
     kernel, plain = both(mask, ranks)
-    compare_compiled(
-        compare, lambda q, k, v: kernel(q, k, v), plain, *inputs.qkv(compat_seed, dtype, size, length, batch=1)
+    compare(
+        torch.compile(lambda q, k, v: kernel(q, k, v), fullgraph=True),
+        plain,
+        *inputs.qkv(compat_seed, dtype, size, length, batch=1),
     )

@@ -128,7 +128,9 @@ class Lane:
         cases = [case for case in listing.cases if case in self._context.share]
         self._context.progress.planned(self._column, len(cases))
         for case in cases:
-            if entry := self._ledger.find(case, listing):
+            if case in listing.out_of_reach:
+                self._finish(self.writer.blank(case, "untested", listing.out_of_reach[case]))
+            elif entry := self._ledger.find(case, listing):
                 entry.result.reused = True
                 self.reached.update(entry.reached)
                 self._finish(entry.result)

@@ -32,6 +32,7 @@ class Listing(msgspec.Struct):
     searched: list[Input]
     ptxas: str | None
     lasting: bool  # false if a file failed, which may be for a reason that nothing has read
+    out_of_reach: dict[str, str] = {}  # cases that are not to be run, with the reason
     state: str = ""
 
 

@@ -108,7 +108,9 @@ class Starter:
         needs[""] += [entry for entry in reads if entry[0] in ("folder", "variable")]
         searched = [entry for entry in reads if entry[0] == "search-path"]
         lasting = all(result.verdict == "skipped" for result in uncollected)
-        listing = Listing(found.root, found.cases, uncollected, needs, searched, started.ptxas, lasting)
+        listing = Listing(
+            found.root, found.cases, uncollected, needs, searched, started.ptxas, lasting, found.out_of_reach
+        )
         return Session(worker, listing, started.unfit, limits)
 
     def _failed(self, node: str, fault: verdict.Fault, facts: Facts, root: str) -> Result:

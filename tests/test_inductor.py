@@ -32,6 +32,9 @@ def test_built_in_cases_are_untested_also_where_their_kernel_aborts(tmp_path):
     observed = observe(tmp_path, None, triton=["3.1.0"], args=["--", "-k", "torch_compile"])
     cells = [(cell.verdict, cell.kernels) for cell in observed.results.results]
     assert cells == [("untested", [])] * 4
+    assert {(cell.seconds, *cell.notes) for cell in observed.results.results} == {
+        (0, "compile mode cannot reach Inductor")
+    }
 
 
 @pytest.mark.gpu
