@@ -21,6 +21,7 @@ def install(job: Job) -> None:
     """For the rest of this process. Comes before Triton or any test is imported."""
     torch.set_num_threads(1)  # OpenMP's threads do not survive the fork that each case starts with
     _hide_old_triton()
+    importlib.import_module("torch.fx.experimental.symbolic_shapes")  # each backward pass would: it brings in sympy
     torch.testing._comparison._HAS_DTENSOR = _DTensorIsLoaded()
     cuda.install(job.target)
     placement.install()
