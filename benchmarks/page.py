@@ -90,9 +90,11 @@ def measure() -> dict[str, float]:
         devtools = tab.context.new_cdp_session(tab)
         devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         tab.set_default_timeout(300_000)
-        tab.goto(path.as_uri())
+        tab.goto(path.as_uri(), wait_until="commit")
         tab.wait_for_selector("#table td", state="attached")
-        figures["seconds to open"] = tab.evaluate(PAINTED) / 1000
+        figures["seconds until the table is painted"] = tab.evaluate(PAINTED) / 1000
+        tab.wait_for_load_state()
+        figures["seconds until the cells' details are loaded too"] = tab.evaluate(PAINTED) / 1000
         metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
         figures["CPU seconds to open, on the main thread"] = metrics["TaskDuration"]
         began = tab.evaluate("performance.now()")
