@@ -78,10 +78,18 @@ def test_falling_back_to_eager_limits_the_case(watched, scenario):
     assert "doubling" in limit["reason"]
 
 
-@pytest.mark.parametrize("scenario", ["traced", "disabled_alone", "own_launcher"])
+@pytest.mark.parametrize("scenario", ["traced", "disabled_alone"])
 def test_other_launches_do_not(watched, scenario):
     assert watched(scenario, "Kernel")
     assert watched(scenario, "Limit") == watched(scenario, "Outcome") == []
+
+
+def test_inductors_own_launcher_is_no_fall_back(watched):
+    """Its one limit is the stand-in driver's, which cannot check a launcher's arguments."""
+    assert [limit["reason"] for limit in watched("own_launcher", "Limit")] == [
+        "the binary of doubling was launched with arguments which only a GPU can check"
+    ]
+    assert watched("own_launcher", "Outcome") == []
 
 
 @pytest.mark.parametrize("scenario", ["forbidden_graph_break", "failing_backend"])
