@@ -1,6 +1,7 @@
 """Keeps passwords and tokens out of whatever is printed or saved."""
 
 import re
+from collections.abc import Sequence
 
 # The second form is a password with a slash in it. `git` is everyone's user over SSH.
 _USER_INFO = re.compile(r"(?<=://)(?!git@)(?:[^/\s]+|[^/\s:]+:(?!\d+/)\S*)@")
@@ -21,3 +22,21 @@ def without_login(text: str) -> str:
 
 def redact_variable(name: str, value: str) -> str:
     return HIDDEN if _SECRET_NAME.search(name) and value not in ("", "0", "1") else redact(value)
+
+
+def redact_arguments(words: Sequence[str]) -> list[str]:
+    """A command line without the values of options that are named like secrets, as `--hf-token` is."""
+    shown = []
+    for before, word in zip(["", *words], words, strict=False):
+        option, equals, _ = word.partition("=")
+        if equals and _takes_a_secret(option):
+            shown.append(f"{option}={HIDDEN}")
+        elif _takes_a_secret(before) and "=" not in before:
+            shown.append(HIDDEN)
+        else:
+            shown.append(redact(word))
+    return shown
+
+
+def _takes_a_secret(option: str) -> bool:
+    return option.startswith("--") and bool(_SECRET_NAME.search(option.replace("-", "_")))

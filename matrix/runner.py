@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from triton_compat.matrix import project, shards
 from triton_compat.matrix.attempt import attempt
 from triton_compat.matrix.context import Context
+from triton_compat.matrix.credentials import redact_arguments
 from triton_compat.matrix.environments import BuildError, Column, Store, home
 from triton_compat.matrix.lane import Lane
 from triton_compat.matrix.progress import Progress
@@ -76,6 +77,7 @@ class Runner:
             planned=len(cells) + len({result.case for result in cells}) * len(self._aims) * self._not_begun,
             complete=self._complete,
             options=_cell_options(self._settings),
+            pytest_args=redact_arguments(self._settings.pytest_args),
             seconds=round(time.time() - self._started.timestamp(), 1),
         )
         listings = [lane.listing for lane in self._lanes if lane.listing and lane.listing.root]

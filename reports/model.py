@@ -181,6 +181,7 @@ class Run(Struct):
     seconds: float = 0.0
     root: str | None = None  # pytest's root folder, relative to the working directory; null for the built-in suite
     options: list[str] = []  # the arguments of `run` that bear on every cell, such as --seed, where not the default
+    pytest_args: list[str] = []
     notes: list[str] = []  # what the plan left out or chose, and why
     unreached: list[str] = []  # the project's @triton.jit kernels that no test reached, as file::name
     releases: list[str] = []  # every Triton release that the index offered, tested or not

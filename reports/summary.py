@@ -168,5 +168,5 @@ def cautions(results: Results) -> list[str]:
     if disputed := disagreements(results):
         lines.append(f"Merged runs disagree on {counted(len(disputed), 'cell')}; the worse verdict stands.")
     if kernels := unreached(results):
-        lines.append(f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels)}.")
+        lines.append(f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels, 5)}.")
     return lines

@@ -262,7 +262,8 @@ def test_users_text_stays_text(show, tmp_path):
     assert panel.locator(".message").text_content() == tab.locator("#causes code").text_content() == HOSTILE
     assert panel.locator(".log").text_content().startswith(HOSTILE)
     command = shlex.split(panel.locator("[data-command=run]").text_content())
-    assert command == ["triton-compat", "run", f"my tests/{case}", "--triton", HOSTILE, "--mode", "gpu", "--seed=7"]
+    assert command[:5] == ["triton-compat", "run", f"my tests/{case}", "--triton", HOSTILE]
+    assert command[5:] == ["--fresh", "--out", "compat-report/again", "--mode", "gpu", "--seed=7"]
     tab.reload()
     expect(tab.locator("#panel h3")).to_have_text(case)
     assert (tab.locator("img").count(), tab.title()) == (0, "Triton compatibility")
@@ -343,7 +344,11 @@ def test_a_long_table_opens_on_what_differs_and_reaches_its_end(show, large):
 
 def test_a_real_failure_opens_with_a_command_that_runs_it_again(show, tmp_path):
     shutil.copy(SAMPLES / "triggers" / "test_triggers.py", tmp_path)
-    run = observe(tmp_path, tmp_path / "test_triggers.py", ["3.6.0", "3.9.0"], args=["--", "-k", "test_block_pointer"])
+    (tmp_path / "conftest.py").write_text(
+        "def pytest_addoption(parser):\n    parser.addoption('--size', required=True)\n"
+    )
+    for_pytest = ["--", "-k", "test_block_pointer", "--size=two words"]
+    run = observe(tmp_path, tmp_path / "test_triggers.py", ["3.6.0", "3.9.0"], args=for_pytest)
     panel = opened(show(run.folder), "test_block_pointer", 1)
     expect(panel.locator(".message")).to_contain_text("Block pointers have been removed")
     expect(panel.locator("dl")).to_contain_text("tl.make_block_ptr")
@@ -353,5 +358,7 @@ def test_a_real_failure_opens_with_a_command_that_runs_it_again(show, tmp_path):
     assert "--good 3.6.0 --bad 3.9.0" in commands["bisect"]
     assert shlex.split(commands["reproduce"])[2:4] == [f"{run.folder}/", "test_triggers.py::test_block_pointer"]
     compat(*shlex.split(commands["run"])[1:], cwd=tmp_path)
-    (again,) = load(tmp_path / "compat-report").results
+    (again,) = load(tmp_path / "compat-report" / "again").results
+    assert not again.reused
+    assert shlex.split(commands["bisect"])[-len(for_pytest) :] == for_pytest
     assert (again.cell, again.verdict) == (run.cell("test_block_pointer", "3.9.0").cell, "compile-error")

@@ -6,7 +6,7 @@ from small_world import settings
 
 from support import ROOT, compat
 from triton_compat.matrix.config.keys import KEYS
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import redact, redact_arguments
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import UsageError
 
@@ -173,3 +173,15 @@ def test_the_command_ends_with_2_and_installs_nothing(tmp_path, words, advice):
 )
 def test_redaction(text, shown):
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("-k token --hf-token hunter2 -x", "-k token --hf-token **** -x"),
+        ("--api-key=hunter2 -x --tokens=64", "--api-key=**** -x --tokens=64"),
+        ("--data https://me:hunter2@host/a", "--data https://****@host/a"),
+    ],
+)
+def test_secrets_among_pytests_arguments_are_not_kept(given, kept):
+    assert redact_arguments(given.split()) == kept.split()

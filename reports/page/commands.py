@@ -9,6 +9,8 @@ from itertools import chain
 from triton_compat.reports.grid import Column, Grid, Row
 from triton_compat.reports.model import Environment, Result, Results
 
+_BESIDE_THE_REPORT = ("--fresh", "--out", "compat-report/again")  # one cell's report must not replace the whole
+
 
 class Commands:
     def __init__(self, results: Results, grid: Grid) -> None:
@@ -19,8 +21,9 @@ class Commands:
         """By the subcommand's name. The page puts its own folder for `DIR`."""
         cell, column = row.cells[index], self._columns[index]
         assert cell is not None
-        settings = [*_aim(cell), *self._runs[cell.run].options]
-        commands = {"run": [self._node(cell), *column.environment.options, *settings]}
+        run = self._runs[cell.run]
+        settings = [*_aim(cell), *run.options, *(["--", *run.pytest_args] if run.pytest_args else [])]
+        commands = {"run": [self._node(cell), *column.environment.options, *_BESIDE_THE_REPORT, *settings]}
         failures = [cell.failure] if cell.failure else [kernel.failure for kernel in cell.kernels if kernel.skipped]
         if any(failure and failure.launch for failure in failures):
             where = ["--triton", column.environment.column, "--arch", cell.target]
