@@ -150,11 +150,14 @@ class Outcome:
     raised: Raised | None = None
 
 
+ReadKind = Literal["file", "folder", "search-path", "presence", "variable"]
+
+
 @dataclass
 class Read:
     """Something outside the environment that the process has looked at, and that a verdict may so depend on."""
 
-    kind: Literal["file", "folder", "search-path", "variable"]
+    kind: ReadKind
     name: str
 
 

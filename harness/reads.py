@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import types
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from triton_compat.harness import events, recorder
 
 _HELPERS = ("os", "collections", "pathlib", "glob")
 _SEARCHERS = ("<frozen importlib", "/importlib/", "/_pytest/")
+# No audit event tells of these.
+_PRESENCE_CHECKS = ((os.path, ("exists", "lexists", "isfile", "isdir")), (Path, ("exists", "is_file", "is_dir")))
 
 
 class Reads:
@@ -24,6 +28,9 @@ class Reads:
         self._seen: set[tuple[str, str]] = set()
         sys.addaudithook(self._audit)
         self._watch_variables()
+        for owner, names in _PRESENCE_CHECKS:
+            for name in names:
+                setattr(owner, name, self._watch_presence(getattr(owner, name)))
 
     def end_collection(self) -> dict[str, str]:
         """The file of each loaded module. What was read so far is reported again by a case that reads it."""
@@ -63,7 +70,16 @@ class Reads:
 
         environ.__getitem__, environ.__iter__ = watched, listed
 
-    def _path(self, kind: Literal["file", "folder", "search-path"], path: object) -> None:
+    def _watch_presence(self, check: Callable[..., bool]) -> Callable[..., bool]:
+        @functools.wraps(check)
+        def watched(*args: Any, **kwargs: Any) -> bool:
+            if args and not _searching():
+                self._path("presence", args[0])
+            return check(*args, **kwargs)
+
+        return watched
+
+    def _path(self, kind: events.ReadKind, path: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)):
             absolute = os.path.abspath(os.fsdecode(path))
             if self._counts(absolute):
@@ -74,7 +90,7 @@ class Reads:
             return False
         return path.startswith("/") and not f"{path}/".startswith(self._ignored)
 
-    def _report(self, kind: Literal["file", "folder", "search-path", "variable"], name: str) -> None:
+    def _report(self, kind: events.ReadKind, name: str) -> None:
         if (kind, name) not in self._seen:
             self._seen.add((kind, name))
             recorder.emit(events.Read(kind, name))
@@ -86,7 +102,7 @@ def _file_of(module: object) -> object:
 
 
 def _searching() -> bool:
-    """Whether a folder is being listed to find modules or tests in it, and not by the project's own code."""
+    """Whether the disk is being searched for modules or tests, and not by the project's own code."""
     caller = _caller(sys._getframe(2))
     return any(part in caller for part in _SEARCHERS)
 

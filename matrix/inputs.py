@@ -60,17 +60,21 @@ class Inputs:
         if entry not in self._known:
             kind, name = entry
             try:
-                self._known[entry] = _variable(name) if kind == "variable" else self._on_disk(Path(name))
+                self._known[entry] = _variable(name) if kind == "variable" else self._on_disk(kind, Path(name))
             except OSError as error:
                 self._known[entry] = type(error).__name__
         return self._known[entry]
 
-    def _on_disk(self, path: Path) -> str:
+    def _on_disk(self, kind: str, path: Path) -> str:
         if path.is_dir():
+            if kind == "presence":
+                return "folder"
             return digest(sorted(child.name for child in path.iterdir() if self._matters(child)))
         status = path.stat()
         if status.st_ctime_ns >= self._began or not path.is_file():
             return uuid.uuid4().hex  # there is no telling which contents the worker saw
+        if kind == "presence":
+            return "file"
         if status.st_size > 64 << 20:
             return digest(status.st_size, status.st_ctime_ns)
         return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -105,7 +105,7 @@ class Starter:
             {name for kind, name in reads if kind == "file"}, found.modules, found.test_files, found.plugins
         )
         needs = {node: [("file", name) for name in names] for node, names in files.items()}
-        needs[""] += [entry for entry in reads if entry[0] in ("folder", "variable")]
+        needs[""] += [entry for entry in reads if entry[0] in ("folder", "presence", "variable")]
         searched = [entry for entry in reads if entry[0] == "search-path"]
         lasting = all(result.verdict == "skipped" for result in uncollected)
         listing = Listing(

@@ -75,6 +75,29 @@ def test_only_what_changed_runs_again(tmp_path):
     assert run(SAMPLE_SIZE="6") == changed | nothing
 
 
+def test_a_file_that_appears_runs_again_what_looked_for_it(tmp_path):
+    looking = """
+        import os, pathlib, pytest
+        from one import launch
+        def test_os(): launch(3 if os.path.isfile("tuned.json") else 4)
+        def test_pathlib(): launch(3 if pathlib.Path("tuned.json").exists() else 4)
+        def test_folder(): launch(4 if os.path.isdir(".") else 3)
+        @pytest.mark.skipif(not os.path.exists("weights"), reason="no weights")
+        def test_at_import(): launch()
+    """
+
+    def run():
+        results = observe(tmp_path, tmp_path).results.results
+        return {result.case.partition("::test_")[2]: result.verdict for result in results if not result.reused}
+
+    write(tmp_path, {"pytest.ini": "", "one.py": KERNEL, "test_looking.py": looking})
+    assert run() == {"os": "compiled", "pathlib": "compiled", "folder": "compiled", "at_import": "skipped"}
+    write(tmp_path, {"tuned.json": "{}"})
+    assert run() == {"os": "compile-error", "pathlib": "compile-error"}
+    (tmp_path / "weights").mkdir()
+    assert run()["at_import"] == "compiled"
+
+
 def test_an_edit_during_a_run_is_not_filed_under_the_old_contents(tmp_path):
     file = tmp_path / "kernel.py"
     file.write_text("old")
