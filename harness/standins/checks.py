@@ -39,15 +39,22 @@ class _Guard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: types.TracebackType | None) -> bool:
         global excused
         del self._running[self._frame]
-        if error is None or traceback is None or not self._is_the_check(error, traceback.tb_next):
+        if error is None or traceback is None:
+            if guesses.count and self._on_guesses():  # it held by luck
+                guesses.passed_over()
             return False
-        self._settle()
-        known = guesses.of(self._frame)
-        if (self._read_values or self._place in known.checks) and "(shapes " not in str(error):  # NumPy's words
+        if not self._is_the_check(error, traceback.tb_next):
+            return False
+        if self._on_guesses() and "(shapes " not in str(error):  # NumPy's words
             excused += 1
+            guesses.passed_over()
             return True
-        known.lines.discard(traceback.tb_lineno)
+        guesses.of(self._frame).lines.discard(traceback.tb_lineno)
         return False
+
+    def _on_guesses(self) -> bool:
+        self._settle()
+        return self._read_values or self._place in guesses.of(self._frame).checks
 
     def _settle(self) -> None:
         if self._read_values is None:
@@ -74,6 +81,7 @@ def _unless_uncomputed(compare_values: Any) -> Any:
         global excused
         if actual in uncomputed or expected in uncomputed:
             excused += 1
+            guesses.passed_over()
         else:
             compare_values(pair, actual, expected)
 

@@ -11,6 +11,7 @@ from triton_compat.harness.standins import syntax
 _COLLECTORS = ("append", "extend", "insert", "add", "update", "setdefault")
 _LOOPS = (ast.For, ast.While)
 _ARRAY_FACTS = ("shape", "dtype", "ndim", "size")
+CAUGHT = "except"  # in place of a function's name: the value decides whether a check fails, which the frame would catch
 
 
 class Flow:
@@ -26,11 +27,13 @@ class Flow:
         self._seen: set[ast.AST] = set()
         self._scope = syntax.scope_at(frame.f_code, frame.f_lineno)
         self._start = self._running_statement()
-        if self._start is None:
+        if name == CAUGHT and (handler := syntax.catching(self._scope, frame.f_lineno)):
+            self._decide(handler.body)
+        elif self._start is None:
             self.steers = True
-            return
-        for node in _origins(self._start, name):
-            self._follow(node)
+        else:
+            for node in _origins(self._start, name):
+                self._follow(node)
 
     def _running_statement(self) -> ast.stmt | None:
         line = self._frame.f_lineno
@@ -91,7 +94,7 @@ class Flow:
             if isinstance(statement, ast.For):
                 self._assign(statement.target)
             self._decide(statement.body + statement.orelse)
-        elif not isinstance(statement, ast.Expr):
+        elif not isinstance(statement, (ast.Expr, ast.Raise)):
             self.steers = True
 
     def _assign(self, target: ast.expr) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from triton_compat.harness import events, recorder
 from triton_compat.harness.standins import syntax
-from triton_compat.harness.standins.flow import Flow
+from triton_compat.harness.standins.flow import CAUGHT, Flow
 
 _KEY = "@guesses"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -43,11 +43,26 @@ def of(frame: types.FrameType) -> Guesses:
 
 def report(name: str, what: str = "a value that was never computed") -> None:
     """The function `name` is handing out such a value. Follow it from call to call, until it is used up."""
-    global count
-    count += 1
     frame: types.FrameType | None = sys._getframe(1)
     while frame is not None and _module(frame).startswith(f"{__package__}."):
         frame = frame.f_back
+    _spread(frame, name, what)
+
+
+def passed_over() -> None:
+    """A check on such values is taken to hold. If the test would catch its failure, it has another path."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and not _module(frame).startswith("_pytest."):
+        ours_or_torchs = _module(frame).startswith(("triton_compat.harness.", *_PASSED_THROUGH))
+        if not ours_or_torchs and syntax.catching(syntax.scope_at(frame.f_code, frame.f_lineno), frame.f_lineno):
+            _spread(frame, CAUGHT, "a value that was never computed, and an `except` acts on the outcome")
+            return
+        frame = frame.f_back
+
+
+def _spread(frame: types.FrameType | None, name: str, what: str) -> None:
+    global count
+    count += 1
     reader = None
     while frame is not None:
         module, function = _module(frame), frame.f_code.co_name

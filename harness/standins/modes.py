@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import sys
 import threading
 import types
@@ -37,8 +38,11 @@ class Gpu(TorchFunctionMode):
             return precision.forward(func, (*placement.spelled_out(args[0]), *args[1:]) if args else args, kwargs)
         caller = _caller()
         truthful = placement.sees_the_cpu(caller)
-        if name == "data_ptr" and args[0].is_floating_point() and not _is_tritons(caller):
-            exposed.add(args[0])
+        if name == "data_ptr" and not _is_tritons(caller):
+            if "data_ptr() %" in linecache.getline(caller.f_code.co_filename, caller.f_lineno):
+                return placement.aligned_address(args[0])
+            if args[0].is_floating_point():
+                exposed.add(args[0])
         if func in placement.MOVES:
             return placement.move(precision.forward, func, args, kwargs, truthful)
         reads = values.reads

@@ -93,6 +93,11 @@ def move(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any],
     return result
 
 
+def aligned_address(tensor: torch.Tensor) -> int:
+    """For a test of alignment: CUDA's allocator aligns to 512 bytes, and the CPU's to 64."""
+    return tensor.data_ptr() - tensor.untyped_storage().data_ptr() % 512
+
+
 def keep_together(gradient: torch.Tensor, tensor: torch.Tensor) -> None:
     if tensor in on_host:
         on_host.add(gradient)

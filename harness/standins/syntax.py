@@ -57,6 +57,28 @@ def place(node: ast.stmt | ast.expr) -> Place:
     return node.lineno, node.col_offset
 
 
+@functools.cache
+def catching(scope: Scope | None, line: int) -> ast.ExceptHandler | None:
+    """The innermost handler that would catch a failed check at this line, and let the test go on."""
+    tries = [node for node in ast.walk(scope) if isinstance(node, ast.Try)] if scope else []
+    for node in reversed(tries):
+        if node.lineno <= line <= (node.body[-1].end_lineno or 0):
+            handler = next((handler for handler in node.handlers if _catches_checks(handler)), None)
+            if handler is not None and not _ends_the_test(handler.body[-1]):
+                return handler
+    return None
+
+
+def _catches_checks(handler: ast.ExceptHandler) -> bool:
+    names = {getattr(node, "id", None) for node in ast.walk(handler.type)} if handler.type else {"BaseException"}
+    return not names.isdisjoint(("AssertionError", "Exception", "BaseException"))
+
+
+def _ends_the_test(statement: ast.stmt) -> bool:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return always_fails(statement) or (isinstance(call, ast.Call) and callee(call) in ("skip", "xfail"))
+
+
 def header(statement: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a statement, without those of the statements inside it."""
     for child in ast.iter_child_nodes(statement):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_stri
 _UNSEEN_INDEXING = torch.__version__ < (2, 1)  # there, no function mode is told of `x[mask]`
 
 reads = 0  # how often an operation has taken a number or a shape from uncomputed values
+_pickled: set[tuple[torch.dtype, tuple[int, ...]]] = set()  # a tensor that is loaded like one of these is uncomputed
 
 
 class Values(TorchDispatchMode):
@@ -35,8 +37,19 @@ Values.__torch_dispatch__ = Values.dispatch
 
 def install() -> None:
     adapters.on_launch(_after_launch)
+    torch.Tensor._reduce_ex_internal = _noting_pickles(torch.Tensor._reduce_ex_internal)
     if hasattr(torch.utils, "deterministic"):  # or deterministic algorithms would touch every page of `torch.empty`
         torch.utils.deterministic.fill_uninitialized_memory = False
+
+
+def _noting_pickles(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(reduce)
+    def noting(tensor: torch.Tensor, protocol: int) -> Any:
+        if tensor in uncomputed:
+            _pickled.add((tensor.dtype, tuple(tensor.shape)))
+        return reduce(tensor, protocol)
+
+    return noting
 
 
 def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
@@ -81,7 +94,7 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if unknown and _depends_on_values(func, args, kwargs):
             vars(error)["caused_by_uncomputed_values"] = True
         raise
-    if unknown:
+    if unknown or (name == "set_" and (result.dtype, tuple(result.shape)) in _pickled):
         for tensor in tensors_in([result, *(args[index] for index in _mutated(func) if index < len(args))]):
             uncomputed.add(tensor)
     elif name in _EMPTIES and not result.is_floating_point() and not result.is_meta:

@@ -167,3 +167,10 @@ def test_strided_tensors_keep_their_values():
     buffer = torch.ones(8, 64, device="cuda")
     forward_kernel[(1,)](buffer[0], buffer[1], 64, BLOCK=64)
     assert buffer[:3, 0].tolist() == [1, 2, 1]
+
+
+def test_allocations_are_aligned_as_cudas():
+    tensors = [torch.empty(size, device="cuda") for size in range(1, 40)]
+    assert {tensor.data_ptr() % 512 for tensor in tensors} == {0}
+    assert tensors[-1][3:].data_ptr() % 512 == 12
+    double(tensors[0])

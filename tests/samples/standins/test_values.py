@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import pickle
 import subprocess
 import sys
 import unittest
@@ -224,3 +225,68 @@ def test_skipped_when_wrong_values_are_expected(x):
 @pytest.mark.xfail(strict=True, reason="wrong numbers")
 def test_skipped_when_they_are_strictly_expected(x):
     torch.testing.assert_close(double(x), x * 3)
+
+
+def test_compiled_with_a_check_on_what_was_saved_and_loaded(x, tmp_path):
+    y = double(x).detach()
+    torch.save({"y": y}, tmp_path / "y.pt")
+    assert torch.equal(torch.load(tmp_path / "y.pt")["y"], x * 2)
+    assert torch.equal(pickle.loads(pickle.dumps(y)), x * 2)
+
+
+def test_error_on_a_check_of_honest_values_that_were_loaded(x):
+    pickle.dumps(double(x).detach())
+    assert pickle.loads(pickle.dumps(torch.zeros(3))).sum() == 1
+
+
+def test_partial_when_a_failed_check_would_launch_another_kernel(x):
+    try:
+        torch.testing.assert_close(double(x), x * 2)
+    except AssertionError:
+        launch(backward_kernel, x)
+
+
+def test_partial_when_a_check_that_holds_by_luck_has_another_path(x):
+    y = double(x)
+    try:
+        assert (y == 1).all()
+    except Exception:
+        launch(backward_kernel, x)
+
+
+def is_close(actual, expected):
+    try:
+        assert_small_error(expected, actual)
+    except AssertionError:
+        return False
+    return True
+
+
+def test_partial_when_a_caught_check_steers_the_caller(x):
+    if not is_close(double(x), x * 2):
+        launch(backward_kernel, x)
+
+
+def test_compiled_when_a_caught_check_is_only_reported(x):
+    y, failures = double(x), []
+    assert is_close(y, x * 2)
+    try:
+        torch.testing.assert_close(y, x * 2)
+    except AssertionError as error:
+        failures.append(str(error))
+    assert not failures
+    try:
+        torch.testing.assert_close(y, x * 2)
+    except AssertionError:
+        launch(backward_kernel, x)
+        raise
+
+
+def test_compiled_when_a_check_is_retried(x):
+    for attempt in range(3):
+        try:
+            torch.testing.assert_close(double(x), x * 2)
+            break
+        except AssertionError:
+            if attempt == 2:
+                raise
