@@ -124,6 +124,18 @@ def test_the_project_is_linked_and_rebuilt_when_its_packaging_changes(world):
     assert (rebuilt.record.id, rebuilt.fingerprint != built.fingerprint) == (built.record.id, True)
 
 
+def test_a_project_folder_may_end_in_brackets(either, monkeypatch):
+    monkeypatch.chdir(make_project(either.folder / "my prój [x]", []))
+    (built,) = either.build("--triton", "3.9.0", "--with", ".")
+    assert ask(built, "m('mine').VALUE") == "1"
+
+
+def test_a_failed_build_leads_with_its_exception(either):
+    project = make_project(either.folder / "project", [])
+    (project / "backend.py").write_text("print('noise\\n' * 30)\nraise ValueError('planted')")
+    assert either.failure("--triton", "3.9.0", "--with", "./project").error.startswith("ValueError: planted\n")
+
+
 def test_a_package_steps_back_to_a_version_that_fits(world):
     world.index.add("science", "1.0", requires=["numpy>=1.20"])
     world.index.add("science", "2.0", requires=["numpy>=2"])

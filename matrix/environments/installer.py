@@ -31,6 +31,7 @@ for folder in ("/usr/share/python-wheels", ensurepip.__path__[0] + "/_bundled"):
 runpy.run_module("pip", run_name="__main__")
 """
 _REASON_LINES = 15
+_EXCEPTION = re.compile(r"^\s*([\w.]+(?:Error|Exception): .+)", re.MULTILINE)
 
 
 class InstallError(Exception):
@@ -95,10 +96,8 @@ class Installer:
                         process.wait(0.05)
             if process.returncode:
                 output.seek(0)
-                lines = redact(output.read().decode(errors="replace")).strip().splitlines()[-_REASON_LINES:]
-                raise InstallError(
-                    "\n".join(lines) or f"{Path(command[0]).name} ended with status {process.returncode}"
-                )
+                reason = _reason(redact(output.read().decode(errors="replace")))
+                raise InstallError(reason or f"{Path(command[0]).name} ended with status {process.returncode}")
 
     def _pip(self) -> list[str]:
         """Runs a pip from outside the layer: the interpreter's own, ours, or the one that `venv` would install."""
@@ -107,3 +106,8 @@ class Installer:
             if os.path.isfile(runner := os.path.join(folder, "__pip-runner__.py")):
                 return [runner]
         return ["-c", _BUNDLED_PIP]
+
+
+def _reason(output: str) -> str:
+    """Summaries show the first line alone, so a traceback's exception is put there."""
+    return "\n".join([*_EXCEPTION.findall(output)[-1:], *output.strip().splitlines()[-_REASON_LINES:]])

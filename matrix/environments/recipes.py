@@ -160,7 +160,7 @@ def _install_local(extra: Extra, path: Path, installer: Installer) -> str:
     """Returns a requirement on what was installed. A folder is linked, so that edits count."""
     before = installed(installer.layer.sites)
     with _WRITING_IN_PROJECT:
-        installer.install(["--editable", str(path)] if path.is_dir() else [str(path)])
+        installer.install(["--editable", f"{path}/"] if path.is_dir() else [str(path)])  # `a[b]` would mean an extra
     for name, distribution in installed(installer.layer.sites).items():
         origin = distribution.folder / "direct_url.json"
         if name not in before or (origin.exists() and f'"{path.as_uri()}"' in origin.read_text()):
