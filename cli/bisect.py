@@ -19,8 +19,8 @@ from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.environments import Column, builds_between
 from triton_compat.matrix.suite import find_suite
 from triton_compat.matrix.targets import choose_mode
-from triton_compat.reports import attachments, folder
-from triton_compat.reports.errors import COMPLETE, INCOMPLETE, UsageError
+from triton_compat.reports import attachments, folder, summary
+from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.reports.model import Result
 from triton_compat.reports.publish import publish
 from triton_compat.reports.wording import counted, listed
@@ -49,7 +49,8 @@ def main(arguments: argparse.Namespace) -> int:
     gpu = gpus[0] if gpus else None
     columns = builds_between(settings, mode, gpu, arguments.good, arguments.bad)
     good_is_newest = _names(arguments.good, columns[-1])
-    _say(f"Mode {mode}, {counted(len(columns), 'build')}: {listed(column.label for column in columns)}")
+    builds = [column.label.partition(", ")[0] for column in columns]  # the rest is the same in all
+    _say(f"Mode {mode}, {counted(len(builds), 'build')}: {listed(builds)}")
     if settings.dry_run:
         return COMPLETE
 
@@ -64,6 +65,8 @@ def main(arguments: argparse.Namespace) -> int:
             _tell(good)
             _tell(bad)
             found = bisection.narrow(bad, _tell)
+        if shuffled := summary.shuffled(bisection.results):
+            raise CompatError(shuffled[0])
         _say("", *describe_ir(found, Path(name), settings.timeout))
         if arguments.out is not None:
             results = bisection.results

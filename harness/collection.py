@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from pluggy import PluginValidationError
 
 from triton_compat.harness import events, observer, recorder
 from triton_compat.harness.job import Job
@@ -37,27 +38,28 @@ class Collection:
         files = {Path(path): node for node, path in self._test_files.items() if node in self._imported}
         for path, name in chosen:
             if name and path in files and not any(_selects(path, name, item) for item in items.values()):
-                recorder.emit(events.Uncollected(f"{files[path]}::{name}", skipped="no selected test has this name"))
+                recorder.emit(events.Uncollected(f"{files[path]}::{name}"))
         modules = self._reads.end_collection()
         plugins = filter(inspect.ismodule, session.config.pluginmanager.get_plugins())
         plugin_files = [file for plugin in plugins if (file := plugin.__file__)]
-        from triton_compat.harness import inductor
+        from triton_compat.harness import inductor, parameters
 
         obstacle = inductor.obstacle_to(self._job)
         beyond = {
             case: obstacle for case, item in items.items() if obstacle and item.get_closest_marker("needs_inductor")
         }
-        root = str(session.config.rootpath)
-        recorder.emit(events.Collected(root, list(items), beyond, self._test_files, plugin_files, modules))
+        root, orders = str(session.config.rootpath), parameters.orders(session.items)
+        recorder.emit(events.Collected(root, list(items), beyond, orders, self._test_files, plugin_files, modules))
         return items
 
-    def refuse(self) -> None:
-        """pytest has returned without offering any case: say why."""
-        if self._hook_error is not None:
-            observer.explain(self._hook_error)
-            recorder.emit(events.Refused("import", recorder.describe(self._hook_error, "import")))
+    def refuse(self, escaped: Exception | None) -> None:
+        """pytest has returned, or raised, without offering any case: say why."""
+        error = self._hook_error or escaped
+        if error is not None and not isinstance(error, PluginValidationError):
+            observer.explain(error)
+            recorder.emit(events.Refused("import", recorder.describe(error, "import")))
         else:
-            message = recorder.log_since(0).strip()
+            message = str(error or recorder.log_since(0)).strip()
             recorder.emit(events.Refused("usage", events.Raised("import", [("pytest", message)], [])))
 
     @pytest.hookimpl(hookwrapper=True)

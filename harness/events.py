@@ -187,7 +187,7 @@ class Collecting:
 
 @dataclass
 class Uncollected:
-    """A file or class whose tests are not known, because it raised or skipped itself."""
+    """A file or class that raised or skipped itself; or else an id that no test has."""
 
     node: str
     raised: Raised | None = None
@@ -201,6 +201,7 @@ class Collected:
     root: str
     cases: list[str]
     out_of_reach: dict[str, str]  # cases that cannot be observed here, with the reason
+    orders: dict[str, tuple[str, str]]  # see `parameters.orders`
     test_files: dict[str, str]  # by node id
     plugins: list[str]  # the files of conftests and other plugins
     modules: dict[str, str]  # the file of each module that is loaded from outside the environment

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import random
 import sys
 import zlib
@@ -96,6 +97,7 @@ def pytest_runtest_setup() -> Wrapper:
 def pytest_runtest_call() -> Wrapper:
     with recorder.stage("test"):
         outcome = yield
+        _notice_interpreter()
         if outcome.excinfo is None:
             try:
                 with recorder.stage("launch"):  # a device fault may show only after the test has returned
@@ -129,6 +131,14 @@ def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Wrapper:
     recorder.emit(outcome)
     if report.failed:
         print(report.longreprtext, file=sys.__stderr__, flush=True)
+
+
+def _notice_interpreter() -> None:
+    interpreted = os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
+    if interpreted and _job().mode != "interpret":
+        recorder.emit(events.Limit("note", "the tests set TRITON_INTERPRET, under which no kernel is compiled"))
+    elif not interpreted and _job().mode == "interpret":
+        recorder.emit(events.Limit("untested", "the tests turn TRITON_INTERPRET off, which interpret mode needs"))
 
 
 def _passed_unexpectedly(report: pytest.TestReport) -> bool:

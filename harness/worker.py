@@ -43,7 +43,14 @@ def main(folder: Path) -> None:
     if job.search_path:
         sys.path[:0] = job.search_path
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
+    from triton_compat.harness import parameters
+
+    parameters.sort_sets()
     observer.seed("collection")
     collection = Collection(job, reads)
-    pytest.main(job.pytest_args, plugins=[collection, observer, Server(job, collection, commands, replies)])
-    collection.refuse()
+    try:
+        pytest.main(job.pytest_args, plugins=[collection, observer, Server(job, collection, commands, replies)])
+    except Exception as error:
+        collection.refuse(error)
+    else:
+        collection.refuse(None)

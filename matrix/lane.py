@@ -31,6 +31,7 @@ class Lane:
         self.listing: Listing | None = None
         self.results: dict[str, Result] = {}
         self.reached: set[tuple[str, str]] = set()
+        self.orders: set[tuple[str, str, str]] = set()  # that any of its workers gave to a function's parameters
         self._context = context
         self._built = built
         self._column = built.record.column
@@ -107,12 +108,13 @@ class Lane:
             if crowded is not None and result.failure and result.failure.cause == "gpu-out-of-memory":
                 crowded.append(case)
             else:
-                self._keep(result, facts)
+                self._keep(result, facts, session.listing.order_of(case))
             shutil.rmtree(facts.folder, ignore_errors=True)
             usable = not any(finished.unusable for finished in facts.all(events.Finished))
 
     def _begin(self, session: Session) -> None:
         self._ledger.look_again(session.listing)
+        self._note_orders(session.listing)
         if self.listing is None:
             if session.listing.lasting:
                 self._ledger.keep_listing(self._context.suite.select, session.listing)
@@ -125,6 +127,7 @@ class Lane:
 
     def _adopt(self, listing: Listing) -> None:
         self.listing = listing
+        self._note_orders(listing)
         cases = [case for case in listing.cases if case in self._context.share]
         self._context.progress.planned(self._column, len(cases))
         for case in cases:
@@ -138,17 +141,21 @@ class Lane:
         self._pending += sorted(pending, key=lambda case: -self._context.durations.get(case, 0.0))
         self._listed.set()
 
+    def _note_orders(self, listing: Listing) -> None:
+        self.orders.update((function, *digests) for function, digests in listing.orders.items())
+
     def _write_up(self, case: str, facts: Facts, session: Session, gpu: Gpu | None) -> Result:
         if not (facts.last(events.Finished) or session.worker.alive or (gpu and facts.events)):
             return self.writer.blank(case, "untested", "The worker died, and not in this case's own process")
         facts.events[:0] = session.limits.get(case.partition("::")[0], [])
         return self.writer.observed(case, facts, session.listing.root, gpu)
 
-    def _keep(self, result: Result, facts: Facts) -> None:
+    def _keep(self, result: Result, facts: Facts, order: tuple[str, str] | None) -> None:
         assert self.listing is not None
         if result.case in self.results:
             result = _after_repeat(self.results[result.case], result)
         entry = _entry(result, facts, self.listing.root)
+        entry.order = order
         self._ledger.keep(entry, self.listing)
         self.reached.update(entry.reached)
         self._context.durations[result.case] = result.seconds

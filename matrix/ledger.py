@@ -33,7 +33,11 @@ class Listing(msgspec.Struct):
     ptxas: str | None
     lasting: bool  # false if a file failed, which may be for a reason that nothing has read
     out_of_reach: dict[str, str] = {}  # cases that are not to be run, with the reason
+    orders: dict[str, tuple[str, str]] = {}  # for each function, digests of its parameters and of their order
     state: str = ""
+
+    def order_of(self, case: str) -> tuple[str, str] | None:
+        return self.orders.get(case.partition("[")[0])
 
 
 class Entry(msgspec.Struct):
@@ -41,6 +45,7 @@ class Entry(msgspec.Struct):
     reached: list[tuple[str, str]]  # the file and name of each @jit function
     read: list[Input]
     lasting: bool  # false if the process was killed, which may not happen again
+    order: tuple[str, str] | None = None  # in the worker that ran it
     attempt: str = ""
     state: str = ""
 
@@ -78,7 +83,7 @@ class Ledger:
 
     def find(self, case: str, listing: Listing) -> Entry | None:
         entry = self._entries.get(case)
-        if entry is None or entry.state != self._state(entry, listing):
+        if entry is None or entry.order != listing.order_of(case) or entry.state != self._state(entry, listing):
             return None
         reusable = entry.lasting and entry.result.mode == "compile" and entry.result.verdict in _REUSABLE
         if entry.attempt == self._attempt or (reusable and not self._fresh):

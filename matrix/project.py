@@ -11,6 +11,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from triton_compat.matrix.reproducer.script import SIGNATURE
+
 PROJECT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
 _NOT_SOURCE = {"build", "dist", "node_modules", "site-packages", "__pycache__"}
 _KERNEL = re.compile(rb"^[ \t]*@(?:triton\w*\.)?jit\b.*?^[ \t]*def (\w+)", re.MULTILINE | re.DOTALL)
@@ -64,4 +66,6 @@ def _sources(root: Path) -> Iterator[Path]:
 
 def _kernels_in(path: Path) -> list[str]:
     source = path.read_bytes() if path.suffix == ".py" and path.is_file() and os.access(path, os.R_OK) else b""
-    return [name.decode() for name in _KERNEL.findall(source)] if b"triton" in source else []
+    if b"triton" not in source or SIGNATURE.encode() in source:
+        return []
+    return [name.decode() for name in _KERNEL.findall(source)]

@@ -78,6 +78,7 @@ class Runner:
             complete=self._complete,
             options=_cell_options(self._settings),
             pytest_args=redact_arguments(self._settings.pytest_args),
+            orders=sorted(set().union(*(lane.orders for lane in self._lanes))),
             seconds=round(time.time() - self._started.timestamp(), 1),
         )
         listings = [lane.listing for lane in self._lanes if lane.listing and lane.listing.root]

@@ -19,7 +19,7 @@ from triton_compat.matrix.results import Writer
 from triton_compat.matrix.worker import Worker
 from triton_compat.reports import causes
 from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import Result
+from triton_compat.reports.model import NO_SUCH_TEST, Result
 
 EVERY_CASE = ""  # the node id of a failure that came before any test file
 
@@ -99,7 +99,8 @@ class Starter:
                     fault = verdict.raised_fault(raised, launched=False)
                     uncollected.append(self._failed(event.node, fault, own, found.root))
                 case events.Uncollected():
-                    uncollected.append(self._writer.blank(event.node, "skipped", f"Skipped: {event.skipped}"))
+                    reason = NO_SUCH_TEST if event.skipped is None else f"Skipped: {event.skipped}"
+                    uncollected.append(self._writer.blank(event.node, "skipped", reason))
         reads: list[Input] = [(read.kind, read.name) for read in facts.all(events.Read)]
         files = imports.split(
             {name for kind, name in reads if kind == "file"}, found.modules, found.test_files, found.plugins
@@ -109,7 +110,15 @@ class Starter:
         searched = [entry for entry in reads if entry[0] == "search-path"]
         lasting = all(result.verdict == "skipped" for result in uncollected)
         listing = Listing(
-            found.root, found.cases, uncollected, needs, searched, started.ptxas, lasting, found.out_of_reach
+            found.root,
+            found.cases,
+            uncollected,
+            needs,
+            searched,
+            started.ptxas,
+            lasting,
+            found.out_of_reach,
+            found.orders,
         )
         return Session(worker, listing, started.unfit, limits)
 

@@ -35,6 +35,7 @@ STANDING: dict[Verdict, Standing] = {
     "crash": "fails",
     "wrong": "fails",
 }
+NO_SUCH_TEST = "No selected test has this name"  # the note on a node id that was asked for
 SEVERITY = {verdict: rank for rank, verdict in enumerate(STANDING)}
 
 
@@ -182,6 +183,7 @@ class Run(Struct):
     root: str | None = None  # pytest's root folder, relative to the working directory; null for the built-in suite
     options: list[str] = []  # the arguments of `run` that bear on every cell, such as --seed, where not the default
     pytest_args: list[str] = []
+    orders: list[tuple[str, str, str]] = []  # a test function, a digest of its parameters, and one of their order
     notes: list[str] = []  # what the plan left out or chose, and why
     unreached: list[str] = []  # the project's @triton.jit kernels that no test reached, as file::name
     releases: list[str] = []  # every Triton release that the index offered, tested or not

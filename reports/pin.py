@@ -40,8 +40,9 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     unfinished = not all(run.complete for run in results.runs) or summary.missing_shards(results)
     if unfinished:
         notes.append("These results are only a part of what was planned: a case that is not in them may fail.")
+    notes += (shuffled := summary.shuffled(results))
     unbuilt = any(each.error for release in evidence.releases for each in release.environments)
-    complete = bool(evidence.rows) and not unfinished and not unbuilt
+    complete = bool(evidence.rows) and not (unfinished or unbuilt or shuffled)
     return Pin(
         requirement=specifier and f"triton{specifier}",
         notes=notes,
@@ -109,6 +110,8 @@ def _caveats(evidence: Evidence, specifier: str, results: Results, complete: boo
         yield "from incomplete results"
     if any(release.ran != release.held for release in evidence.holding):
         yield "in part compiled only" if any(release.ran for release in evidence.holding) else "compiled only"
+    if evidence.left_out_cases:
+        yield f"leaves out {counted(len(evidence.left_out_cases), 'unknown case')}"
     if untested := _untested(evidence, specifier, results):
         yield f"also admits untested {listed(untested, 4)}"
 

@@ -60,11 +60,15 @@ class Evidence:
     def holding(self) -> list[Release]:
         return [release for release in self.releases if release.standing == "holds"]
 
-    def left_out_notes(self) -> list[str]:
-        if not self.left_out:
-            return []
+    @property
+    def left_out_cases(self) -> list[str]:
+        """With the target, where the case has an answer for another."""
         answered = {row.case for row in self.rows}
-        names = dict.fromkeys(str(row) if row.case in answered else row.case for row in self.left_out)
+        return list(dict.fromkeys(str(row) if row.case in answered else row.case for row in self.left_out))
+
+    def left_out_notes(self) -> list[str]:
+        if not (names := self.left_out_cases):
+            return []
         return [f"Left out, as unknown on every release ({counted(len(names), 'case')}): {listed(names)}."]
 
 

@@ -7,7 +7,17 @@ from dataclasses import dataclass
 
 from triton_compat.reports.causes import CAUSES
 from triton_compat.reports.merge import disagreements
-from triton_compat.reports.model import STANDING, Environment, Failure, Result, Results, Standing, Verdict, worst
+from triton_compat.reports.model import (
+    NO_SUCH_TEST,
+    STANDING,
+    Environment,
+    Failure,
+    Result,
+    Results,
+    Standing,
+    Verdict,
+    worst,
+)
 from triton_compat.reports.ordering import age, describe, environments_in_order
 from triton_compat.reports.wording import counted, first_line, listed
 
@@ -140,11 +150,30 @@ def gaps(results: Results, *, whole: bool = True) -> list[str]:
     ]
     if whole and (shards := missing_shards(results)):
         reasons.append(f"Missing shard{'s' if len(shards) > 1 else ''}: {listed(shards, 50)}.")
+    reasons += shuffled(results)
+    if whole and (unfound := _unfound(results)):
+        reasons.append(f"No environment has a selected test named {listed(unfound)}.")
     if whole and not any(map(_saw_triton, results.results)):
         unimported = any(result.failure and result.failure.cause == "import-error" for result in results.results)
         hint = f" {CAUSES['import-error'].advice}" if unimported else ""
         reasons.append(f"Nothing was observed: no case launched a kernel.{hint}")
     return reasons
+
+
+def shuffled(results: Results) -> list[str]:
+    """Where `test_x[dtype0]` meant two things, one row holds both, and a parameter may have had no cell at all."""
+    orders = Counter(order[:2] for order in {order for run in results.runs for order in run.orders})
+    functions = sorted({function for (function, _), count in orders.items() if count > 1})
+    return [
+        f"The parameters of {function} come in another order in each process, as a set's do: sort them."
+        for function in functions
+    ]
+
+
+def _unfound(results: Results) -> list[str]:
+    """The node ids that were asked for, and that no environment has."""
+    found = {result.case for result in results.results if NO_SUCH_TEST not in result.notes}
+    return sorted({result.case for result in results.results} - found)
 
 
 def _saw_triton(result: Result) -> bool:

@@ -1,12 +1,14 @@
 """A project's own pytest suite runs as it is."""
 
 import itertools
+import re
 import textwrap
 
 import pytest
 
 from support import Observed, compat, observe
 from triton_compat.matrix import project, shards
+from triton_compat.matrix.reproducer.script import SIGNATURE
 
 LIBRARY = """
 import torch, triton, triton.language as tl
@@ -67,6 +69,7 @@ PROJECT = {
         def test_a(): launch()
         def test_b(): launch()
     """,
+    "repro.py": f"# {SIGNATURE}\n{LIBRARY}",
     "one/test_a.py": "def test_x(): pass",
     "one/test_b.py": "def test_x(): pass",
     "elsewhere/pytest.ini": "",
@@ -119,15 +122,67 @@ def test_the_run_names_unreached_kernels_and_the_projects_requirement(run):
     assert run.results.runs[0].requirement == "triton>=2.1"
 
 
-def test_node_ids_select_cases_and_a_mistyped_one_shows(tmp_path):
+def test_node_ids_select_cases_and_a_mistyped_one_passes_no_gate(tmp_path):
     ids = ["tests/test_main.py::TestClass", "tests/test_main.py::test_slow", "tests/test_main.py::test_sloww"]
-    results = run_in(write(tmp_path, PROJECT), *ids, "--triton", "3.6.0").results.results
-    assert sorted((result.case.partition("::")[2], result.verdict) for result in results) == [
+    run = run_in(write(tmp_path, PROJECT), *ids, "--triton", "3.6.0", "--require", ">=3")
+    assert run.process.returncode == 3
+    assert "No environment has a selected test named tests/test_main.py::test_sloww." in run.process.stderr
+    assert sorted((result.case.partition("::")[2], result.verdict) for result in run.results.results) == [
         ("TestClass::test_method[<b>]", "compiled"),
         ("TestClass::test_method[a::b]", "compiled"),
         ("test_slow", "compiled"),
         ("test_sloww", "skipped"),
     ]
+
+
+def test_a_node_id_need_not_exist_on_every_release(tmp_path):
+    run = run_in(write(tmp_path, PROJECT), "tests/test_main.py::test_only_new", "--triton", "2.1.0,3.6.0")
+    assert [result.verdict for result in run.results.results] == ["skipped", "compiled"]
+    assert run.process.returncode == 0
+
+
+def test_a_conftest_that_pytest_refuses_is_no_releases_fault(tmp_path):
+    files = {"conftest.py": "def pytest_addoption(misspelt): pass", "test_a.py": "def test_a(): pass"}
+    process = run_in(write(tmp_path, files), "test_a.py", "--triton", "3.6.0").process
+    assert process.returncode == 2
+    assert "misspelt" in process.stderr
+
+
+@pytest.mark.parametrize(("mode", "value"), [("compile", "1"), ("interpret", "0")])
+def test_a_conftest_that_switches_the_interpreter_is_named(tmp_path, mode, value):
+    write(tmp_path, {"conftest.py": f"import os; os.environ['TRITON_INTERPRET'] = '{value}'"})
+    cell = observe(tmp_path, f"{LIBRARY}\ndef test_a(): launch()", mode=mode).cell("test_a")
+    assert cell.verdict == "untested"
+    assert "TRITON_INTERPRET" in cell.notes[0]
+
+
+def test_a_set_of_dtypes_gives_each_id_one_meaning(tmp_path):
+    source = LIBRARY + textwrap.dedent("""
+        import pytest
+        SORTED = [torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.int32, torch.int64, torch.int8]
+        @pytest.mark.parametrize("dtype", set(SORTED))
+        def test_a(request, dtype):
+            launch()
+            assert request.node.name == f"test_a[dtype{SORTED.index(dtype)}]"
+    """)
+    assert [result.verdict for result in observe(tmp_path, source).results.results] == ["compiled"] * 7
+
+
+def test_parameters_that_change_places_pass_no_gate(tmp_path):
+    source = LIBRARY + textwrap.dedent("""
+        import os, pytest
+        @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int8][:: int(os.environ["STEP"])])
+        def test_a(dtype): launch()
+        @pytest.mark.parametrize("dtype", [torch.float16, torch.int8], ids=lambda dtype: f"{dtype}{os.environ['STEP']}")
+        def test_named_differently(dtype): launch()
+    """)
+    for shard, step in (("1", "1"), ("2", "-1")):
+        arguments = ["--shard", f"{shard}/2", "--out", tmp_path / shard]
+        assert observe(tmp_path, source, args=arguments, env={"STEP": step}).process.returncode == 0
+    merged = compat("report", "1", "2", "--out", "merged", "--require", ">=3", cwd=tmp_path)
+    assert merged.returncode == 3
+    assert re.findall("The parameters of (.+) come in another order", merged.stderr) == ["test_sample.py::test_a"]
+    assert compat("pin", "merged", cwd=tmp_path).returncode == 3
 
 
 @pytest.mark.parametrize("where", ["", "def pytest_configure(): "])

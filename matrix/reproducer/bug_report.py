@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from itertools import takewhile
 
 from triton_compat.matrix.bisection.judge import judge
@@ -36,7 +37,7 @@ def render(subject: Subject, results: Results, script_name: str, outcome: str) -
         "\n".join(f"- {name}: {value}" for name, value in facts.items() if value),
         configuration and f"The kernel and its compile-time arguments:\n\n{_block(configuration)}",
         failure.source and f"The line:\n\n{_block(failure.source.text)}",
-        f"## To reproduce\n\n{_block(f'uv run {script_name}')}\n\n{outcome}",
+        f"## To reproduce\n\n{_block(shlex.join(['uv', 'run', script_name]))}\n\n{outcome}",
         f"<!-- {SIGNATURE} -->",
     ]
     return "\n\n".join(part for part in parts if part) + "\n"

@@ -103,6 +103,8 @@ def _conclusion(results: Results) -> Iterator[Text]:
     if required := results.required:
         outcome = {True: "met", False: "not met", None: "undecided"}[required.met]
         yield plain(f"--require {required.specifier!r} is {outcome}.", FAILURE if required.met is False else "")
+        if required.met:  # else the notes are among the reasons for the exit code
+            yield from (plain(note, "yellow") for note in required.notes)
     if summary.is_lone_shard(results) or not results.results:
         return
     answer = pin(results)

@@ -1,0 +1,58 @@
+"""Keeps an id such as `test_x[dtype0]` meaning one thing in every process, or else lets the run see that it does not.
+
+pytest numbers the values that it cannot name, and a set of dtypes is ordered by their addresses in memory.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import pytest
+import torch
+
+
+def sort_sets() -> None:
+    """Sets of numbers or strings keep the order that they have under plain pytest."""
+    original = pytest.Metafunc.parametrize
+
+    @functools.wraps(original)
+    def parametrize(metafunc: pytest.Metafunc, argnames: Any, argvalues: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(argvalues, (set, frozenset)) and any(map(_hashed_by_address, argvalues)):
+            argvalues = sorted(argvalues, key=_describe)
+        original(metafunc, argnames, argvalues, *args, **kwargs)
+
+    pytest.Metafunc.parametrize = parametrize  # type: ignore[method-assign, assignment]
+
+
+def orders(items: Iterable[pytest.Item]) -> dict[str, tuple[str, str]]:
+    """For each parametrised function, a digest of its ids and parameters, and one of which id has which."""
+    cases: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for item in items:
+        if (callspec := getattr(item, "callspec", None)) is not None:
+            cases[item.nodeid.partition("[")[0]].append((item.nodeid, _describe(tuple(callspec.params.values()))))
+    return {function: (_digest(chain(*own)), _digest(own)) for function, own in cases.items()}
+
+
+def _hashed_by_address(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_hashed_by_address, value))
+    return value is None or type(value).__hash__ is object.__hash__
+
+
+def _describe(value: object) -> str:
+    """The same text in every process, though it does not tell all values apart."""
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_describe, value))})"
+    if value is None or isinstance(value, (torch.dtype, int, float, str)):
+        return repr(value)
+    return value.__name__ if inspect.isfunction(value) or inspect.isclass(value) else type(value).__name__
+
+
+def _digest(parts: Iterable[Any]) -> str:
+    return hashlib.sha256(repr(sorted(parts)).encode()).hexdigest()[:12]
