@@ -33,10 +33,11 @@ def install(job: Job) -> events.Started:
     from triton_compat.harness import adapters
 
     installed = adapters.install(job)
-    from triton_compat.harness import inductor, numbers
+    from triton_compat.harness import inductor, numbers, parameters
 
     inductor.install(job)
     numbers.install(job)
+    parameters.install()
     _parts.extend([adapters, inductor, numbers])
     return events.Started(installed.ptxas, installed.unfit)
 

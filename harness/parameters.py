@@ -5,7 +5,6 @@ pytest numbers the values that it cannot name, and a set of dtypes is ordered by
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import inspect
 from collections import defaultdict
@@ -16,18 +15,18 @@ from typing import Any
 import pytest
 import torch
 
+from triton_compat.harness.adapters.patching import Function, wrap
 
-def sort_sets() -> None:
+
+def install() -> None:
+    wrap(pytest.Metafunc, "parametrize", _sort_sets)
+
+
+def _sort_sets(parametrize: Function, metafunc: Any, argnames: Any, argvalues: Any, *args: Any, **kwargs: Any) -> None:
     """Sets of numbers or strings keep the order that they have under plain pytest."""
-    original = pytest.Metafunc.parametrize
-
-    @functools.wraps(original)
-    def parametrize(metafunc: pytest.Metafunc, argnames: Any, argvalues: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(argvalues, (set, frozenset)) and any(map(_hashed_by_address, argvalues)):
-            argvalues = sorted(argvalues, key=_describe)
-        original(metafunc, argnames, argvalues, *args, **kwargs)
-
-    pytest.Metafunc.parametrize = parametrize  # type: ignore[method-assign, assignment]
+    if isinstance(argvalues, (set, frozenset)) and any(map(_hashed_by_address, argvalues)):
+        argvalues = sorted(argvalues, key=_describe)
+    parametrize(metafunc, argnames, argvalues, *args, **kwargs)
 
 
 def orders(items: Iterable[pytest.Item]) -> dict[str, tuple[str, str]]:

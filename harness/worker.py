@@ -43,9 +43,6 @@ def main(folder: Path) -> None:
     if job.search_path:
         sys.path[:0] = job.search_path
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
-    from triton_compat.harness import parameters
-
-    parameters.sort_sets()
     observer.seed("collection")
     collection = Collection(job, reads)
     try:

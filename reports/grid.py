@@ -38,7 +38,7 @@ class Grid:
     lanes: list[Lane]
     columns: list[Column]
     rows: list[Row]
-    unfinished: bool  # a run stopped, or a shard is missing: there may be cases that no result names
+    unfinished: bool
 
     def differs(self, row: Row) -> bool:
         """An environment that could not be built does not make every row differ."""
@@ -64,7 +64,7 @@ def lay_out(results: Results) -> Grid:
     used = {Lane(target, mode) for _, target, mode in cells}
     every_lane = (Lane(target, mode) for mode in get_args(Mode) for target in targets)
     lanes = [lane for lane in every_lane if lane in used]
-    unfinished = not all(run.complete for run in results.runs) or bool(summary.missing_shards(results))
+    unfinished = summary.is_unfinished(results)
     columns, contents = [], []
     for environment in environments:
         own = [lane for lane in lanes if (environment.id, *lane) in cells]

@@ -37,7 +37,7 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     notes += [release.objection() for release in evidence.releases if release.standing != "holds" and evidence.rows]
     notes += evidence.left_out_notes()
     notes += _blind_spots(results)
-    unfinished = not all(run.complete for run in results.runs) or summary.missing_shards(results)
+    unfinished = summary.is_unfinished(results)
     if unfinished:
         notes.append("These results are only a part of what was planned: a case that is not in them may fail.")
     notes += (shuffled := summary.shuffled(results))

@@ -120,6 +120,11 @@ def is_lone_shard(results: Results) -> bool:
     return len({run.shard for run in results.runs}) == 1 and bool(missing_shards(results))
 
 
+def is_unfinished(results: Results) -> bool:
+    """A run stopped, or a shard is missing: there may be cases that no result names."""
+    return not all(run.complete for run in results.runs) or bool(missing_shards(results))
+
+
 def missing_shards(results: Results) -> list[str]:
     """Each GPU model's shards are a set of their own: another card's cannot stand in for them."""
     present: dict[tuple[int, str], set[int]] = defaultdict(set)

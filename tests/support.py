@@ -20,6 +20,13 @@ COMMAND = [sys.executable, "-m", "triton_compat.cli"]
 GPU_TRITON = os.environ.get("TRITON_COMPAT_TEST_TRITON", "3.6.0")
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
 def compat(*args, cwd=None, env=None):
     variables = os.environ | {"COLUMNS": "200"} | (env or {})
     command = [*COMMAND, *map(str, args)]

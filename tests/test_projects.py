@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from support import Observed, compat, observe
+from support import Observed, compat, observe, write
 from triton_compat.matrix import project, shards
 from triton_compat.matrix.reproducer.script import SIGNATURE
 
@@ -75,13 +75,6 @@ PROJECT = {
     "elsewhere/pytest.ini": "",
     "tests/test_optional.py": "import pytest; pytest.importorskip('not_installed')",
 }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(textwrap.dedent(text))
-    return folder
 
 
 def run_in(folder, *args):

@@ -1,11 +1,10 @@
 """A reused verdict is the one that a fresh run would give."""
 
-import textwrap
 import time
 
 import pytest
 
-from support import observe
+from support import observe, write
 from triton_compat.matrix import imports
 from triton_compat.matrix.inputs import Inputs
 
@@ -36,12 +35,6 @@ PROJECT = {
         def test_nothing(): pass
     """,
 }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(textwrap.dedent(text))
 
 
 def test_only_what_changed_runs_again(tmp_path):

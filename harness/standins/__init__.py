@@ -45,9 +45,7 @@ def made_up(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        figure = function(*args, **kwargs)
-        guesses.report(name, "a figure that only a GPU can give")
-        return figure
+        return guesses.made_up(name, function(*args, **kwargs))
 
     return call
 

@@ -196,5 +196,4 @@ def _do_nothing() -> Any:
 
 
 def _made_up(name: str, figure: Any, *args: Any, **kwargs: Any) -> Any:
-    guesses.report(name, "a figure that only a GPU can give")
-    return figure
+    return guesses.made_up(name, figure)

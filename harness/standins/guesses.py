@@ -7,6 +7,7 @@ import sys
 import types
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from triton_compat.harness import events, recorder
 from triton_compat.harness.standins import syntax
@@ -47,6 +48,12 @@ def report(name: str, what: str = "a value that was never computed") -> None:
     while frame is not None and _module(frame).startswith(f"{__package__}."):
         frame = frame.f_back
     _spread(frame, name, what)
+
+
+def made_up(name: str, figure: Any) -> Any:
+    """`figure`, which the function `name` hands out in place of a GPU's."""
+    report(name, "a figure that only a GPU can give")
+    return figure
 
 
 def passed_over() -> None:

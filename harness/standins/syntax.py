@@ -32,15 +32,18 @@ def callee(call: ast.Call) -> str:
 
 def is_check(statement: ast.AST) -> bool:
     """`assert`, `raise X`, or a call such as `self.assertLess(...)` or `pytest.fail(...)`."""
-    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        return names_a_check(callee(statement.value))
-    return isinstance(statement, ast.Assert) or (isinstance(statement, ast.Raise) and statement.exc is not None)
+    raises = isinstance(statement, ast.Raise) and statement.exc is not None
+    return raises or isinstance(statement, ast.Assert) or names_a_check(_called(statement))
 
 
 def always_fails(check: ast.AST) -> bool:
     """`raise X` or `fail(...)`: the condition around it is what decides."""
-    call = check.value if isinstance(check, ast.Expr) else None
-    return isinstance(check, ast.Raise) or (isinstance(call, ast.Call) and callee(call) == "fail")
+    return isinstance(check, ast.Raise) or _called(check) == "fail"
+
+
+def _called(statement: ast.AST) -> str:
+    """The function's name, if the statement is a call and nothing else."""
+    return callee(statement.value) if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call) else ""
 
 
 def names_a_check(name: str) -> bool:
@@ -75,8 +78,7 @@ def _catches_checks(handler: ast.ExceptHandler) -> bool:
 
 
 def _ends_the_test(statement: ast.stmt) -> bool:
-    call = statement.value if isinstance(statement, ast.Expr) else None
-    return always_fails(statement) or (isinstance(call, ast.Call) and callee(call) in ("skip", "xfail"))
+    return always_fails(statement) or _called(statement) in ("skip", "xfail")
 
 
 def header(statement: ast.AST) -> Iterator[ast.AST]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triton_compat.harness import adapters, events
+from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.standins import guesses, shortcuts
 from triton_compat.harness.standins.marks import exposed, on_host, replace_tensors, tensors_in, uncomputed
 
@@ -37,30 +37,27 @@ Values.__torch_dispatch__ = Values.dispatch
 
 def install() -> None:
     adapters.on_launch(_after_launch)
-    torch.Tensor._reduce_ex_internal = _noting_pickles(torch.Tensor._reduce_ex_internal)
+    wrap(torch.Tensor, "_reduce_ex_internal", _note_pickling)
     if hasattr(torch.utils, "deterministic"):  # or deterministic algorithms would touch every page of `torch.empty`
         torch.utils.deterministic.fill_uninitialized_memory = False
 
 
-def _noting_pickles(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(reduce)
-    def noting(tensor: torch.Tensor, protocol: int) -> Any:
-        if tensor in uncomputed:
-            _pickled.add((tensor.dtype, tuple(tensor.shape)))
-        return reduce(tensor, protocol)
-
-    return noting
+def _note_pickling(reduce: Function, tensor: torch.Tensor, protocol: int) -> Any:
+    if tensor in uncomputed:
+        _pickled.add((tensor.dtype, tuple(tensor.shape)))
+    return reduce(tensor, protocol)
 
 
 def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
     """The kernel did not run."""
     uncomputed.take(exposed)
     for argument, value in arguments.items():
-        if any(tensor in on_host for tensor in _pointed_to(value)):
+        tensors = _pointed_to(value)
+        if any(tensor in on_host for tensor in tensors):
             reason = f"{name} was handed a CPU tensor as {argument}, which a GPU refuses unless it is pinned"
             guesses.tell(events.Limit("partial", reason))
         if written is None or argument in written:
-            for tensor in _pointed_to(value):
+            for tensor in tensors:
                 if written is not None:  # else it may well be an input
                     with torch._C.DisableTorchFunction(), no_dispatch():
                         shortcuts.fill(tensor)
