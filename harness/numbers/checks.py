@@ -30,6 +30,7 @@ class Check:
         self._first: torch.Tensor | None = None
         self._judge: rule.Tolerance | rule.Equality | None = None
         self._noise = 0.0
+        self._known: list[tuple[torch.Tensor, Reading]] = []  # the first and the latest, which most runs repeat exactly
         self._readings: dict[str, tuple[events.KernelId | None, list[Reading]]] = {}  # by the forced configuration
 
     def read(self, tensor: torch.Tensor | None, forced: events.KernelId | None = None) -> None:
@@ -86,12 +87,17 @@ class Check:
         if tensor.shape != exact.shape:
             return _mismatch(f"has the shape {list(tensor.shape)}, but the reference's has {list(exact.shape)}")
         tensor = tensor.to(exact.device)
+        for known, reading in reversed(self._known):
+            if keeping.same_bits(tensor, known):
+                return reading
         if self._first is None or self._judge is None:
             self._first, self._judge = tensor, rule.judge_for(self._expected, tensor.dtype)
         within, measures = self._judge.measure(tensor)
         if within:
             self._noise = max(self._noise, figures.distance(tensor, self._first))
-        return Reading(measures, None if within else _complaint(measures, tensor, exact))
+        reading = Reading(measures, None if within else _complaint(measures, tensor, exact))
+        self._known[1:] = [(tensor, reading)]
+        return reading
 
 
 def _described(kernel: events.KernelId) -> str:
@@ -117,7 +123,11 @@ def _complaint(measures: dict[str, Any], tensor: torch.Tensor, exact: torch.Tens
         what = f"is outside tolerance: {spread}" + (
             f", and the error is {times} times what rounding explains" if times else ""
         )
-    return f"{what}; at {list(index)} it is {tensor[index].item():.6g}, and the reference {exact[index].item():.6g}"
+    return f"{what}; at {list(index)} it is {_element(tensor[index])}, and the reference {_element(exact[index])}"
+
+
+def _element(value: torch.Tensor) -> str:
+    return f"{value.item():.6g}" if value.is_floating_point() else str(int(value))
 
 
 def _two_digits(number: float) -> str:

@@ -13,9 +13,15 @@ def finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def read(*scalars: torch.Tensor) -> list[float]:
+    """All at once: on a shared GPU, each read waits for the other workers."""
+    return torch.stack([scalar.double() for scalar in scalars]).tolist()
+
+
 def relative_rms(error: torch.Tensor, values: torch.Tensor) -> float:
     """The RMS of `error` over that of `values`, or over 1 if they are all zero."""
-    return float(error.norm()) / (float(values.norm()) or math.sqrt(values.numel()) or 1.0)
+    ours, theirs = read(error.norm(), values.norm())
+    return ours / (theirs or math.sqrt(values.numel()) or 1.0)
 
 
 def describe(tensor: torch.Tensor) -> dict[str, Any]:
@@ -29,15 +35,18 @@ def of_errors(
     if not tensor.numel():
         return describe(tensor)
     values = tensor.double()
+    most, mean, far, nans, infs, worst = read(
+        error.max(), error.mean(), outside.sum(), values.isnan().sum(), values.isinf().sum(), badness.argmax()
+    )
     return {
         **describe(tensor),
-        "max_abs": finite(float(error.max())),
-        "mean_abs": finite(float(error.mean())),
+        "max_abs": finite(most),
+        "mean_abs": finite(mean),
         "relative_rms": finite(relative_rms(error, exact)),
-        "share_outside": float(outside.sum()) / tensor.numel(),
-        "nans": int(values.isnan().sum()),
-        "infs": int(values.isinf().sum()),
-        "worst_index": [int(axis) for axis in numpy.unravel_index(int(badness.argmax()), tuple(tensor.shape))],
+        "share_outside": far / tensor.numel(),
+        "nans": int(nans),
+        "infs": int(infs),
+        "worst_index": [int(axis) for axis in numpy.unravel_index(int(worst), tuple(tensor.shape))],
     }
 
 

@@ -21,6 +21,11 @@ def digest(value: Any) -> str:
     return hasher.hexdigest()[:16]
 
 
+def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Unlike `torch.equal`, this takes a NaN to be the same as itself, and no other."""
+    return (one.dtype, one.shape) == (other.dtype, other.shape) and torch.equal(_bytes(one), _bytes(other))
+
+
 def save(tensor: torch.Tensor, reference: torch.Tensor) -> str | None:
     """Write two rows, the kernel's values and the reference's at the same places, which depend on the size alone."""
     if recorder.folder is None:
@@ -36,11 +41,14 @@ def save(tensor: torch.Tensor, reference: torch.Tensor) -> str | None:
     return name
 
 
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format).reshape(-1).view(torch.uint8)
+
+
 def _feed(hasher: Any, value: Any) -> None:
     if isinstance(value, torch.Tensor):
         hasher.update(f"{value.dtype}{tuple(value.shape)}".encode())
-        flat = value.detach().clone(memory_format=torch.contiguous_format).reshape(-1)
-        hasher.update(flat.view(torch.uint8).cpu().numpy())
+        hasher.update(_bytes(value).cpu().numpy())
     elif isinstance(value, (list, tuple, dict)):
         for item in value.items() if isinstance(value, dict) else value:
             _feed(hasher, item)

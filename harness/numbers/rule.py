@@ -61,15 +61,17 @@ class Tolerance:
 
     def _size(self, error: torch.Tensor) -> float:
         """In scales: the RMS, or what the worst element amounts to if that is more."""
-        count = int(((self._exact != 0) | (error != 0)).sum())  # zeros that are right must not dilute the RMS
-        if not count:
+        if not error.numel():
             return 0.0
         lone = error / self._lone_scale
         # An element that a cancellation excuses must not fail the whole tensor by its weight in the RMS.
         scaled = (error / self._scale).minimum(2 * lone.clamp(min=_RMS_LIMIT))
+        counted = (self._exact != 0) | (error != 0)  # zeros that are right must not dilute the RMS
+        count, norm, worst = figures.read(counted.sum(), scaled.norm(), lone.max())
+        if not count:
+            return 0.0
         luck = 1 + 4 / math.sqrt(count)  # the RMS of a few elements is itself uncertain
-        rms = float(scaled.norm()) / math.sqrt(count) / luck
-        return max(rms, float(lone.max()) * _RMS_LIMIT / _ELEMENT_LIMIT)
+        return max(norm / math.sqrt(count) / luck, worst * _RMS_LIMIT / _ELEMENT_LIMIT)
 
 
 class Equality:

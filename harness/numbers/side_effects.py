@@ -27,8 +27,7 @@ def warn(
 
 
 def _differ(given: torch.Tensor, copy: torch.Tensor) -> bool:
-    """A NaN is not equal to itself, but has the same bits."""
-    return not torch.equal(given, copy) and keeping.digest(given) != keeping.digest(copy)
+    return not (torch.equal(given, copy) or keeping.same_bits(given, copy))
 
 
 def _warn(text: str) -> None:

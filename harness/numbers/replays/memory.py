@@ -62,8 +62,9 @@ class Region:
         """Where stores landed in the bands, if any did."""
         size = self.typed(self.before).element_size()
         after, before = self.banded[self.start + len(self.before) :], self.banded[self.start - BAND : self.start]
-        for band, where in ((after, "past the end"), (before, "before the start")):
-            if count := int((band != self.guard).view(-1, size).any(1).sum()):
+        counts = (torch.stack([after, before]) != self.guard).view(2, -1, size).any(2).sum(1).tolist()
+        for count, where in zip(counts, ("past the end", "before the start")):
+            if count:
                 return f"{count} element{'s' * (count > 1)} {where} of {self.name}"
         return None
 

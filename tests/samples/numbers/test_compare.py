@@ -163,6 +163,22 @@ def test_integers_must_be_equal(compare):
         compare(lambda x: x | 1, same, torch.tensor([2**60, 3]))
 
 
+def test_large_integers_that_differ_do_not_read_the_same(compare):
+    with pytest.raises(AssertionError, match="it is 123456790, and the reference 123456789"):
+        compare(lambda x: x + 1, same, torch.tensor([123456789]))
+
+
+@pytest.mark.parametrize("odd_run", [0, 1])
+def test_a_run_that_differs_in_one_element_is_not_taken_for_a_repeat(compare, odd_run):
+    runs = iter(range(2))
+
+    def kernel(x):
+        return x + (torch.arange(len(x)) == 7) * (next(runs) == odd_run)
+
+    with pytest.raises(AssertionError, match="in 1 of 2 runs"):
+        compare(kernel, same, torch.randn(4096))
+
+
 def test_the_reference_stays_in_float64(compare, told):
     layer = torch.nn.Linear(8, 8)
 
