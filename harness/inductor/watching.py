@@ -22,6 +22,7 @@ from triton_compat.harness.protocol import events
 _TORCH = Path(torch.__file__).parent
 # A launch that one of these packages made is part of a graph: a traced kernel, or a custom operator.
 _GRAPH_RUNNERS = tuple(str(_TORCH / name) for name in ("_inductor", "_functorch", "_higher_order_ops", "_library"))
+_SLOW_IMPORTS = ("torch._dynamo", "torch._dynamo.backends.debugging", "torch._inductor")
 _tuned: weakref.WeakSet[Any] = weakref.WeakSet()  # the kernels that had several configurations to choose from
 _DYNAMO_ENTRY = str(_TORCH / "_dynamo" / "eval_frame.py")
 
@@ -31,7 +32,8 @@ def install(on_gpu: bool) -> None:
     patch_launching = functools.partial(_patch_launching, on_gpu)
     imports.patch(
         {
-            "torch._dynamo": lambda module: None,  # for the stage of its import alone
+            # For the stage of their imports alone, during which other workers may have the GPU.
+            **dict.fromkeys(_SLOW_IMPORTS, lambda module: None),
             "torch._dynamo.convert_frame": _patch_tracing,
             "torch._dynamo.trace_rules": _patch_skip_list,
             "torch._functorch.config": _patch_caches,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import json
 import os
 import sys
@@ -17,6 +18,7 @@ from triton_compat.harness.plugin.collection import Collection
 from triton_compat.harness.plugin.fixtures import SharedFixtures
 from triton_compat.harness.plugin.loop import Loop
 from triton_compat.harness.plugin.reads import Reads
+from triton_compat.harness.process import cuda_start
 from triton_compat.harness.process.server import Server
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job, Script, Target
@@ -33,6 +35,8 @@ def main(folder: Path) -> None:
     job = Job(**{**fields, "target": Target(**fields["target"]), "scripts": scripts})
     if job.gpu_lock is not None:
         recorder.gpu_lock = GpuLock(job.gpu_lock, lambda: recorder.emit(events.Waiting()), _drained)
+        cuda_start.begin()
+    gc.disable()  # nearly all that the imports make is there to stay
     try:
         with recorder.stage("import"):
             started = observer.install(job)
@@ -44,6 +48,8 @@ def main(folder: Path) -> None:
     except Exception as error:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return
+    gc.freeze()
+    gc.enable()
     recorder.emit(started)
     reads = Reads(folder)
     if job.search_path:
