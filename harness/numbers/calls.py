@@ -12,6 +12,7 @@ import torch
 
 # The gradient to send back into each output; None for an output that takes none.
 Upstream = Sequence[Optional[torch.Tensor]]
+Tensors = list[Optional[torch.Tensor]]  # the outputs, then the gradients
 
 _ALIGNMENT = 16  # Triton compiles another kernel for a pointer that is not a multiple of this many bytes
 
@@ -36,7 +37,7 @@ class Call:
         outputs, gradients = zip(*sent)
         return partial(torch.autograd.grad, outputs, self.leaves, gradients, allow_unused=True)
 
-    def results(self, upstream: Upstream) -> list[torch.Tensor | None]:
+    def results(self, upstream: Upstream) -> Tensors:
         """The outputs, then the gradients. They are copies: a backward pass or a later call may reuse a buffer."""
         outputs = [_snapshot(output) for output in self.outputs]
         return outputs + [_snapshot(gradient) for gradient in self.backward(upstream)()]
@@ -63,6 +64,13 @@ def call(function: Callable[..., Any], inputs: Sequence[Any]) -> Call:
         kinds = ", ".join(type(output).__name__ for output in outputs) or "nothing"
         raise TypeError(f"compare needs callables that return a tensor, or a tuple or list of them; got {kinds}")
     return Call(inputs, leaves, outputs)
+
+
+def settled(results: Tensors) -> Tensors:
+    """Wait for the GPU, so that a fault or a time belongs to the call that made these."""
+    if any(tensor is not None and tensor.is_cuda for tensor in results):
+        torch.cuda.synchronize()
+    return results
 
 
 def needs_gradient(value: Any) -> bool:

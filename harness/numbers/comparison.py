@@ -53,12 +53,11 @@ class Comparer:
             forward.backward(forward.upstream(_any_gradient))()
             return
         upstream = forward.upstream(partial(calls.random_gradient, seed=job.seed if job else 0))
-        first = _settled(forward.results(upstream))
+        first = calls.settled(forward.results(upstream))
         on_gpu = job.mode == "gpu" if job else any(tensor is not None and tensor.is_cuda for tensor in first)
 
         answers = Reference(reference, inputs, forward.outputs)
-        with recorder.stage("reference"):
-            plain = answers.plainly()
+        plain = answers.plainly()
         checks = _checks(answers, forward, plain, upstream, labels)
         side_effects.warn(inputs, forward, plain, naming.inputs_of(reference, inputs), labels)
         repeat = partial(_repeat, kernel, inputs, upstream, checks)
@@ -81,13 +80,6 @@ class Comparer:
 
 def _any_gradient(output: torch.Tensor, position: int) -> torch.Tensor:
     return torch.ones_like(output, memory_format=torch.contiguous_format)
-
-
-def _settled(results: list[torch.Tensor | None]) -> list[torch.Tensor | None]:
-    """Wait for the GPU, so that a kernel's fault is not met later and blamed on the reference."""
-    if any(tensor is not None and tensor.is_cuda for tensor in results):
-        torch.cuda.synchronize()
-    return results
 
 
 def _checks(
@@ -123,7 +115,7 @@ def _repeat(
     for _ in range(times):
         copies = calls.fresh(inputs)
         with poison.poisoned():
-            results = _settled(calls.call(kernel, copies).results(upstream))
+            results = calls.settled(calls.call(kernel, copies).results(upstream))
         with recorder.stage("check", forced):
             for check, tensor in zip(checks, results):
                 check.read(tensor, forced)

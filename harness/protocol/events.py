@@ -68,7 +68,7 @@ class Stage:
 
 @dataclass
 class Waiting:
-    """Another worker has the GPU. The time until the next event is not this case's."""
+    """Another worker has the GPU, or runs the same reference. The time until the next event is not this case's."""
 
 
 @dataclass

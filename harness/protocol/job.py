@@ -61,7 +61,9 @@ class Job:
     cores: str | None = None  # the folder of their lock files
     gpu_lock: str | None = None  # its file
     compare_launches: bool = True
-    suspects: dict[str, list[str]] = field(default_factory=dict)  # by case, the launches to replay on shared inputs
+    spreads: str | None = None  # the folder where environments share the work on a reference
+    # By case, the launches to replay on shared inputs, each with whether to try other numbers of warps.
+    suspects: dict[str, dict[str, bool]] = field(default_factory=dict)
     shared_inputs: str | None = None  # the folder where the first release to reach a suspect leaves its inputs
     trial: str | None = None  # see `changes.py`
 

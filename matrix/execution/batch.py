@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection
 
 from triton_compat.harness.protocol import events
@@ -48,9 +47,7 @@ class Batch:
 
     def again(self, context: Context, cases: Collection[str]) -> Batch:
         """Another batch like this one, of these cases alone."""
-        context = copy.copy(context)
-        context.share = cases
-        return Batch(context, self._built, self.writer)
+        return Batch(context.only(cases), self._built, self.writer)
 
     def _collected(self, found: CaseList, facts: Facts) -> None:
         self.cache.keep_case_list(found, facts)

@@ -16,6 +16,7 @@ from triton_compat.matrix.gpus import Gpu
 
 T = TypeVar("T")
 _MEBIBYTES_A_WORKER = 5000
+_POLL_SECONDS = 0.02
 
 
 class Cores:
@@ -34,7 +35,7 @@ class Cores:
     async def one(self) -> AsyncIterator[None]:
         async with self._waiting:
             while (core := borrow_core(str(self.folder))) is None:
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(_POLL_SECONDS)
             with core:
                 yield
 
@@ -84,6 +85,18 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
         raise
     finally:
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def while_wanted(coroutine: Coroutine[Any, Any, T], wanted: Callable[[], bool]) -> T | None:
+    """Its result, or None if it was cancelled because it was no longer wanted."""
+    task = asyncio.create_task(coroutine)
+    try:
+        while wanted() and not task.done():
+            await asyncio.wait([task], timeout=_POLL_SECONDS)
+        return task.result() if task.done() else None
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +42,10 @@ async def confirm(context: Context, batches: Sequence[Batch], results: Results, 
                 batch.results[result.case] = result
 
     suspects = judging.suspects(results, folder)
-    keys: dict[str, list[str]] = defaultdict(list)
-    for cell, found in suspects.items():
-        if cell.case in keys or len(keys) < _MOST_CASES:
-            keys[cell.case] += found
-    wanted = [cell for cell in suspects if cell.case in keys]
-    for result in await run_again(wanted, suspects=tuple((case, tuple(found)) for case, found in keys.items())):
+    cases = list(dict.fromkeys(cell.case for cell in suspects))[:_MOST_CASES]
+    wanted = [cell for cell in suspects if cell.case in cases]
+    launches = tuple((cell.case, key, vary) for cell in wanted for key, vary in suspects[cell].items())
+    for result in await run_again(wanted, suspects=launches):
         _add_shared(cells[result.cell], result, folder)
     if wanted:
         _drop_spare_tensors(results, folder)

@@ -8,7 +8,7 @@ import functools
 import itertools
 import os
 import tempfile
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,9 @@ class Context:
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
         self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, self.cores.count))
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
+        self._most_cases: int | None = None  # where that is known before any worker has collected
+        self._spreads = self._scratch / "spreads"
+        self._spreads.mkdir()
         self._worker_folders = (self._scratch / str(number) for number in itertools.count())
 
     def of(self, suite: Suite) -> Context:
@@ -59,10 +62,15 @@ class Context:
         other.settings, other._aside = settings, Path(tempfile.mkdtemp(dir=self._scratch))
         return other
 
+    def only(self, cases: Collection[str]) -> Context:
+        other = copy.copy(self)
+        other.share, other._most_cases = cases, len(cases)
+        return other
+
     def workers_at_first(self, pool: GpuPool) -> int:
         """How many a batch starts before it knows its cases. Named cases and scripts are few."""
-        named = self._aside or self.settings.list_cases or all("::" in entry for entry in self.suite.select)
-        return 1 if named or self.suite.scripts else max(1, pool.count // self._columns)
+        named = self.settings.list_cases or self.suite.scripts or all("::" in entry for entry in self.suite.select)
+        return max(1, min(pool.count // self._columns, self._most_cases or (1 if named else pool.count)))
 
     def new_worker(self) -> Worker:
         return Worker(next(self._worker_folders), Limits.of(self.settings))
@@ -84,6 +92,9 @@ class Context:
         return ResultCache(folder, label, self._inputs, self._attempt, self._out, settings.fresh)
 
     def job(self, built: Built, platform: Platform, gpu: Gpu | None, avoid: list[str], fresh: bool) -> Job:
+        suspects: dict[str, dict[str, bool]] = {}
+        for case, key, vary in sorted(self.settings.suspects):  # if any platform wants variants, that comes last
+            suspects.setdefault(case, {})[key] = vary
         return Job(
             mode=platform.mode,
             target=platform.target,
@@ -101,7 +112,8 @@ class Context:
             root=self.suite.root,
             stop_after=self.settings.stop_after,
             compare_launches=self.settings.compare_launches,
-            suspects={case: list(keys) for case, keys in self.settings.suspects},
+            spreads=str(self._spreads) if self._columns > 1 else None,
+            suspects=suspects,
             shared_inputs=str(self._aside) if self._aside else None,
             trial=str(self.settings.trial) if self.settings.trial else None,
             cores=str(self.cores.folder),

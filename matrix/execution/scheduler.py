@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.environments import Built
-from triton_compat.matrix.execution.concurrency import together
+from triton_compat.matrix.execution.concurrency import together, while_wanted
 from triton_compat.matrix.execution.context import Context
 from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.gpus import Gpu
@@ -58,6 +58,7 @@ class Scheduler:
         self.pending: deque[str] = deque()
         self.fresh = self._context.settings.fresh  # whether to compile again what is cached as a failure
         self._listed = asyncio.Event()
+        self._starting = 0  # workers
         self._fatal: dict[str, Result] = {}  # test files whose import killed a worker, by path
 
     def add(self, cases: list[str]) -> None:
@@ -87,25 +88,31 @@ class Scheduler:
     def _busy(self) -> bool:
         return not self._listed.is_set() or bool(self.pending)
 
+    @property
+    def _wants_a_worker(self) -> bool:
+        return not self._listed.is_set() or len(self.pending) > self._starting
+
     async def _work(self, place: AbstractAsyncContextManager[Gpu | None], again: list[str] | None) -> None:
         """Without a list to put cases on `again`, this is their last try."""
         if not self._busy:
             return
         async with place as gpu:
             at_once = 1 if gpu or again is None else self._context.cores.count
-            while self._busy:
+            while self._wants_a_worker:
                 async with self._start(gpu) as ready:
-                    await together(self._take_cases(ready, again) for _ in range(at_once))
+                    if ready is not None:
+                        await together(self._take_cases(ready, again) for _ in range(at_once))
 
     @asynccontextmanager
-    async def _start(self, gpu: Gpu | None) -> AsyncIterator[_Ready]:
+    async def _start(self, gpu: Gpu | None) -> AsyncIterator[_Ready | None]:
+        """None if other workers took the last case before this one was ready."""
         retried = False
         while True:
             worker = self._context.new_worker()
             try:
-                job = self._context.job(self._built, self._writer.platform, gpu, list(self._fatal), self.fresh)
-                async with self._context.cores.one():
-                    facts = await worker.start(self._built, job, gpu)
+                if (facts := await self._collect(worker, gpu)) is None:
+                    yield None
+                    return
                 if not retried and worth_retrying(facts):
                     retried = True
                 elif cases := case_list(facts, self._writer, self._fatal):
@@ -116,6 +123,18 @@ class Scheduler:
                     return
             finally:
                 await worker.close()
+
+    async def _collect(self, worker: Worker, gpu: Gpu | None) -> Facts | None:
+        async def start() -> Facts:
+            job = self._context.job(self._built, self._writer.platform, gpu, list(self._fatal), self.fresh)
+            async with self._context.cores.one():
+                return await worker.start(self._built, job, gpu)
+
+        self._starting += 1
+        try:
+            return await while_wanted(start(), lambda: self._busy)
+        finally:
+            self._starting -= 1
 
     async def _take_cases(self, ready: _Ready, again: list[str] | None) -> None:
         """Until none is left, or the worker can take no more."""

@@ -199,7 +199,8 @@ def _replay(current: _Case, launch: Launch, memory: Memory, replay: events.Repla
         # Each is a compile. An autotuner's configurations are variants of each other already.
         subject = replay.kernel.name if launch.tuned else launch.origin
         warps = replay.kernel.config.get("num_warps")
-        if isinstance(warps, int) and (replay.shared or subject not in current.varied):
+        vary = job.suspects[current.name][replay.key] if replay.shared else subject not in current.varied
+        if isinstance(warps, int) and vary:
             replay.variants = examination.variants(warps)
             current.varied.add(subject)
     if replay.shared:

@@ -45,6 +45,13 @@ class Hearing:
         unsettled = any(gap.kind == "large" or gap.why == gaps.OTHER_INPUTS for gap in found)
         return unsettled or self._against_itself(witness) is not None
 
+    @property
+    def has_a_reference(self) -> bool:
+        """Whether a reference tells the right side from the wrong, so that variants could add nothing."""
+        verdicts = {each.verdict for each in self.present}
+        checked = all(each.own[self._key].referenced for each in self.present)
+        return checked and "passed" in verdicts and verdicts <= {"passed", "wrong", "flaky"}
+
     def _others(self, witness: Witness) -> list[Witness]:
         return [other for other in self.present if other is not witness]
 

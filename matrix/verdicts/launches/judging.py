@@ -29,18 +29,16 @@ def judge(results: Results, folder: Path, trust: Trust, baseline: Path | None) -
                 _record(witness, found, {each.id for each in group if each.own})
 
 
-def suspects(results: Results, folder: Path) -> dict[Cell, list[str]]:
-    """The launches that are worth making again on shared inputs, for every cell that made them."""
-    found: dict[Cell, list[str]] = {}
+def suspects(results: Results, folder: Path) -> dict[Cell, dict[str, bool]]:
+    """For each cell, the launches that are worth making again on shared inputs, and whether with variants."""
+    found: dict[Cell, dict[str, bool]] = defaultdict(dict)
     for group in witnesses.groups(results, folder, None, None):
-        open_ones = [
-            key
-            for key, hearing in _hearings(group, Trust()).items()
-            if any(hearing.is_suspect(each) for each in hearing.present)
-        ]
-        chosen = _varied(open_ones, group)[:_MOST_SUSPECTS]
-        found |= {each.result.cell: keys for each in group if (keys := [key for key in chosen if key in each.own])}
-    return found
+        hearings = _hearings(group, Trust())
+        open_ones = [key for key, hearing in hearings.items() if any(map(hearing.is_suspect, hearing.present))]
+        for key in _varied(open_ones, group)[:_MOST_SUSPECTS]:
+            for each in hearings[key].present:
+                found[each.result.cell][key] = not hearings[key].has_a_reference
+    return dict(found)
 
 
 def first_wrong(results: Results, folder: Path) -> set[tuple[str, str]]:
