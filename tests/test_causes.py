@@ -58,6 +58,7 @@ FROM_TEXTS = [
     ("out-of-tensor-memory", "out-of-resources", "load", "OutOfResources", "out of resource: tensor memory, Required"),
     ("out-of-registers", "launch-error", "launch", "RuntimeError", f"{CUDA}too many resources requested for launch"),
     ("gpu-out-of-memory", "error", "test", "OutOfMemoryError", "CUDA out of memory. Tried to allocate 2.00 GiB"),
+    ("ptxas-too-new", "compile-error", "llir", "RuntimeError", "Triton only support CUDA 10.0 or higher, but got CUDA"),
     ("no-gpu", "error", "test", "RuntimeError", "0 active drivers ([]). There should only be one."),
     ("driver-too-old", "launch-error", "load", "RuntimeError", f"{CUDA}device kernel image is invalid"),
     ("driver-too-old", "error", "test", "RuntimeError", "The NVIDIA driver on your system is too old (found version"),

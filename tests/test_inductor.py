@@ -152,6 +152,17 @@ def test_a_failure_under_torch_compile_points_at_the_users_kernel(tmp_path, line
     assert not cell.kernels[0].skipped
 
 
+@pytest.mark.parametrize("mode", ["compile", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_a_ptxas_that_torch_or_the_test_chooses_is_used_for_that_case_alone(tmp_path, mode):
+    run = observe(tmp_path, SAMPLES / "inductor" / "test_own_ptxas.py", ["3.2.0"], mode, args=["-j", "1", "--fresh"])
+    for case in ("test_compiled[1]", "test_compiled[2]", "test_set_by_the_test"):
+        cell = run.cell(case)
+        assert (cell.verdict, cell.failure.cause) == ("compile-error", "ptxas-too-new")
+        assert any("comes with torch" in note for note in cell.notes) == ("compiled" in case)
+    for case in ("test_eager_afterwards", "test_eager_at_last"):
+        assert run.cell(case).verdict == ("passed" if mode == "gpu" else "compiled")
+
+
 def test_inductor_makes_kernels_of_many_kinds(tmp_path):
     chosen = ["--", "-k", "norm or dynamic_shapes or optimizer or custom_op or graph_break or (attention and half)"]
     observed = observe(tmp_path, SAMPLES / "inductor" / "test_programs.py", args=chosen)

@@ -39,6 +39,7 @@ def case() -> Iterator[None]:
     finally:
         if state.case.wanted_inductor and not state.case.reached_inductor:
             state.tell("partial", "torch.compile ran eagerly, and gave Inductor no graph; fullgraph=True would say why")
+        state.case.undo.close()
         state.case = None
         watching.forget_graphs()
 

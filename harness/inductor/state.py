@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ class Case:
     launched: set[Any] = field(default_factory=set)  # Inductor's kernel objects
     wanted_inductor: bool = False  # a function that is compiled for it was called
     reached_inductor: bool = False
+    undo: ExitStack = field(default_factory=ExitStack)  # what Inductor has changed in the process
 
 
 case: Case | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 import weakref
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, recorder
-from triton_compat.harness.adapters import replaying, sources
+from triton_compat.harness.adapters import replaying, sources, variables
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.adapters.replaying.inductors import Inductors
 from triton_compat.harness.inductor import imports, state
@@ -39,6 +40,7 @@ def install(on_gpu: bool) -> None:
             "torch._functorch.config": _patch_caches,
             "torch._inductor.config": _patch_caches,
             "torch._inductor.compile_fx": _patch_code_generation,
+            "torch._inductor.runtime.compile_tasks": _patch_assembler,
             "torch._inductor.runtime.triton_heuristics": patch_launching,
             "torch._inductor.triton_heuristics": patch_launching,  # its place in torch 2.3
         }
@@ -93,6 +95,20 @@ def _patch_caches(config: Any) -> None:
     for name in ("fx_graph_cache", "autotune_local_cache", "enable_autograd_cache"):
         if hasattr(config, name):
             setattr(config, name, False)
+
+
+def _patch_assembler(module: Any) -> None:
+    """Some builds of torch point Triton at a ptxas of their own, once and for good. Here that lasts for one case."""
+
+    def for_this_case(choose: Function) -> None:
+        if variables.PTXAS not in os.environ:
+            inspect.unwrap(choose)()
+            if variables.PTXAS in os.environ and state.case is not None:
+                state.case.undo.callback(os.environ.pop, variables.PTXAS, None)
+                state.tell("note", "torch.compile has Triton use the ptxas that comes with torch, and not its own")
+
+    if hasattr(module, "_set_triton_ptxas_path"):
+        wrap(module, "_set_triton_ptxas_path", for_this_case)
 
 
 def _patch_skip_list(module: Any) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -16,17 +15,13 @@ from pathlib import Path
 from typing import Any, Callable
 
 from triton_compat.harness import recorder
+from triton_compat.harness.adapters import variables
 from triton_compat.harness.adapters.backends import Assembler
 from triton_compat.harness.adapters.cache import locations
 from triton_compat.harness.adapters.cache.entry import Entry, digest
 from triton_compat.harness.adapters.generations import Generation
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol.job import Target
-
-# Variables that steer some release's compiler. No release has all of its own in its cache key.
-_STEERING = re.compile(
-    r"(TRITON_(?!CACHE_DIR$|COMPAT_)|MLIR_|LLVM_|NVPTX_|PTXAS_|AMDGCN_|DISABLE_|ENABLE_(MMA|TMA)|OPTIMIZE_EPI)"
-)
 
 
 class _FrontEndDone(BaseException):
@@ -57,6 +52,7 @@ def separate(target: Target, assembler: Assembler | None) -> None:
 
 def compile(generation: Generation, source: Any, compile_it: Callable[[], Any]) -> Any:
     """`compile_it` calls Triton's `compile`, whose first argument is `source`."""
+    variables.follow_ptxas(generation)
     places = generation.cache_parts(source)
     if places is None:  # a file of IR, which Triton itself keys by its text
         return compile_it()
@@ -95,8 +91,8 @@ def _expecting(hook: Function, then: Function | None) -> _Compile | None:
 def _key(own_key: Function, /, *args: Any, **kwargs: Any) -> str:
     if (current := _expecting(_key, _folder)) is None:
         return own_key(*args, **kwargs)
-    variables = sorted((name, os.environ[name]) for name in os.environ if _STEERING.match(name))
-    key = digest((locations.without(current.ir), variables))  # with no IR yet, that of a folder which stays empty
+    # With no IR yet, this is the key of a folder which stays empty.
+    key = digest((locations.without(current.ir), variables.steering()))
     return current.generation.rekeyed(key, own_key, *args, **kwargs)
 
 

@@ -44,6 +44,11 @@ class Generation(ABC):
     def stages_module(self) -> Any:
         return self.compiler
 
+    @property
+    def stages_namespace(self) -> dict[str, Any]:
+        """The globals of the stages that really run."""
+        return vars(self.stages_module)
+
     def find(self, path: str) -> Any:
         return find(self.triton, path)
 

@@ -103,6 +103,10 @@ class Triton3(_WithBackend):
         """Up to 3.3, Triton uses a second copy of each backend module, which it loads by its path."""
         return self.find("backends:backends")[self.backend.name].compiler
 
+    @property
+    def stages_namespace(self) -> dict[str, Any]:
+        return self.backend_class.__init__.__globals__
+
     def request_behind(self, binary: Any) -> Request:
         if not isinstance(binary.src, self.compiler.ASTSource):
             return Request(binary.name)
