@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from collections import Counter
@@ -13,12 +14,13 @@ from triton_compat.matrix.suite import worker_package
 
 def against_xdist(bench: Bench) -> str:
     """On the first release, and on all. The baseline runs them in turn, with the `-n` that was best on the first."""
-    built = bench.built(bench.releases, "gpu")
+    built = _prepared(bench)
     cores = len(os.sched_getaffinity(0))
-    tried = {workers: _xdist(bench, built[0], workers) for workers in (max(1, cores // 2), cores)}
+    counts = sorted({max(1, cores * quarters // 4) for quarters in (2, 3, 4, 6)})
+    tried = {workers: _xdist(bench, built[0], workers) for workers in counts}
     best = min(tried, key=lambda workers: tried[workers].seconds)
     theirs = [tried[best], *(_xdist(bench, environment, best) for environment in built[1:])]
-    lines = [", ".join(f"-n {workers} takes {cost.seconds:.0f} s" for workers, cost in tried.items())]
+    lines = [", ".join(f"-n {workers} takes {cost.seconds:.1f} s" for workers, cost in tried.items())]
     for count in sorted({1, len(built)}):
         ours = _cold(bench, count, "--matrix=full")
         verdicts = dict(Counter(result.verdict for result in bench.results().results))
@@ -28,25 +30,32 @@ def against_xdist(bench: Bench) -> str:
         )
         lines.append(
             f"{baseline / ours.seconds:.2f} times as fast on {count} of the releases "
-            f"({ours.seconds:.0f} s for {verdicts}; {baseline:.0f} s for {tests} tests)"
+            f"({ours.seconds:.1f} s for {verdicts}; {baseline:.1f} s for {tests} tests)"
         )
     return "; ".join(lines)
 
 
 def checks(bench: Bench) -> str:
-    """What the comparison of launches adds to a run of the default cases."""
-    seconds, sizes = [], []
-    for option in ("--no-compare-launches", "--compare-launches"):
-        seconds.append(_cold(bench, len(bench.releases), option).seconds)
-        sizes.append(sum(path.stat().st_size for path in (bench.folder / "compat-report").rglob("*") if path.is_file()))
-    added = (sizes[1] - sizes[0]) / len(bench.results().results) / 1000
-    return (
-        f"{seconds[1] / seconds[0] - 1:+.0%} in time ({seconds[0]:.0f} s and {seconds[1]:.0f} s), {added:.1f} kB a cell"
-    )
+    """What the comparison of launches adds to the default cases. Each way goes first once."""
+    seconds, sizes = {False: 0.0, True: 0.0}, {}
+    for on in (False, True, True, False):
+        seconds[on] += _cold(bench, len(bench.releases), f"--{'' if on else 'no-'}compare-launches").seconds / 2
+        sizes[on] = sum(path.stat().st_size for path in (bench.folder / "compat-report").rglob("*") if path.is_file())
+    added = (sizes[True] - sizes[False]) / len(bench.results().results) / 1000
+    times = f"{seconds[False]:.1f} s and {seconds[True]:.1f} s"
+    return f"{seconds[True] / seconds[False] - 1:+.0%} in time ({times}), {added:.1f} kB a cell"
+
+
+@functools.cache
+def _prepared(bench: Bench) -> list[Built]:
+    """After one run that is not timed. Else the first side would pay for Python's bytecode and for a cold disk."""
+    bench.variables["PYTHONDONTWRITEBYTECODE"] = ""  # many containers set it, and our workers ignore it
+    bench.ours("kernels/test_ring.py", mode="gpu")
+    return bench.built(bench.releases, "gpu")
 
 
 def _cold(bench: Bench, releases: int, *options: str) -> Cost:
-    bench.forget_binaries(bench.built(bench.releases, "gpu"))
+    bench.forget_binaries(_prepared(bench))
     with tempfile.TemporaryDirectory() as empty:
         bench.variables["CUDA_CACHE_PATH"] = empty
         return bench.ours("--fresh", *options, releases=bench.releases[:releases], mode="gpu")

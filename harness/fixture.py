@@ -9,6 +9,10 @@ import pytest
 from triton_compat.harness import recorder
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "compat_seconds(n): about how long it takes, so that the longest go first")
+
+
 @pytest.fixture
 def compare() -> Callable[..., None]:
     """`compare(kernel, reference, *inputs)` checks a kernel's outputs and gradients, with no tolerance to choose."""

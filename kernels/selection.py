@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import pytest
+
+# By head size, which decides how long a kernel takes to compile. A case that names none uses another's binaries.
+_SECONDS = {"d32": 2, "d64": 3, "d128": 5}
 
 
 def cases(names: str, default: Sequence[str], full: Sequence[str]) -> pytest.MarkDecorator:
@@ -11,9 +15,13 @@ def cases(names: str, default: Sequence[str], full: Sequence[str]) -> pytest.Mar
 
     A number follows a letter: d for the head size, n for the length, r for the ranks.
     """
-    parameters = [pytest.param(*_values(case), id=case) for case in default]
-    parameters += [pytest.param(*_values(case), id=case, marks=pytest.mark.full) for case in full]
+    parameters = [_parameter(case) for case in default] + [_parameter(case, pytest.mark.full) for case in full]
     return pytest.mark.parametrize(names, parameters)
+
+
+def _parameter(case: str, *marks: pytest.MarkDecorator) -> Any:
+    seconds = max(_SECONDS.get(word, 1) for word in case.split("-"))
+    return pytest.param(*_values(case), id=case, marks=[*marks, pytest.mark.compat_seconds(seconds)])
 
 
 def _values(case: str) -> list[object]:

@@ -3,6 +3,7 @@
 import pytest
 
 from support import SAMPLES, observe
+from triton_compat.matrix.gpus import visible_gpus
 
 SAMPLE = SAMPLES / "adapters" / "test_tuning.py"
 SM_90_SHARED_BYTES = 232448
@@ -81,3 +82,65 @@ def test_tuning_on_a_gpu(tmp_path):
     assert sorted(fates(cell)) == [("compile-error", False), ("compiled", False), ("out-of-resources", True)]
     assert seen.cell("test_static_assert").verdict == "passed"
     assert fates(seen.cell("test_saved_results")) == [("compiled", False)] * 2
+
+
+@pytest.mark.gpu
+def test_a_configuration_that_aborts_does_not_cost_the_worker(tmp_path):
+    if visible_gpus()[0].arch != "sm_90":
+        pytest.skip("Triton 3.2.0 aborts on this kernel only for Hopper")
+    source = """
+        import pytest
+        from triton_compat.kernels import fused_chunk, inputs, lightning
+
+        ran = []
+
+        @pytest.mark.parametrize("length", [150, 256])
+        def test_aborts(length):
+            ran.append(length)
+            try:
+                fused_chunk.fused_chunk_attention(*inputs.qkv(0, "fp16", 64, length))[0].sum().backward()
+            except Exception:
+                pass
+
+        def test_in_the_same_process():
+            assert ran == [150, 256]
+            lightning.lightning_attention(*inputs.qkv(0, "fp16", 32, 64), inputs.slopes())
+    """
+    run = observe(tmp_path, source, ["3.2.0"], "gpu", args=["-j", "1", "--fresh"])
+    for length in (150, 256):
+        cell = run.cell(f"test_aborts[{length}]")
+        assert (cell.verdict, cell.failure.stage) == ("crash", "llir")
+        assert "Failed to emit transfer" in cell.failure.message
+        assert "Failed to emit transfer" in (run.folder / cell.log).read_text()
+        assert cell.failure.source.file == "kernels/fused_chunk.py"
+    assert run.cell("test_in_the_same_process").verdict == "passed"
+
+
+@pytest.mark.gpu
+def test_the_faster_configuration_is_chosen_beside_other_workers(tmp_path):
+    source = """
+        import pytest, torch, triton
+        import triton.language as tl
+
+        @pytest.mark.parametrize("repeat", range(4))
+        @pytest.mark.parametrize("steps", [(32_000, 8000, 16_000), (800_000, 200_000, 400_000)])
+        def test_choice(compare, steps, repeat):
+            @triton.autotune([triton.Config({"STEPS": each}) for each in steps], key=[])
+            @triton.jit
+            def halve(X, Y, STEPS: tl.constexpr):
+                x = tl.load(X + tl.arange(0, 128))
+                y = x
+                for _ in range(STEPS):
+                    y = y * 0.5 + x * 0.5
+                tl.store(Y + tl.arange(0, 128), y)
+
+            def kernel(x):
+                y = torch.empty_like(x)
+                halve[(1,)](x, y)
+                return y
+
+            compare(kernel, lambda x: x, torch.randn(128, device="cuda"))
+            assert [config.kwargs["STEPS"] for config in halve.cache.values()] == [min(steps)]
+    """
+    run = observe(tmp_path, source, mode="gpu", args=["-j", "4"])
+    assert [cell.verdict for cell in run.results.results] == ["passed"] * 8

@@ -3,6 +3,7 @@
 import pytest
 
 from triton_compat.harness.protocol.events import (
+    Aborted,
     Death,
     Finished,
     Kernel,
@@ -22,6 +23,7 @@ PASSES = [Outcome("call", "passed"), Finished()]
 SAMPLED, GUESSED, OURS = (Limit(kind, "why") for kind in ("sampled", "partial", "untested"))
 IN_A_PASS = Raised("ttgir", [("RuntimeError", "PassManager::run failed")], [])
 FULL = Raised("llir", [("RuntimeError", "could not compile"), ("OSError", "[Errno 27] File too large")], [])
+DIED = Kernel(K, "nothing", died=Death("llir", -6, "LLVM ERROR: bad cast"))
 REFUSED = Kernel(K, "nothing", raised=IN_A_PASS)
 
 
@@ -71,7 +73,10 @@ def checks(*within):
         ("compile", [Outcome("call", "xfailed", raised=FULL), Finished()], "untested"),
         ("compile", [Kernel(K, "nothing", died=Death("llir", -9, "")), *PASSES], "untested"),
         ("compile", [Kernel(K, "nothing", died=Death("llir", -6, "LLVM ERROR: out of memory")), *PASSES], "untested"),
-        ("compile", [Kernel(K, "nothing", died=Death("llir", -6, "LLVM ERROR: bad cast")), *PASSES], "crash"),
+        ("compile", [DIED, *PASSES], "crash"),
+        ("gpu", [DIED, *fails(IN_A_PASS)], "compile-error"),
+        ("gpu", [DIED, Aborted(), *fails(Raised("test", [("_CompilerAborted", "")], []))], "crash"),
+        ("gpu", [DIED, Aborted(), Outcome("call", "xfailed"), Finished()], "crash"),
         ("interpret", [LAUNCHED, OURS, *asserts("check")], "untested"),
         ("interpret", [LAUNCHED, OURS, *PASSES], "untested"),
     ],

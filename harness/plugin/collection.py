@@ -19,6 +19,8 @@ from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 
 _ID = pytest.StashKey[str]()
+_SECONDS = "compat_seconds"  # a mark
+_INDUCTOR_SECONDS = 10.0
 
 
 class Collection:
@@ -57,7 +59,8 @@ class Collection:
         beyond = inductor.out_of_reach(self._job, items)
         root, orders = str(session.config.rootpath), parameters.orders(session.items)
         found = events.Collected(root, list(items), beyond, orders, plan_fixtures(items), total - len(items))
-        found.slow = inductor.likely_users(items)
+        found.seconds = {case: mark.args[0] for case, item in items.items() for mark in item.iter_markers(_SECONDS)}
+        found.seconds.update(dict.fromkeys(inductor.likely_users(items), _INDUCTOR_SECONDS))
         recorder.emit(found)
         return items
 

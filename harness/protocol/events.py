@@ -225,6 +225,11 @@ class Read:
 
 
 @dataclass
+class Aborted:
+    """The case has come to a configuration that `died`. It is unwound instead, so what follows says nothing."""
+
+
+@dataclass
 class Stopped:
     """A script was ended, after launching only known kernels for this long."""
 
@@ -274,7 +279,7 @@ class Collected:
     orders: dict[str, tuple[str, str]]  # see `parameters.orders`
     fixtures: dict[str, list[int]] = field(default_factory=dict)  # see `SharedFixtures.plan`
     left_out: int = 0  # cases that are not in the sample of --cases
-    slow: list[str] = field(default_factory=list)  # cases that are best begun first
+    seconds: dict[str, float] = field(default_factory=dict)  # guesses, so that the longest cases can begin first
 
 
 @dataclass
@@ -287,7 +292,7 @@ class Refused:
 
 Event = Union[
     Stage, Waiting, Capture, Tuning, Kernel, Numbers, Replay, Tensors, Overrun, Timing, Limit, Outcome, Read,
-    Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
+    Aborted, Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 
 

@@ -15,8 +15,6 @@ from triton_compat.matrix.verdicts.revision import after_repeat
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 from triton_compat.reports.model import Result
 
-_SLOW_SECONDS = 10.0
-
 
 class Batch:
     def __init__(self, context: Context, built: Built, writer: Writer) -> None:
@@ -81,7 +79,7 @@ class Batch:
         """The longest first; but cases that share a fixture stay together, with the same one last in every run."""
         assert self.case_list is not None
         fixtures = self.case_list.fixtures.get(case, [])
-        guess = _SLOW_SECONDS if case in self.case_list.slow else 0.0
+        guess = self.case_list.seconds.get(case, 0.0)
         return fixtures, 0.0 if fixtures else -self._context.durations.get(case, guess)
 
     def _observed(self, result: Result, facts: Facts, found: CaseList) -> None:

@@ -32,7 +32,7 @@ class CaseList:
     orders: dict[str, tuple[str, str]] = field(default_factory=dict)  # digests of each function's parameters and order
     fixtures: dict[str, list[int]] = field(default_factory=dict)  # the shared ones of each case, by number
     left_out: int = 0  # by --cases
-    slow: list[str] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)  # a guess, for some of the cases
 
     def fixtures_in_common(self, case: str, other: str) -> int:
         return len(set(self.fixtures.get(case, ())) & set(self.fixtures.get(other, ())))
@@ -52,7 +52,7 @@ def case_list(facts: Facts, writer: Writer, fatal: dict[str, Result]) -> CaseLis
         raise UsageError(f"pytest stopped before any test:\n{message}{hint}")
     if found is not None:
         uncollected = [*fatal.values(), *_uncollected(facts, writer, found.root)]
-        details = (found.out_of_reach, found.orders, found.fixtures, found.left_out, found.slow)
+        details = (found.out_of_reach, found.orders, found.fixtures, found.left_out, found.seconds)
         return CaseList(found.root, found.cases, uncollected, started.ptxas, *details)
     last = facts.last(events.Collecting)
     fault = _fault(facts, events.Stage("import", last.log_offset if last else 0))

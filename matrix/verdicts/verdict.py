@@ -152,6 +152,10 @@ def _as_observed(facts: Facts, mode: Mode) -> Decision:
     for overrun in facts.all(events.Overrun)[:1]:  # whatever else went wrong may have come of it
         raised = events.Raised("launch", [("Overrun", overrun.message)], [], kernel=overrun.kernel)
         return Decision("wrong", Fault("wrong", raised))
+    unskipped = [met for kernel in kernels if not kernel.skipped and (met := kernel_fault(kernel))]
+    crashed = next((fault for fault in unskipped if fault.verdict == "crash"), None)
+    if crashed and facts.last(events.Aborted):
+        return Decision("crash", crashed)
     if failed is not None:
         raised = failed.raised or events.Raised("test", [("Failed", failed.reason)], [])
         fault = raised_fault(raised, launched=launched)
@@ -161,8 +165,7 @@ def _as_observed(facts: Facts, mode: Mode) -> Decision:
     if facts.last(events.Finished) is None:
         fault = death(facts, facts.last(events.Stage) or events.Stage("setup", 0))
         return Decision(fault.verdict, fault)
-    unskipped = [met for kernel in kernels if not kernel.skipped and (met := kernel_fault(kernel))]
-    if crashed := next((fault for fault in unskipped if fault.verdict == "crash"), None):
+    if crashed:
         return Decision("crash", crashed)
     if left := next((outcome for outcome in outcomes if outcome.outcome != "passed"), None):
         expected = raised_fault(left.raised, launched=launched) if left.raised else None

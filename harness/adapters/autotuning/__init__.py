@@ -7,6 +7,7 @@ configuration strikes: after its siblings have been tried.
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -20,6 +21,10 @@ from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.adapters.tracking import Specialisation, TunedConfig
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
+
+
+class _CompilerAborted(BaseException):
+    """Ends a case as the abort would have. No `except Exception` may catch it."""
 
 
 @dataclass
@@ -164,7 +169,7 @@ class _Observer:
     def _try(self, config: Any, measure: Function, contest: _Contest) -> Any:
         fate = contest.fates.get(id(config))
         if fate == "died":
-            contest.postponed.append(lambda: measure(config))
+            contest.postponed.append(_abort if self.job.mode == "gpu" else lambda: measure(config))
             return measure(config, self.losing_timer)
 
         tracking.case.last_launched = tracking.case.last_failed = None
@@ -185,6 +190,14 @@ class _Observer:
         for key in set(tuner.cache) - contest.keys_before:
             for kernel, config in contest.usable:
                 tracking.case.tuned.setdefault(repr(kernel), TunedConfig(kernel)).choices.append((tuner, key, config))
+
+
+def _abort() -> None:
+    """On a GPU the case runs in the worker itself, which would take seconds to replace."""
+    death = next(kernel.died for kernel in tracking.case.reported.values() if kernel.died)
+    print(death.stderr, file=sys.__stderr__, flush=True)
+    recorder.emit(events.Aborted())
+    raise _CompilerAborted("the compiler ended the process that tried this configuration")
 
 
 def _raiser(error: Exception) -> Function:

@@ -13,7 +13,9 @@ from triton_compat.harness import recorder
 from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.patching import Function
 
-_BRIEF_MS = {"warmup": 1, "rep": 5}  # Triton's own take 125 ms a configuration, and we tune again in each case
+_RUNS = 5  # Triton's own timer takes 125 ms a configuration, and we tune again in each case
+# A GPU gives its processes a millisecond or two each, in turn. So most runs that are shorter than this are undisturbed.
+_SHORT_SECONDS = 2e-4
 _marks: list[Function] = []
 
 
@@ -23,14 +25,25 @@ def on_timing(mark: Function) -> None:
 
 
 def brief(do_bench: Function) -> Function:
-    """The release's own timer, for a shorter time."""
+    """The least of a few runs, since other workers can only add to a time. A long kernel gets the card to itself."""
 
     def timer(kernel_call: Function, **options: Any) -> Any:
-        kernel_call()  # this loads it, and may fail, while others still have the GPU
-        with recorder.using_gpu("alone"):
-            return do_bench(kernel_call, **{**options, **_BRIEF_MS})
+        kernel_call()  # this loads it, and may fail
+        if (seconds := _least(kernel_call)) > _SHORT_SECONDS:
+            with recorder.using_gpu("alone"):
+                seconds = _least(kernel_call)
+        return _shaped(1000 * seconds, do_bench, options)
 
     return timer
+
+
+def _least(kernel_call: Function) -> float:
+    from triton_compat.harness.adapters.stopwatch import Stopwatch
+
+    watch = Stopwatch()
+    for _ in range(_RUNS):
+        watch.time(kernel_call)
+    return min(watch.seconds())
 
 
 def constant(do_bench: Function) -> Function:
