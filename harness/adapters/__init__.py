@@ -11,6 +11,7 @@ from triton_compat.harness import recorder
 from triton_compat.harness.adapters import (
     autotuning,
     backends,
+    build_key,
     cache,
     generations,
     hooks,
@@ -66,6 +67,8 @@ def install(job: Job) -> Installed:
         autotuning.observe(generation, job)
         return Installed(unfit=None, ptxas=None)
 
+    if job.build_key is not None:
+        build_key.share(generation, job.build_key)
     ptxas = generation.assembler()
     cache.separate(job.target, ptxas)
     if job.mode == "compile":

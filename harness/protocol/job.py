@@ -60,6 +60,7 @@ class Job:
     stop_after: float | None = None  # seconds without a new kernel, after which a script is stopped
     cores: str | None = None  # the folder of their lock files
     gpu_lock: str | None = None  # its file
+    build_key: str | None = None  # the file where this environment's workers share Triton's digest of itself
     compare_launches: bool = True
     spreads: str | None = None  # the folder where environments share the work on a reference
     # By case, the launches to replay on shared inputs, each with whether to try other numbers of warps.

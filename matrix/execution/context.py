@@ -118,4 +118,5 @@ class Context:
             trial=str(self.settings.trial) if self.settings.trial else None,
             cores=str(self.cores.folder),
             gpu_lock=str(self._scratch / digest(gpu)) if gpu else None,
+            build_key=str(self._scratch / digest(built.fingerprint, built.variables)),
         )

@@ -117,11 +117,10 @@ class Triton3(_WithBackend):
         return binary.metadata._asdict()
 
     def warm(self) -> None:
-        triton_key = self.find("runtime.cache:triton_key") or self.find("compiler.compiler:triton_key")
-        if triton_key:
-            triton_key()
         self.backend_class(self.find("runtime.driver:driver").active.get_current_target()).hash()
         self.find("compiler.code_generator")
+        if self.key_module is not None:
+            self.key_module.triton_key()
 
     def stand_in(self) -> None:
         utils = Driver(self.backend, self.find(f"backends.{self.backend.name}.driver:{self.backend.utils_class}"))
