@@ -1,5 +1,7 @@
 """For a GPU: what only a compiled kernel has. Every kernel here is right."""
 
+from pathlib import Path
+
 import torch
 import triton
 import triton.language as tl
@@ -16,7 +18,10 @@ def double(X, Y, N: tl.constexpr):
     tl.store(Y + tl.arange(0, N), 2 * tl.load(X + tl.arange(0, N)))
 
 
-def test_inductor():
+def test_inductor(monkeypatch):
+    """With Triton's own ptxas, since an old release may not know the one that comes with torch."""
+    if (ptxas := Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "ptxas").exists():
+        monkeypatch.setenv("TRITON_PTXAS_PATH", str(ptxas))
     x = randn(64, 1000, dtype=torch.bfloat16).requires_grad_()
     torch.compile(lambda x: (x.float().softmax(-1) * x.sin()).sum(0))(x).sum().backward()
 
