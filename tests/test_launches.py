@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support import SAMPLES, compat, inside, observe
+from triton_compat.matrix.verdicts.launches import judging
 from triton_compat.reports.folder import load
 from triton_compat.reports.pin import pin
 
@@ -50,6 +51,12 @@ def test_the_first_wrong_kernel_is_blamed_on_the_wrong_side(both, case, wrong, k
 def test_a_reference_outranks_the_newer_release(both):
     assert [both.cell("test_reference_decides", each).verdict for each in (OLD, NEW)] == ["passed", "wrong"]
     assert both.cell("test_reference_decides", NEW).found("wrong")[0].kernel == "backwards_when_new"
+
+
+def test_variants_are_compiled_only_where_no_reference_has_decided(both):
+    suspects = judging.suspects(both.results, both.folder)
+    for case, vary in (("test_reference_decides", False), ("test_other_warps_decide", True)):
+        assert set(suspects[both.cell(case, NEW).cell].values()) == {vary}
 
 
 def test_a_small_change_is_drift(both):

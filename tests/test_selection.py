@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Observed, compat, write
+from support import Observed, compat, observe, write
 from triton_compat.cli.estimate import Estimate
 
 GRID = """
@@ -71,3 +71,16 @@ def test_the_time_left_follows_the_pace_of_the_cells_that_ran():
     for number in range(9):
         estimate.finish(at_once=False, now=100 + 10 * number)
     assert estimate.in_words(180) == "about 5 minutes left"
+
+
+def test_the_cases_that_are_marked_as_longest_begin_first(tmp_path):
+    source = """
+        import pytest
+
+        @pytest.mark.parametrize("n", [0, *(pytest.param(n, marks=pytest.mark.compat_seconds(n)) for n in (2, 9, 4))])
+        def test_it(n):
+            with open("order", "a") as order:
+                print(n, file=order)
+    """
+    observe(tmp_path, source, args=["-j", "1", "--", "--strict-markers"])
+    assert (tmp_path / "order").read_text().split() == ["9", "4", "2", "0"]
