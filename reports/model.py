@@ -196,7 +196,7 @@ class Result(Struct):
     notes: list[str] = []  # why it is unknown, and warnings
     gpu: str | None = None  # the model that it ran on
     seconds: float = 0.0
-    reused: bool = False
+    reused: bool = False  # an earlier run observed it: the interrupted one that this run went on from
     log: str | None = None  # a file of the folder
     sampled: bool = False  # --configs left some out; if it is `partial`, then for that reason alone
     sometimes: Verdict | None = None  # what a `flaky` cell is when it fails
@@ -247,6 +247,7 @@ class Environment(Struct):
     variables: dict[str, str] = {}
     extras: list[str] = []
     paired_triton: str | None = None  # the Triton that this torch declares
+    packages: dict[str, str] = {}  # the version or commit that each of `extras`, and a Triton from git, resolved to
 
 
 class MissingName(Struct, frozen=True):
@@ -283,6 +284,7 @@ class Run(Struct):
     cases_left_out: int = 0  # by --cases
     asked: list[str] = []  # the tests, columns and targets of all shards together
     missing_names: list[MissingName] = []
+    code: str | None = None  # a digest of the tested source, the same in any checkout of it; null if not recorded
 
 
 Change = Literal["regressed", "flaky", "missing", "fixed", "still-failing", "new"]
