@@ -37,13 +37,13 @@ def test_cache_saves_a_compile_and_hides_no_failure(tmp_path):
     assert (other["failed"], other["ptxas"]) == ("ptxas", f"12.4.99 ({ptxas})")
 
 
-@pytest.mark.parametrize("release", ["3.1.0", "3.9.0"])
-def test_workers_share_tritons_digest_of_itself(tmp_path, release):
+@pytest.mark.parametrize(("release", "module"), [("3.1.0", "compiler.compiler"), ("3.9.0", "runtime.cache")])
+def test_workers_share_tritons_digest_of_itself(tmp_path, release, module):
     def key_with(file):
         source = f"""
 import triton, watch
 watch.install("compile", build_key={file and str(file)!r})
-print((triton.runtime.cache if triton.__version__ > "3.5" else triton.compiler.compiler).triton_key())
+print(triton.{module}.triton_key())
 """
         return inside(release, "-B", "-c", source, cwd=FOLDER).stdout
 

@@ -1,4 +1,4 @@
-"""Compile mode against what the samples did on an H100. It may not know, but it never says the opposite."""
+"""Compile mode against what the samples did on an H100. It mostly knows, and it never says the opposite."""
 
 import csv
 
@@ -11,6 +11,22 @@ with record_gpu.RECORD.open() as file:
     RECORD = list(csv.DictReader(file))
 # These happen while a kernel runs, and `compiled` makes no claim about them.
 ONLY_WHEN_RUN = ("wrong", "flaky", "timeout", "device-fault", "gpu-out-of-memory")
+# A GPU has an answer for these, and compile mode need not. Nor need it where a sample's name is its verdict.
+ONLY_A_GPU_KNOWS = {
+    "test_binary_without_constants",
+    "test_cluster[16]",
+    "test_fallback_after_an_exception",
+    "test_helper_named_like_a_check",
+    "test_huge_allocation",
+    "test_kernel_that_only_a_made_up_value_reaches",
+    "test_method_named_like_a_tensors",
+    "test_older_profiler_has_events",
+    "test_profile_has_the_kernel",
+}
+
+
+def releases_of(folder):
+    return record_gpu.RELEASES if folder.startswith(("faults", "triggers")) else record_gpu.RELEASES[-1:]
 
 
 @pytest.fixture(scope="module")
@@ -18,36 +34,55 @@ def compiled(tmp_path_factory):
     done = {}
 
     def run(folder):
-        releases = record_gpu.RELEASES if folder.startswith(("faults", "triggers")) else record_gpu.RELEASES[-1:]
         if folder not in done:
             done[folder] = record_gpu.run(
-                folder, tmp_path_factory.mktemp("out"), releases, "--mode=compile", "--arch=H100"
+                folder, tmp_path_factory.mktemp("out"), releases_of(folder), "--mode=compile", "--arch=H100"
             )
         return done[folder]
 
     return run
 
 
-@pytest.mark.parametrize("folder", record_gpu.SELECTIONS)
-def test_no_verdict_is_the_opposite_of_the_gpus(compiled, folder):
-    cells = compiled(folder)
-    rows = [row for row in RECORD if row["folder"] == folder and (row["case"], row["triton"]) in cells]
-    assert len(rows) == len(cells), "the samples have changed: run tests/record_gpu.py on a GPU"
+@pytest.fixture(params=record_gpu.SELECTIONS)
+def pairs(request, compiled):
+    """Each row of one folder's record, with its cell in compile mode."""
+    folder, cells = request.param, compiled(request.param)
+    rows = {
+        (row["case"], row["triton"]): row
+        for row in RECORD
+        if row["folder"] == folder and row["triton"] in releases_of(folder)
+    }
+    assert rows and rows.keys() == cells.keys(), "the samples have changed: run tests/record_gpu.py on a GPU"
+    return [(row, cells[key]) for key, row in rows.items()]
+
+
+def test_no_verdict_is_the_opposite_of_the_gpus(pairs):
     opposite = [
         (row["case"], row["triton"], row["verdict"], row["cause"], cell.verdict)
-        for row in rows
-        if {(cell := cells[row["case"], row["triton"]]).standing, STANDING[row["verdict"]]} == {"holds", "fails"}
+        for row, cell in pairs
+        if {cell.standing, STANDING[row["verdict"]]} == {"holds", "fails"}
         and not (cell.standing == "holds" and {row["verdict"], row["cause"]} & set(ONLY_WHEN_RUN))
     ]
     assert opposite == []
 
 
+def test_compile_mode_has_an_answer_where_the_gpu_has(pairs):
+    unanswered = [
+        (name, row["triton"], cell.verdict, cell.notes)
+        for row, cell in pairs
+        if cell.standing == "unknown" != STANDING[row["verdict"]]
+        and (name := row["case"].rpartition("::")[2]) not in ONLY_A_GPU_KNOWS
+        and not name.startswith(f"test_{cell.verdict}_")
+    ]
+    assert unanswered == []
+
+
 def test_nothing_that_fails_on_a_gpu_holds(compiled):
-    cells = {key: cell.standing for key, cell in compiled("faults").items() if "fail_on_a_gpu" in key[0]}
+    cells = {key: cell.verdict for key, cell in compiled("faults").items() if "fail_on_a_gpu" in key[0]}
     assert len(cells) == 2 * 13
     failing = [key for row in RECORD if (key := (row["case"], row["triton"])) in cells and row["verdict"] != "passed"]
     assert len(failing) == 2 * 10
-    assert [key for key in failing if cells[key] == "holds"] == []
+    assert [key for key in failing if cells[key] != "partial" and STANDING[cells[key]] != "fails"] == []
 
 
 def test_what_passes_on_a_gpu_compiles_unless_a_value_decides(compiled):

@@ -40,12 +40,9 @@ def test_without_a_gpu_inductors_kernels_are_compiled(compiled):
 
 def test_an_eager_kernel_beside_a_compiled_one_does_not_admit_a_triton_that_inductor_cannot_use(compiled):
     cell = compiled.cell("test_kernel_beside_a_compiled_helper", "2.1.0")
-    assert cell.verdict != "compiled"
-    assert "torch 2.1" in " ".join([*cell.notes, cell.failure.advice or "" if cell.failure else ""])
-    assert (
-        "triton>=3.6.0" in compiled.process.stdout + compiled.process.stderr
-        or "triton==3.6.0" in compiled.process.stdout
-    )
+    assert cell.verdict == "partial"
+    assert "Inductor does not work with Triton 2.1.0" in cell.notes[0]
+    assert cell.notes[0].endswith("that Triton goes with torch 2.1.2")
 
 
 @pytest.mark.gpu

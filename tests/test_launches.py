@@ -13,6 +13,13 @@ from triton_compat.reports.pin import pin
 OLD, NEW = "3.2.0", "3.6.0"
 SUITE = SAMPLES / "launches"
 RIGHT = re.findall(r"^def (test_\w+)", (SUITE / "test_right.py").read_text(), re.MULTILINE)
+BEYOND_JUDGING = {
+    "test_random_numbers",
+    "test_ties",
+    "test_needs_its_warps",
+    "test_cancellation",
+    "test_table_of_addresses",
+}
 
 
 def run(folder, *files, mode="interpret", triton=(OLD, NEW), args=()):
@@ -66,8 +73,10 @@ def test_a_small_change_is_drift(both):
 
 @pytest.mark.parametrize("case", RIGHT)
 def test_a_right_kernel_is_not_accused(both, case):
-    assert {both.cell(case, each).verdict for each in (OLD, NEW)} <= {"passed", "untested"}
-    assert both.cell(case, NEW).launches.seen
+    old, new = (both.cell(case, each) for each in (OLD, NEW))
+    # The old interpreter does not pass `num_warps` to a kernel.
+    assert (old.verdict, new.verdict) == ("untested" if case == "test_needs_its_warps" else "passed", "passed")
+    assert new.launches.compared or (case in BEYOND_JUDGING and new.launches.unjudged)
 
 
 def test_what_cannot_be_judged_is_said(both):

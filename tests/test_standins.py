@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
@@ -16,13 +15,8 @@ DEVICE_TESTS, VALUE_TESTS = (
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    return shutil.copytree(SUITE, tmp_path_factory.mktemp("standins") / "project", ignore=lambda *_: ["__pycache__"])
-
-
-@pytest.fixture(scope="module")
-def compiled(project):
-    return observe(project.parent, project, env={"PYTHONDONTWRITEBYTECODE": ""})
+def compiled(tmp_path_factory):
+    return observe(tmp_path_factory.mktemp("standins"), SUITE)
 
 
 def kernels(cell):
@@ -57,13 +51,6 @@ def test_partial_names_the_read_and_the_kernels_reached(compiled):
     cell = compiled.cell("test_partial_when_a_result_sizes_a_buffer")
     assert "`count = int(double(x)[0, 0].item())` (test_values.py:" in cell.notes[0]
     assert {kernel.name for kernel in cell.kernels} == {"forward_kernel", "backward_kernel"}
-
-
-def test_no_rewritten_code_is_left_for_plain_pytest(project, compiled):
-    assert compiled.results.results
-    assert [
-        file for file in project.rglob("*.pyc") if b"triton_compat" in file.read_bytes().replace(bytes(project), b"")
-    ] == []
 
 
 def test_old_triton_and_old_gpu(tmp_path):

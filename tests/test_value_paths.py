@@ -78,6 +78,11 @@ ENDS = [
     "if wanted in [v]:\n    broken()",
 ]
 NAMES = ["helper", "assert_close", "softmax", "print_", "fail", "jit", "check", "item", "approx"]
+# No value steers these, so compile mode has to know their paths.
+PLAIN = """
+def test_checks(): assert copy()[0].item() == 0
+def test_checks_and_breaks(): assert copy()[0].item() == 0; broken()
+"""
 
 
 def body(draw, number):
@@ -93,19 +98,25 @@ def drawn(tmp_path_factory):
     draw, folder = random.Random(0), tmp_path_factory.mktemp("paths")
     (folder / "ops.py").write_bytes((SAMPLES / "faults/ops.py").read_bytes())
     bodies = [body(draw, number) for number in range(BODIES)]
-    return folder, "\n".join([HEAD, *(text for text, _ in bodies)]), bodies
+    return folder, "\n".join([HEAD, PLAIN, *(text for text, _ in bodies)]), bodies
 
 
 def test_the_bodies_take_the_paths_that_they_are_drawn_for(drawn):
     folder, source, bodies = drawn
     seen = observe(folder, source, mode="interpret")
     for number, (text, reaches_broken) in enumerate(bodies):
-        assert (seen.cell(f"test_{number}").standing == "fails") == reaches_broken, text
+        assert seen.cell(f"test_{number}").standing == ("fails" if reaches_broken else "holds"), text
 
 
 def test_compile_mode_never_gives_the_opposite_verdict(drawn):
     folder, source, bodies = drawn
     seen = observe(folder, source)
     for number, (text, reaches_broken) in enumerate(bodies):
-        assert seen.cell(f"test_{number}").standing != ("holds" if reaches_broken else "fails"), text
+        assert seen.cell(f"test_{number}").verdict in ("partial", "compile-error" if reaches_broken else "compiled"), (
+            text
+        )
+    assert [seen.cell(name).verdict for name in ("test_checks", "test_checks_and_breaks")] == [
+        "compiled",
+        "compile-error",
+    ]
     assert sum(reaches_broken for _, reaches_broken in bodies) > BODIES / 4
