@@ -155,7 +155,7 @@ def test_the_tests_own_checks_outrank_other_warps_and_most_releases(judge):
 
 
 def test_another_anchor_turns_the_verdicts_round_and_judging_again_changes_nothing(tmp_path):
-    results = stored(tmp_path, launch(), launch(FAR))
+    results = stored(tmp_path, [launch(), launch(name="drifts")], [launch(FAR), launch(0.01, "drifts")])
     for anchor, expected in (("3.2.0", "passed wrong"), ("3.6", "wrong passed")):
         apply_drift(results, tmp_path, anchor)
         once = msgspec.json.encode(results)
