@@ -58,7 +58,7 @@ def _cold(bench: Bench, releases: int, *options: str) -> Cost:
     bench.forget_binaries(_prepared(bench))
     with tempfile.TemporaryDirectory() as empty:
         bench.variables["CUDA_CACHE_PATH"] = empty
-        return bench.ours("--fresh", *options, releases=bench.releases[:releases], mode="gpu")
+        return bench.ours(*options, releases=bench.releases[:releases], mode="gpu")
 
 
 def _xdist(bench: Bench, environment: Built, workers: int) -> Cost:

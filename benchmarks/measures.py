@@ -54,12 +54,14 @@ def cold(bench: Bench) -> str:
 
 
 def rerun(bench: Bench) -> str:
-    first = bench.cold
+    """Every test runs again, with the environments and the compiler's cache that the cold run left."""
+    first, before = bench.cold, _binaries(bench)
     again = bench.ours("--", "-m", WITHOUT_INDUCTOR)
-    results = bench.results().results
     return (
-        f"{first.seconds / again.seconds:.0f} times faster than our cold run "
-        f"({again.seconds:.1f} s; {sum(result.reused for result in results)} of {len(results)} cells reused)"
+        f"{first.seconds / again.seconds:.1f} times faster than our cold run "
+        f"({again.seconds:.1f} s against {first.seconds:.1f} s; "
+        f"{again.cpu_seconds:.0f} s of CPU time against {first.cpu_seconds:.0f} s; "
+        f"{len(_binaries(bench) - before)} binaries were made)"
     )
 
 
@@ -87,8 +89,8 @@ def overhead(bench: Bench) -> str:
     """With every kernel in Triton's cache, what is left beyond the imports is ours, pytest's or the tests' own."""
     built = bench.built(bench.releases)
     bench.forget_binaries(built)
-    whole = bench.ours("--fresh", "--", "-m", WITHOUT_INDUCTOR).cpu_seconds
-    cached = bench.ours("--fresh", "--", "-m", WITHOUT_INDUCTOR).cpu_seconds
+    whole = bench.ours("--", "-m", WITHOUT_INDUCTOR).cpu_seconds
+    cached = bench.ours("--", "-m", WITHOUT_INDUCTOR).cpu_seconds
     imports = sum(bench.cost(environment.python, "-c", "import torch, triton").cpu_seconds for environment in built)
     return (
         f"at most {(cached - imports) / whole:.0%} of the CPU time "
@@ -100,7 +102,7 @@ def scale(bench: Bench) -> str:
     costs = []
     for cases in (5, 500, 5000):  # the first builds the environment, and compiles
         (bench.folder / "test_many.py").write_text(TRIVIAL.format(cases=cases))
-        costs.append(bench.ours("test_many.py", "--fresh", releases=bench.releases[-1:]))
+        costs.append(bench.ours("test_many.py", releases=bench.releases[-1:]))
     _, few, many = costs
     return (
         f"10 times the cases take {many.seconds / few.seconds:.1f} times as long "

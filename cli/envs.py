@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterable
 
+from triton_compat.matrix.cache import journal
 from triton_compat.matrix.config.values import positive
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.environments.layers import Layer
@@ -50,6 +51,7 @@ def _prune(store: Store, cutoff: float) -> None:
     for layer in store.layers():
         if layer.folder.name not in needed:
             layer.remove()
+    journal.prune(cutoff)
     freed = max(0, before - _bytes([*store.layers(), *store.environments()]))
     print(f"Removed {_environments(removed)}, {freed / 1e9:.2f} GB.")
     if removed < len(old):

@@ -82,7 +82,7 @@ class Display(Progress):
         state = self._columns.pop(column, _Column())
         if state.task is not None:
             self.bars.remove_task(state.task)
-        reused = f" ({state.reused} reused)" if state.reused else ""
+        reused = f" ({state.reused} from the interrupted run)" if state.reused else ""
         outcome = "could not be used" if error else state.tally() or "no case was collected"
         self._console.print(Text(f"{column}: {outcome}{reused}"))
 

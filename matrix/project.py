@@ -7,13 +7,15 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-PROJECT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg", "setup.py")
+_PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py")
+PROJECT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", *_PACKAGING)
 REPRODUCER_MARK = "Written by `triton-compat reproduce`."  # such a file is not the project's, and may be written again
-_NOT_SOURCE = re.compile(r"\..*|build|dist|.*\.egg-info|node_modules|site-packages|__pycache__")
+_NOT_SOURCE = re.compile(r"\..*|.*\.egg-info|node_modules|site-packages|__pycache__|torchinductor_.*|torch_compile_debug")
 _KERNEL = re.compile(rb"^[ \t]*@(?:triton\w*\.)?jit\b.*?^[ \t]*def (\w+)", re.MULTILINE | re.DOTALL)
 _REQUIREMENT = re.compile(r"""(?:^\s*|["'])(triton\s*[<>=!~][^"';#\n]*)""", re.MULTILINE | re.IGNORECASE)
 
@@ -35,8 +37,8 @@ def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[t
 
 def triton_sources(root: Path, loaded: Collection[str]) -> dict[Path, bytes]:
     """The Python files that mention Triton. Where `root` is no project, only loaded files are searched."""
-    is_project = any((root / mark).exists() for mark in (*PROJECT_MARKS, ".git"))
-    paths = walk(root) if is_project else [path for path in map(Path, loaded) if path.is_relative_to(root)]
+    whole = is_project(root) or (root / ".git").exists()
+    paths = walk(root) if whole else [path for path in map(Path, loaded) if path.is_relative_to(root)]
     readable = (path for path in paths if path.suffix == ".py" and path.is_file() and os.access(path, os.R_OK))
     sources = ((path, path.read_bytes()) for path in readable)
     return {path: source for path, source in sources if b"triton" in source and REPRODUCER_MARK.encode() not in source}
@@ -62,11 +64,38 @@ def _outside_our_table(lines: list[str]) -> Iterator[str]:
             yield line
 
 
+def is_project(folder: Path) -> bool:
+    return any(os.path.exists(folder / mark) for mark in PROJECT_MARKS)
+
+
+def is_environment(folder: str | Path) -> bool:
+    return any(os.path.exists(Path(folder, name)) for name in ("pyvenv.cfg", "conda-meta"))
+
+
+def root_of(path: Path) -> Path:
+    """The folder that holds the code of the tests at `path`. A `pytest.ini` may lie with the tests, below that code."""
+    folders = [path, *path.parents] if path.is_dir() else list(path.parents)
+    if packaged := [folder for folder in folders if any(os.path.exists(folder / mark) for mark in _PACKAGING)]:
+        return packaged[0]
+    here, marked = Path.cwd(), next(filter(is_project, folders), None)
+    if marked and not (here in marked.parents and any(chain(here.glob("*.py"), here.glob("*/__init__.py")))):
+        return marked
+    return here if here in folders else folders[0]
+
+
 def walk(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[Path]:
-    """The project's files and symbolic links, without environments, hidden folders, and what builds leave."""
-    for folder, subfolders, names in os.walk(root):
-        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
-            subfolders.clear()
-        subfolders[:] = [name for name in subfolders if not (_NOT_SOURCE.fullmatch(name) or skip(Path(folder, name)))]
-        links = (name for name in subfolders if os.path.islink(Path(folder, name)))
-        yield from (Path(folder, name) for name in (*names, *links))
+    """The project's files, without environments, hidden folders, and what builds and compilers leave."""
+    followed = [root.resolve()]
+
+    def holds_source(folder: Path) -> bool:
+        if _NOT_SOURCE.fullmatch(folder.name) or is_environment(folder) or skip(folder):
+            return False
+        if folder.is_symlink():  # it may lead to a data set, or back here
+            if any(map(folder.resolve().is_relative_to, followed)) or not any(folder.glob("*.py")):
+                return False
+            followed.append(folder.resolve())
+        return folder.name not in ("build", "dist") or os.path.exists(folder / "__init__.py")
+
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        subfolders[:] = [name for name in sorted(subfolders) if holds_source(Path(folder, name))]
+        yield from (Path(folder, name) for name in names)

@@ -17,11 +17,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from triton_compat.matrix import names, project
-from triton_compat.matrix.cache.results import attempt
+from triton_compat.matrix.cache.journal import Journal
 from triton_compat.matrix.config import libraries
 from triton_compat.matrix.credentials import redact_arguments
 from triton_compat.matrix.environments import BuildError, Built, Column, Store, home
-from triton_compat.matrix.execution import shards
+from triton_compat.matrix.execution import code, shards
 from triton_compat.matrix.execution.batch import Batch
 from triton_compat.matrix.execution.cells import all_cells
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted, together
@@ -42,7 +42,7 @@ _BUILDS_AT_ONCE = 2
 def execute(settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress | None = None) -> Results:
     """Run every cell of the columns. Logs and saved outputs go under `folder`."""
     runner = Runner(settings, columns, folder, progress or Progress())
-    runner.run()
+    runner.run(resumable=False)
     return runner.results()
 
 
@@ -61,15 +61,20 @@ class Runner:
         self._environments: dict[int, Environment] = {}  # by the column's place
         self._batches: list[Batch] = []
         self._names = names.Checked()
+        self._code = None if settings.trial or settings.list_cases else code.digest(settings, self._suites)
+        self._notes: list[str] = []
         self._complete = False
 
-    def run(self, baseline: Results | None = None) -> None:
+    def run(self, baseline: Results | None = None, *, resumable: bool = True) -> None:
         """Cells that are worse than in `baseline` are run twice. After an interruption, `results` has what was done."""
+        journal = Journal(self._settings, self._suites, self._folder) if resumable else None
         scratch = tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True)
-        with attempt(self._settings) as name, scratch, ExitStack() as in_use:
-            details = (Path(scratch.name), self._folder, name, len(self._columns))
+        with scratch, ExitStack() as in_use:
+            details = (journal, Path(scratch.name), len(self._columns))
             context = Context(self._settings, self._suites[0], self._share, self._progress, *details)
             run_until_interrupted(self._run(context, in_use, baseline))
+        if journal:
+            journal.delete()
 
     def results(self) -> Results:
         environments = [environment for _, environment in sorted(self._environments.items())]
@@ -89,16 +94,17 @@ class Runner:
             pytest_args=redact_arguments(self._settings.pytest_args),
             scripts={case: shlex.join(redact_arguments(script.argv)) for case, script in self._scripts.items()},
             missing_names=self._names.missing,
-            notes=list(self._names.notes),
+            notes=[*self._notes, *self._names.notes],
             asked=_asked(self._settings),
             libraries={libraries.tests_of(name): f"{name} {version}" for name, version in tested.items()},
             orders=sorted(set().union(*(batch.orders for batch in self._batches))),
+            code=self._code,
             seconds=round(time.time() - self._started.timestamp(), 1),
         )
         lists = [batch.case_list for batch in self._batches if batch.case_list and batch.case_list.root]
         if lists:
             run.cases_left_out = max(each.left_out for each in lists)
-            loaded = {name for batch in self._batches for name in batch.cache.loaded}
+            loaded = {name for batch in self._batches for name in batch.loaded}
             reached = {function for batch in self._batches for function in batch.reached}
             of_libraries = tested and self._suites[0].built_in
             run.unreached = [] if of_libraries else project.unreached_kernels(Path(lists[0].root), loaded, reached)
@@ -154,7 +160,7 @@ class Runner:
         roots = [batch.case_list.root for batch in self._batches if batch.case_list and batch.case_list.root]
         if self._suites[0].built_in or self._settings.trial or self._settings.list_cases or not roots:
             return names.Checked()
-        loaded = {name for batch in self._batches for name in batch.cache.loaded}
+        loaded = {name for batch in self._batches for name in batch.loaded}
         return names.check(Path(roots[0]), project.triton_sources(Path(roots[0]), loaded), environments, at_once)
 
     def _writers(self, environment: Environment) -> list[Writer]:

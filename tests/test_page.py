@@ -160,7 +160,7 @@ def test_what_was_not_observed_is_said(show):
         expect(tab.locator("#incomplete")).to_contain_text(gap)
     expect(tab.locator("#warnings")).to_contain_text("ops.py::_unused")
     expect(cell(tab, "a", 1)).to_contain_text("not observed")
-    expect(opened(tab, "a", 0)).to_contain_text("Reused from an earlier run")
+    expect(opened(tab, "a", 0)).to_contain_text("Taken from the interrupted run")
     expect(tab.locator("#panel")).to_contain_text("unofficial")
     expect(opened(tab, "b", 2)).to_contain_text("no such wheel")
 

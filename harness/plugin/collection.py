@@ -12,9 +12,8 @@ import pytest
 from pluggy import PluginValidationError
 
 from triton_compat.harness import recorder
-from triton_compat.harness.plugin import arguments, observer
+from triton_compat.harness.plugin import arguments, modules, observer
 from triton_compat.harness.plugin.leftovers import Leftovers
-from triton_compat.harness.plugin.reads import Reads
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 
@@ -24,9 +23,8 @@ _INDUCTOR_SECONDS = 10.0
 
 
 class Collection:
-    def __init__(self, job: Job, reads: Reads) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
-        self._reads = reads
         self._test_files: dict[str, str] = {}
         self._imported: set[str] = set()
         self._hook_error: BaseException | None = None
@@ -50,7 +48,7 @@ class Collection:
         for path, name in chosen:
             if name and path in files and not any(_selects(path, name, item) for item in items.values()):
                 recorder.emit(events.Uncollected(f"{files[path]}::{name}"))
-        self._reads.end_collection()
+        modules.tell_new()
         from triton_compat.harness import inductor
         from triton_compat.harness.plugin import parameters, sampling
 
@@ -115,6 +113,7 @@ class Collection:
 
     def _turn_to(self, test_file: Path | None) -> None:
         if self._importing is not None:
+            modules.tell_new()
             self._left.setdefault(self._importing, {}).update(self._leftovers.put_away())
         self._importing = test_file
         self._leftovers.watch()

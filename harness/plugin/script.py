@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from triton_compat.harness import adapters, recorder
-from triton_compat.harness.plugin import observer
+from triton_compat.harness.plugin import modules, observer
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job, Script
 
@@ -85,6 +85,7 @@ class ScriptRun:
             if not self._kernels:
                 recorder.emit(events.Limit("note", f"{self._script.argv[0]} ran as a script, and ended with status 0"))
         self._observing.close()
+        modules.tell_new()
         recorder.emit(events.Finished(unusable=self._job.mode == "gpu"))
         self._exit(0)
 

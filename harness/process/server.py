@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from triton_compat.harness import recorder
-from triton_compat.harness.plugin import observer
+from triton_compat.harness.plugin import modules, observer
 from triton_compat.harness.plugin.fixtures import SharedFixtures
 from triton_compat.harness.process.forks import Child, Link
 from triton_compat.harness.protocol import events
@@ -141,6 +141,7 @@ class Server:
                 os.close(self._replies)
             self._fixtures.set_up_all(command.case, command.keep)
             self._run(command.case)
+        modules.tell_new()
         recorder.emit(events.Finished(unusable=not observer.release_gpu()))
 
     @contextmanager

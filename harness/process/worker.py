@@ -13,11 +13,10 @@ from pathlib import Path
 import pytest
 
 from triton_compat.harness import recorder
-from triton_compat.harness.plugin import observer
+from triton_compat.harness.plugin import modules, observer
 from triton_compat.harness.plugin.collection import Collection
 from triton_compat.harness.plugin.fixtures import SharedFixtures
 from triton_compat.harness.plugin.loop import Loop
-from triton_compat.harness.plugin.reads import Reads
 from triton_compat.harness.process import cuda_start
 from triton_compat.harness.process.server import Server
 from triton_compat.harness.protocol import events
@@ -51,7 +50,7 @@ def main(folder: Path) -> None:
     gc.freeze()
     gc.enable()
     recorder.emit(started)
-    reads = Reads(folder)
+    modules.pass_over_present()
     if job.search_path:
         sys.path[:0] = job.search_path
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
@@ -60,14 +59,13 @@ def main(folder: Path) -> None:
     if job.scripts:
         from triton_compat.harness.plugin.script import ScriptRun
 
-        reads.end_collection()
         recorder.emit(events.Collected(job.root, list(job.scripts), {}, {}))
         server.serve(lambda case: ScriptRun(job, case).run())
     observer.seed("collection")
-    collection = Collection(job, reads)
+    collection = Collection(job)
     try:
         pytest.main(
-            job.pytest_args, plugins=[collection, reads, observer, fixtures, Loop(collection, fixtures, server.serve)]
+            job.pytest_args, plugins=[collection, observer, fixtures, Loop(collection, fixtures, server.serve)]
         )
     except Exception as error:
         collection.refuse(error)

@@ -23,8 +23,6 @@ StageName = Literal[
 # A kernel's compile-time arguments and launch options, such as {"BLOCK": 64, "num_warps": 4}.
 Config = dict[str, Union[int, float, bool, str, None]]
 
-EVERY_VARIABLE = "*"  # the name in a `Read` where the whole environment was gone through
-
 
 @dataclass
 class Source:
@@ -212,16 +210,11 @@ class Outcome:
     raised: Raised | None = None
 
 
-ReadKind = Literal["file", "folder", "search-path", "presence", "variable"]
+@dataclass
+class Imported:
+    """The files of the modules that the process has imported since it last said so, but for installed ones."""
 
-
-@dataclass(frozen=True)
-class Read:
-    """Something outside the environment that the process has looked at, and that a verdict may so depend on."""
-
-    kind: ReadKind
-    name: str
-    state: str = ""  # as `inputs.state` gave it at that moment
+    files: list[str]
 
 
 @dataclass
@@ -291,7 +284,7 @@ class Refused:
 
 
 Event = Union[
-    Stage, Waiting, Capture, Tuning, Kernel, Numbers, Replay, Tensors, Overrun, Timing, Limit, Outcome, Read,
+    Stage, Waiting, Capture, Tuning, Kernel, Numbers, Replay, Tensors, Overrun, Timing, Limit, Outcome, Imported,
     Aborted, Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 

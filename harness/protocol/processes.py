@@ -1,8 +1,9 @@
-"""The process tree, from /proc. Standard library only: both sides import it."""
+"""The process tree, from /proc, and the limits on a process. Standard library only: both sides import it."""
 
 from __future__ import annotations
 
 import os
+import resource
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -29,3 +30,9 @@ def family(pid: int, processes: list[Process]) -> list[Process]:
     for member in members:
         members.extend(process for process in processes if process.parent == member.pid)
     return members
+
+
+def resource_limits() -> list[int]:
+    """What `ulimit` sets that may fail a case."""
+    names = ("AS", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")
+    return [resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in names]

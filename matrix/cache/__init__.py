@@ -1,1 +1,1 @@
-"""The result cache, from which a run reuses results or resumes."""
+"""What a run leaves for the next: compiler failures, the times of cases and, if it is interrupted, its cells."""

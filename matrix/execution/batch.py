@@ -1,10 +1,14 @@
-"""The cells of one environment on one platform: some come from the result cache, and the scheduler runs the rest."""
+"""The cells of one environment on one platform: the scheduler runs all but those that the journal has."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
 
 from triton_compat.harness.protocol import events
+from triton_compat.matrix.cache import durations, failures
+from triton_compat.matrix.cache.journal import Entry
+from triton_compat.matrix.cache.snapshot import digest
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.context import Context
 from triton_compat.matrix.execution.scheduler import Scheduler
@@ -20,21 +24,23 @@ class Batch:
     def __init__(self, context: Context, built: Built, writer: Writer) -> None:
         self.writer = writer
         self.suite = context.suite
-        self.cache = context.result_cache(built, writer.platform)
         self.case_list: CaseList | None = None
         self.results: dict[str, Result] = {}
         self.reached: set[tuple[str, str]] = set()  # the file and name of each @jit function
+        self.loaded = {script.path for script in self.suite.scripts.values()}  # and see `Facts.source_files`
         self.orders: set[tuple[str, str, str]] = set()  # that any of its workers gave to a function's parameters
         self._context = context
         self._built = built
         self._column = built.record.column
+        self._key = digest(built.fingerprint, built.variables, writer.platform, self.suite)  # in the journal
         self._scheduler = Scheduler(context, built, writer, self._collected, self._observed)
 
     async def run(self) -> None:
-        self._context.durations = self.cache.durations() | self._context.durations
-        if cases := self.cache.case_list():
-            self._plan(cases)
+        file = self._built.triton_cache / "durations" / digest(self.writer.place, os.getcwd())
+        self._context.durations = durations.load(file) | self._context.durations
         await self._scheduler.run()
+        if not self._context.settings.trial:
+            durations.save(file, {case: result.seconds for case, result in self.results.items()})
 
     async def repeat(self, cases: Collection[str]) -> None:
         """Run cases again. One whose verdict changes is `flaky`."""
@@ -48,7 +54,7 @@ class Batch:
         return Batch(context.only(cases), self._built, self.writer)
 
     def _collected(self, found: CaseList, facts: Facts) -> None:
-        self.cache.keep_case_list(found, facts)
+        self.loaded |= facts.source_files()
         self._plan(found)
         offered = set(found.cases)
         unfit = facts.all(events.Started)[0].unfit if self.writer.platform.mode != "gpu" else None
@@ -65,13 +71,13 @@ class Batch:
         listing = self._context.settings.list_cases
         cases = [case for case in found.cases if case in self._context.share and not listing]
         self._context.progress.planned(self._column, len(cases))
+        earlier = self._context.journal.entries(self._key) if self._context.journal else {}
         for case in cases:
             if case in found.out_of_reach:
                 self._finish(self.writer.unobserved(case, found.out_of_reach[case]))
-            elif entry := self.cache.find(case, found.order_of(case)):
+            elif (entry := earlier.get(case)) and entry.order == found.order_of(case):
                 entry.result.reused = True
-                self.reached.update(entry.reached)
-                self._finish(entry.result)
+                self._take(entry)
         pending = [case for case in cases if case not in self.results]
         self._scheduler.add(sorted(pending, key=self._turn))
 
@@ -89,10 +95,18 @@ class Batch:
         functions = {used for kernel in kernels for used in kernel.uses}
         functions |= {(kernel.kernel.source.file, kernel.kernel.name) for kernel in kernels if kernel.kernel.source}
         reached = [(shorten(file, found.root), name) for file, name in functions]
-        self.cache.keep(result, facts, reached, found.order_of(result.case))
-        self.reached.update(reached)
+        entry = Entry(result, reached, sorted(facts.source_files()), found.order_of(result.case))
+        if not (result.machine_fault or verdict.by_chance(result, facts)):
+            failures.keep(facts)
+        if self._context.journal and not result.machine_fault:
+            self._context.journal.add(self._key, entry)
         self._context.durations[result.case] = result.seconds
-        self._finish(result)
+        self._take(entry)
+
+    def _take(self, entry: Entry) -> None:
+        self.reached.update(entry.reached)
+        self.loaded.update(entry.loaded)
+        self._finish(entry.result)
 
     def _finish(self, result: Result) -> None:
         result.run, result.environment = self.writer.run, self.writer.environment

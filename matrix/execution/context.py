@@ -6,15 +6,14 @@ import asyncio
 import copy
 import functools
 import itertools
-import os
 import tempfile
 from collections.abc import Collection, Container
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_compat.harness.protocol.job import Job
-from triton_compat.matrix.cache.inputs import Inputs, digest
-from triton_compat.matrix.cache.results import ResultCache
+from triton_compat.matrix.cache.journal import Journal
+from triton_compat.matrix.cache.snapshot import digest
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import Cores, GpuPool
 from triton_compat.matrix.execution.limits import Limits, usable_cores
@@ -32,14 +31,12 @@ class Context:
     suite: Suite
     share: Container[str]
     progress: Progress
+    journal: Journal | None
     _scratch: Path
-    _out: Path
-    _attempt: str
     _columns: int = 1
     _aside: Path | None = None
 
     def __post_init__(self) -> None:
-        self._inputs = Inputs([] if self.suite.built_in else self.suite.paths, self._out)
         self.cores = Cores(self.settings.jobs or usable_cores(), self._scratch / "cores")
         # Each holds torch in memory. More than one, so that the next is importing while the last cases finish.
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
@@ -57,9 +54,10 @@ class Context:
         return other
 
     def aside(self, settings: Settings) -> Context:
-        """For a second run of a few cases, on the same cores and GPUs. Its results neither use nor join the cache."""
+        """For a second run of a few cases, on the same cores and GPUs. The journal has no part in it."""
         other = copy.copy(self)
         other.settings, other._aside = settings, Path(tempfile.mkdtemp(dir=self._scratch))
+        other.journal = None
         return other
 
     def only(self, cases: Collection[str]) -> Context:
@@ -74,22 +72,6 @@ class Context:
 
     def new_worker(self) -> Worker:
         return Worker(next(self._worker_folders), Limits.of(self.settings))
-
-    def result_cache(self, built: Built, platform: Platform) -> ResultCache:
-        settings, suite = self.settings, self.suite
-        limits = (settings.timeout, settings.memory, settings.stop_after)
-        options = (
-            settings.configs,
-            settings.cases,
-            settings.seed,
-            limits,
-            settings.keep_launches,
-            settings.compare_launches,
-        )
-        key = digest(built.fingerprint, built.variables, platform, suite, os.getcwd(), options)
-        folder = (self._aside or settings.trial or built.triton_cache) / "verdicts" / key
-        label = f"{built.record.column}, {platform.target.name}"
-        return ResultCache(folder, label, self._inputs, self._attempt, self._out, settings.fresh)
 
     def job(self, built: Built, platform: Platform, gpu: Gpu | None, avoid: list[str], fresh: bool) -> Job:
         suspects: dict[str, dict[str, bool]] = {}

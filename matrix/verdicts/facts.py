@@ -39,6 +39,17 @@ class Facts:
     def last(self, kind: type[E]) -> E | None:
         return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
 
+    def source_files(self) -> set[str]:
+        """Those that the process is known to have run. A failed import or a crash leaves only its frames or kernels."""
+        ended: list[events.Outcome | events.Uncollected] = [*self.all(events.Outcome), *self.all(events.Uncollected)]
+        kernels = [stage.kernel for stage in self.all(events.Stage) if stage.kernel]
+        return {
+            *(file for imported in self.all(events.Imported) for file in imported.files),
+            *(collecting.path for collecting in self.all(events.Collecting)),
+            *(frame.file for each in ended if each.raised for frame in each.raised.frames),
+            *(kernel.source.file for kernel in kernels if kernel.source),
+        }
+
     def log(self, offset: int = 0) -> str:
         """The log from `offset` on, without its middle if it is long."""
         with open(self.folder / "log", "rb") as log:

@@ -105,7 +105,7 @@ def remarks(results: Results) -> dict[str, str]:
         "drifted": (sum(cell.verdict == "drifted" for cell in cells), "drifted from the anchor"),
         "slower": (sum(map(is_slower, cells)), "slower than an earlier build"),
         "skips-configurations": (sum(map(skips_configurations, cells)), "where the autotuner skips a failure"),
-        "reused": (sum(cell.reused for cell in cells), "reused from an earlier run"),
+        "reused": (sum(cell.reused for cell in cells), "taken from the interrupted run"),
     }
     return {name: f"{counted(count, 'cell')} {text}" for name, (count, text) in found.items() if count}
 

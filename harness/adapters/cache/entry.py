@@ -14,7 +14,7 @@ from typing import Any
 
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters.cache import locations
-from triton_compat.harness.protocol import inputs
+from triton_compat.harness.protocol.processes import resource_limits
 
 
 def digest(value: object) -> str:
@@ -71,7 +71,7 @@ class Entry:
 
     def _failure_file(self) -> str:
         """A failure under other limits says nothing of a try under these."""
-        return f"{self._path}.{digest((self._record, inputs.resource_limits()))}.failure"
+        return f"{self._path}.{digest((self._record, resource_limits()))}.failure"
 
     def _checksums(self) -> dict[str, str]:
         files = (path for path in self._folder.iterdir() if path.is_file())

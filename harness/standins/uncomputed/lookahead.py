@@ -175,7 +175,7 @@ class Path:
         elif isinstance(event, events.Stage):
             if event.stage not in _WITHOUT_COMPILING:
                 self.cut_off()
-        elif not isinstance(event, events.Read) and not (isinstance(event, events.Limit) and event.kind == "note"):
+        elif not (isinstance(event, events.Limit) and event.kind == "note"):
             self.cut_off()
 
     def _call_in_a_check(self, frame: types.FrameType, event: str, argument: Any) -> None:

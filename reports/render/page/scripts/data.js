@@ -15,7 +15,7 @@ const FLAGS = {
   c: { name: "skips-configurations", symbol: "!", title: "the autotuner skips a failing configuration" },
   t: { name: "slower", symbol: "+", title: "slower than an earlier build" },
   d: { name: "disputed", symbol: "≠", title: "merged runs disagree" },
-  r: { name: "reused", symbol: "", title: "reused from an earlier run" },
+  r: { name: "reused", symbol: "", title: "taken from the interrupted run" },
 };
 
 const verdictAt = (row, column) => data.verdicts[row.verdicts[column.index]];

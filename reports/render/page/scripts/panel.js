@@ -55,7 +55,7 @@ function verdictPart(row, column, cell) {
       "No numbers were recorded, so this rests on the test's own checks.",
     ...(cell?.notes ?? []),
     flagsAt(row, column).includes(FLAGS.r) &&
-      "Reused from an earlier run, since nothing that it depends on had changed.",
+      "Taken from the interrupted run that this one went on from.",
     environment.unofficial && `† ${environment.unofficial}`,
   ];
   return [

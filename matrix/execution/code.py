@@ -1,0 +1,46 @@
+"""A digest of the tested source, by which runs on different machines can tell that they tested the same code."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from triton_compat.matrix import project
+from triton_compat.matrix.config.specs import parse_extra
+from triton_compat.matrix.environments import home
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.suite import PACKAGE, Suite
+
+# Data and IR are left out, since a run may write those, and nothing tells them from what was checked out.
+_SOURCE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".jinja")
+_GENERATED = ("_version.py",)  # by setuptools-scm and hatch-vcs, as the project is installed
+_DEPTH_WITHOUT_A_PROJECT = 3  # the folder may be a home, with all else that is in it
+
+
+def digest(settings: Settings, suites: Sequence[Suite]) -> str:
+    """It holds the source files' contents and their paths within the project, and nothing of where the project is."""
+    named = [Path(path) for suite in suites if not suite.built_in for path in suite.paths]
+    roots = {project.root_of(path).resolve() for path in named}
+    roots |= {path for text in settings.extras if (path := parse_extra(text).path) and path.is_dir()}
+    roots = {root for root in roots if roots.isdisjoint(root.parents)}
+    if any(suite.built_in for suite in suites):
+        roots.add(PACKAGE / "kernels")
+    return hashlib.sha256(repr(sorted(sorted(_sources(root)) for root in roots)).encode()).hexdigest()[:32]
+
+
+def _sources(root: Path) -> Iterator[tuple[bytes, bytes]]:
+    store = home().resolve()
+
+    def skip(folder: Path) -> bool:
+        too_deep = len(folder.relative_to(root).parts) > _DEPTH_WITHOUT_A_PROJECT and not is_project
+        return folder == store or (too_deep and not os.path.exists(folder / "__init__.py"))
+
+    is_project = project.is_project(root)
+    for path in project.walk(root, skip):
+        if (path.suffix in _SOURCE or path.name in project.PROJECT_MARKS) and path.name not in _GENERATED:
+            with suppress(OSError):
+                if path.is_file() and project.REPRODUCER_MARK.encode() not in (source := path.read_bytes()):
+                    yield bytes(path.relative_to(root)), hashlib.sha256(source.replace(b"\r\n", b"\n")).digest()
