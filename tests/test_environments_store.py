@@ -69,10 +69,7 @@ def test_what_is_built_needs_no_network_and_no_process(world, monkeypatch):
         assert {row[-1] for row in describe(world.plan(*words), Store(home()))} == {"exists"}
 
     world.index.close()
-    plan = world.plan("--triton", "latest")
-    assert [column.label for column in plan.columns] == ["2.1.0"]
-    assert plan.notes[0].startswith("Only what is on this machine counts")
-    assert world.build("--triton", "2.1")[0].record.torch == "2.13.0"
+    assert world.build("--triton", "2.1.0")[0].record.torch == "2.13.0"
     assert world.failure("--triton", "3.9.0").triton == "3.9.0"
 
 

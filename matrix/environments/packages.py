@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -52,6 +53,12 @@ class InstalledPackage(PathDistribution):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self.folder = folder  # its .dist-info
+
+    @property
+    def commit(self) -> str | None:
+        """Where it was installed from a repository."""
+        origin = json.loads(self.read_text("direct_url.json") or "{}")
+        return str(origin["vcs_info"]["commit_id"]) if "vcs_info" in origin else None
 
 
 def installed(sites: Iterable[Path]) -> dict[str, InstalledPackage]:

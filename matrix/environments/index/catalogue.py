@@ -15,6 +15,7 @@ from triton_compat.matrix.config.specs import Spec
 from triton_compat.matrix.config.spelling import closest, unknown
 from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments import defaults, files
+from triton_compat.matrix.environments.index import git
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.nightlies import (
     Nightlies,
@@ -27,10 +28,12 @@ from triton_compat.matrix.environments.index.nightlies import (
 )
 from triton_compat.matrix.environments.index.pairing import is_release
 from triton_compat.matrix.environments.index.sources import Sources
-from triton_compat.matrix.environments.index.wheels import Index, Unavailable, Wheel, wheel_at
+from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel, wheel_at
 from triton_compat.matrix.environments.layers import layers_in
 from triton_compat.matrix.environments.packages import Package
 from triton_compat.reports.errors import UsageError
+
+_FAR_OFF = Version("9999")  # only a range with no end holds it
 
 
 class NotOffered(UsageError):
@@ -46,13 +49,17 @@ class Catalogue:
         self.index = Index(Sources.from_pip())
         self.notes: list[str] = []
         self.nightlies = Nightlies(nightly_indexes, self.index.sources)
+        self._commits: dict[git.GitUrl, str] = {}
 
     def versions(self, name: str) -> list[Version]:
         """The releases of `name` from 2.0 on, oldest first. Offline, those that are built count too."""
-        found = set(_releases_in(self.index, name))
         if error := self.index.error(name):
             self.notes.append(f"Only what is on this machine counts as a release of {name}: {error}")
-        if error or self.index.sources.no_index:
+        return self._versions(name)
+
+    def _versions(self, name: str) -> list[Version]:
+        found = set(_releases_in(self.index, name))
+        if self.index.error(name) or self.index.sources.no_index:
             found |= {Version(offer.package.version) for offer in self.built(name) if offer.package.origin == "index"}
         if name == "torch":
             found = {Version(version.public) for version in found}
@@ -60,8 +67,16 @@ class Catalogue:
 
     def matching(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
         """The newest patch of each minor version in a range, or the latest release. Anything else stays as it is."""
+        if spec.form in ("range", "latest"):
+            self._check_listed(spec, also)
+        return self.matching_here(spec, also)
+
+    def matching_here(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
+        """The same, though there may be newer releases than can be seen from this machine."""
         if spec.form not in ("range", "latest"):
             return [spec]
+        if self.index.sources.no_index:
+            self.notes.append(f"pip is set to use no index, so this run could not check for a newer {spec.name}.")
         versions = sorted({*self.versions(spec.name), *also})
         if spec.form == "latest":
             allowed = list(self.index.sources.constraint(spec.name).filter(versions))[-1:]
@@ -74,6 +89,8 @@ class Catalogue:
 
     def offers(self, spec: Spec) -> list[Offer]:
         """The builds that one version, file or URL stands for: several if torch comes in flavours."""
+        if (url := git.parse(spec.value)) and not url.is_commit:
+            return [self._from_git(spec, url)]
         if spec.form != "exact":
             return [direct(spec)]
         wheels = self.index.wheels(spec.name)
@@ -91,6 +108,8 @@ class Catalogue:
         offer = self.nightlies.newest(name, interpreters)
         build, version = offer.package, Version(offer.package.version)
         described = f"{build.name} {build.version}" + (f", of {build.built[:10]}" if build.built else "")
+        if error := self.index.error(name):
+            raise NoAnswer(f"whether {described} is older than the latest release cannot be looked up: {error}")
         for latest in self.versions(name)[-1:]:
             released = [in_utc(wheel.uploaded or "") for wheel in self.index.wheels(name) if wheel.version == latest]
             if build.built and (date := min(filter(None, released), default=None)):
@@ -126,17 +145,35 @@ class Catalogue:
         return [offer for offer in self._built if offer.package.name == name]
 
     def releases(self) -> list[str]:
-        """Triton's. An index that is slow to answer is not waited for: then they are those that it last listed."""
+        """Triton's, or none unless every index has answered just now. One that is slow is not waited for."""
         sources, index = self.index.sources, self.index
-        file = files.home() / "releases" / f"{files.digest(redact(' '.join(sources.indexes)))}.json"
         if "triton" not in index.listed:
             index = Index(
                 Sources(sources.options | {"retries": "0", "timeout": str(min(5, sources.number("timeout", 5)))})
             )
-        if index.error("triton"):
-            return files.load(file, list[str]) or []
-        files.remember(file, releases := list(map(str, _releases_in(index, "triton"))))
-        return releases
+        return [] if sources.no_index or index.error("triton") else list(map(str, _releases_in(index, "triton")))
+
+    def _check_listed(self, spec: Spec, also: Sequence[Version]) -> None:
+        """With no index, a folder of wheels may stand for a range that has an end, and never for the newest of all."""
+        is_endless = spec.form == "latest" or _FAR_OFF in SpecifierSet(spec.value)
+        unasked = "pip is set to use no index" if self.index.sources.no_index and is_endless else None
+        if why := self.index.error(spec.name) or unasked:
+            here = ", ".join(map(str, sorted({*self._versions(spec.name), *also})))
+            advice = f". Name exact versions instead; this machine has {here}" if here else ""
+            raise NoAnswer(f"the newest {spec.name}{spec.value} cannot be looked up: {why}{advice}")
+
+    def _from_git(self, spec: Spec, url: git.GitUrl) -> Offer:
+        """At the commit that its branch stands at, or else at the one that was built last."""
+        if url not in self._commits:
+            try:
+                commit = url.commit_now(self.index.sources.number("timeout", 15))
+            except NoAnswer as error:
+                if (commit := files.load(url.memo, str) or "") == "":
+                    raise
+                self.notes.append(f"This run could not check for a newer commit of {spec.name}: {error}")
+            self.notes.append(f"{redact(str(spec))} is tested at commit {commit}.")
+            self._commits[url] = commit
+        return direct(Spec("url", spec.name, url.at(self._commits[url])))
 
     @cached_property
     def _built(self) -> list[Offer]:

@@ -15,7 +15,7 @@ from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.pairing import declares, triton_pins
 from triton_compat.matrix.environments.index.sources import Sources
-from triton_compat.matrix.environments.index.wheels import Index, Unavailable, Wheel
+from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel
 from triton_compat.matrix.environments.packages import Package
 from triton_compat.reports.errors import UsageError
 
@@ -34,6 +34,8 @@ class Offer:
 class Nightlies:
     def __init__(self, urls: Sequence[str], sources: Sources) -> None:
         self.urls = list(urls or ([] if sources.no_index else defaults.NIGHTLY_INDEXES))
+        # One of ours may be shut for good. What the others then offer is still held against the latest release.
+        self._all_needed = bool(urls)
         self._indexes = {url: Index(sources.only(url)) for url in self.urls}
 
     def offers(self, url: str, names: Sequence[str]) -> list[Offer]:
@@ -55,6 +57,8 @@ class Nightlies:
                     found.append(newest)
                     continue
             except Unavailable as error:
+                if self._all_needed:
+                    raise NoAnswer(f"the newest nightly of {name} cannot be looked up: {error}") from None
                 problems.append(str(error))
                 continue
             undated += [(url, offer.package) for offer in offers if not offer.package.built]

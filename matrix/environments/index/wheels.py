@@ -29,6 +29,10 @@ class Unavailable(CompatError):
     """The request makes sense, but cannot be met on this machine today. The message holds no credentials."""
 
 
+class NoAnswer(Unavailable):
+    """The request is for whatever is newest, and the place that would know could not be asked."""
+
+
 @dataclass(frozen=True)
 class Wheel:
     name: str

@@ -139,6 +139,8 @@ def _asked_for(spec: Spec, package: Package) -> str:
 
 
 def _exactly(spec: Spec, package: Package) -> str:
+    if spec.form == "url":  # a branch becomes its commit
+        return str(Spec("url", spec.name, package.location))
     return str(Spec("exact", package.name, package.version) if spec.form == "nightly" and package.version else spec)
 
 

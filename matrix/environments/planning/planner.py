@@ -16,7 +16,7 @@ from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.catalogue import Catalogue, NotOffered
 from triton_compat.matrix.environments.index.fitness import triton_misfit
 from triton_compat.matrix.environments.index.interpreters import Interpreters
-from triton_compat.matrix.environments.index.wheels import Unavailable
+from triton_compat.matrix.environments.index.wheels import NoAnswer, Unavailable
 from triton_compat.matrix.environments.packages import parse_requirements
 from triton_compat.matrix.environments.planning.choosing import Chooser, NoInterpreter
 from triton_compat.matrix.environments.planning.columns import Choice, Column, Plan
@@ -33,15 +33,14 @@ def plan(settings: Settings, mode: str, gpu: Gpu | None) -> Plan:
     ours = not settings.triton or settings.triton == BUILT_IN_MATRICES.get(settings.matrix or "", {}).get("triton")
     planner = Planner(settings, mode, gpu, lenient=ours)
     columns = [column for text in settings.triton or defaults.TRITON for column in planner.columns(parse_triton(text))]
-    releases = planner.catalogue.releases()
     if settings.fill:
         planner.lenient = True
-        for release in _to_fill(columns, releases, settings.require):
+        for release in _to_fill(columns, planner.catalogue.versions("triton"), settings.require):
             columns += planner.columns(parse_triton(release))
     notes = list(dict.fromkeys(planner.catalogue.notes))
     if not columns:
         raise CompatError("\n".join(["no release of Triton can be tested on this machine.", *notes]))
-    return Plan(sorted(distinct(columns), key=_place), notes, releases)
+    return Plan(sorted(distinct(columns), key=_place), notes, planner.catalogue.releases())
 
 
 class Planner:
@@ -64,12 +63,18 @@ class Planner:
             try:
                 torches = self.catalogue.matching(torch)
                 also = self._chooser.system_releases(python) if torch.form == "system" else []
-                stacks = list(product(*(self.catalogue.matching(spec, also) for spec in asked)))
+                stacks = list(product(*(self._matching(spec, also) for spec in asked)))
             except Unavailable as error:
                 yield from self._failed(asked, torch, python, error)
                 continue
             for stack, exact_torch in product(stacks, torches):
                 yield from self._resolved(stack, exact_torch, python, one_of_many=len(stacks) > 1)
+
+    def _matching(self, spec: Spec, also: Sequence[Version]) -> list[Spec]:
+        """On a box that is set up with no index, a list that we chose ends at the newest release that is there."""
+        if self.lenient and self.catalogue.index.sources.no_index:
+            return self.catalogue.matching_here(spec, also)
+        return self.catalogue.matching(spec, also)
 
     def _resolved(self, stack: Stack, torch: Spec, python: str | None, one_of_many: bool) -> list[Column]:
         if self.lenient and self._gpu and (misfit := triton_misfit(Version(stack[0].value), self._gpu)):
@@ -88,7 +93,7 @@ class Planner:
         return self._columns(stack, torch, python, choice)
 
     def _failed(self, stack: Stack, torch: Spec, python: str | None, error: Unavailable) -> list[Column]:
-        if self.lenient:
+        if self.lenient and not isinstance(error, NoAnswer):
             return self._leave_out(stack, str(error))
         return self._columns(stack, torch, python, self._chooser.failed(stack, torch, python, str(error)))
 
@@ -137,10 +142,10 @@ def distinct(columns: Sequence[Column]) -> list[Column]:
     ]
 
 
-def _to_fill(columns: Sequence[Column], releases: list[str], required: str | None) -> list[str]:
+def _to_fill(columns: Sequence[Column], releases: list[Version], required: str | None) -> list[str]:
     """The pin reaches from the oldest release that is tested, and `--require` as far as it says."""
     tested = {version for column in columns if (version := release_of(column.record()))}
-    final = (version for version in map(Version, releases) if version not in tested and not version.is_prerelease)
+    final = (version for version in releases if version not in tested and not version.is_prerelease)
     return [
         str(each) for each in final if (tested and each > min(tested)) or (required and each in SpecifierSet(required))
     ]

@@ -42,39 +42,44 @@ class Installer:
     layer: Layer
     interpreter: Interpreter
     sources: Sources
-    lock: int
+    lock: int | None  # the layer's, which the processes hold too
     stopped: threading.Event
     below: Sequence[Path] = ()  # packages that need not be installed again
 
     def create(self) -> None:
         self.run([self.interpreter.base, "-I", "-m", "venv", "--without-pip", str(self.layer.folder)])
 
-    def install(self, arguments: Sequence[str], index: str | None = None) -> None:
-        """With `index`, nothing else is consulted."""
+    def install(self, arguments: Sequence[str], index: str | None = None) -> list[str]:
+        """Returns what uv says that it added. With `index`, nothing else is consulted."""
         sources = self.sources.only(index) if index else self.sources
         command = [find_uv_bin(), "pip", "install", "--color=never", "--no-sources", f"--python={self.layer.python}"]
         command += [*sources.uv_options(), *["--no-config"] * bool(index), *arguments]
         variables = {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.uv_variables(), "UV_NO_WRAP": "1"}
         try:
-            self.run(command, variables)
+            return self.run(command, variables)
         except InstallError as error:
             if not self.below or not re.search("build|subprocess", str(error), re.IGNORECASE):
                 raise
             # A setup.py may import torch, and an offline box has no build backend but its own.
             path = os.pathsep.join(map(str, self.below))
             try:
-                self.run([*command, "--no-build-isolation"], {**variables, "PYTHONPATH": path})
+                return self.run([*command, "--no-build-isolation"], {**variables, "PYTHONPATH": path})
             except InstallError:
                 raise error from None
 
-    def resolve(self, requirements: Sequence[str], excluded: Iterable[str]) -> None:
+    def look_up(self, requirements: Sequence[str], excluded: Iterable[str]) -> list[str]:
+        """What `resolve` would install today, with versions and commits. It installs nothing."""
+        return self.resolve(["--dry-run", *["--refresh"] * (not is_offline()), *requirements], excluded)
+
+    def resolve(self, requirements: Sequence[str], excluded: Iterable[str]) -> list[str]:
         """Installs them with their dependencies, except for `excluded` and for what the layers below provide."""
         (self.layer.folder / "excluded.txt").write_text("\n".join(sorted(excluded)))
         self._declare_below()
-        self.install(["--excludes=../excluded.txt", *requirements])  # uv would split a path at its spaces
+        added = self.install(["--excludes=../excluded.txt", *requirements])  # uv would split a path at its spaces
         for package in self.layer.sites[0].glob("*.dist-info"):
             if (package / "RECORD").stat().st_size == 0:
                 shutil.rmtree(package)
+        return added
 
     def _declare_below(self) -> None:
         """uv does not see other layers, so each of their packages gets a .dist-info here that lists no files."""
@@ -88,7 +93,7 @@ class Installer:
                 (folder / "METADATA").write_text(metadata + "".join(f"Requires-Dist: {each}\n" for each in optional))
                 (folder / "RECORD").touch()
 
-    def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> None:
+    def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> list[str]:
         _LOG.info("$ %s", redact(shlex.join(command)))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         with tempfile.TemporaryDirectory(dir=self.layer.folder) as scratch, tempfile.TemporaryFile() as output:
@@ -100,7 +105,7 @@ class Installer:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                pass_fds=[self.lock],
+                pass_fds=[] if self.lock is None else [self.lock],
                 start_new_session=True,
             ) as process:
                 while process.poll() is None:
@@ -112,8 +117,14 @@ class Installer:
             printed = redact(output.read().decode(errors="replace"))
         if process.returncode:
             raise InstallError(_reason(printed) or f"{Path(command[0]).name} ended with status {process.returncode}")
-        if added := re.findall(r"^ \+ (.+)", printed, re.MULTILINE):
+        if (added := re.findall(r"^ \+ (.+)", printed, re.MULTILINE)) and "--dry-run" not in command:
             _LOG.info("Installed in %s: %s", self.layer.folder.name, ", ".join(added))
+        return added
+
+
+def is_offline() -> bool:
+    """Whether uv is told to keep to its cache. It then refuses to refresh anything."""
+    return os.environ.get("UV_OFFLINE", "").lower() in ("1", "true", "yes", "on", "y", "t")
 
 
 def _reason(output: str) -> str:

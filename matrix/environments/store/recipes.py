@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import platform
 import re
 import shutil
@@ -23,7 +22,7 @@ from triton_compat.matrix.environments.layers import Layer, Manifest
 from triton_compat.matrix.environments.packages import InstalledPackage, Package, installed, parse_requirements
 from triton_compat.matrix.environments.planning.columns import Choice, Column
 from triton_compat.matrix.environments.store import unbuilt
-from triton_compat.matrix.environments.store.installer import Installer, InstallError
+from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 _WRITING_IN_PROJECT = threading.Lock()  # setuptools puts its .egg-info there
@@ -72,28 +71,46 @@ def torch(choice: Choice) -> Recipe:
     return Recipe(_name(title, interpreter, _identity(package, interpreter), tools), build)
 
 
-def extras(column: Column, below: Layer) -> Recipe:
-    """The packages of --with. They depend on the torch alone, so every Triton shares them."""
+def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe:
+    """The packages of --with, as `look_up` resolved them. They depend on the torch alone, so all Tritons share them."""
     interpreter = column.choice.interpreter
-    forks = sorted({package.name for package in column.choice.triton} - defaults.TRITON_NAMES)
-    excluded = defaults.UNDER_TEST.union(forks)
 
     def build(installer: Installer) -> Manifest:
         installer = dataclasses.replace(installer, below=below.sites)
         installer.create()
-        roots = [line for line in _for_old(column.choice.torch) if line.startswith("numpy")]
-        lines = list(dict.fromkeys([*roots, *map(_requirement, column.extras)]))
-        if usual := [line for line in lines if not line.startswith(FILES_ONLY)]:
+        usual, files_only = _requirements(column)
+        if usual:
             with _WRITING_IN_PROJECT:
-                installer.resolve(usual, excluded)
-        for line in (line for line in lines if line not in usual):
-            unbuilt.unpack(line.removeprefix(FILES_ONLY), installer.sources, installer.layer.sites[0])
+                installer.resolve(usual, defaults.UNDER_TEST.union(_forks(column)))
+        for line in files_only:
+            unbuilt.unpack(line, installer.sources, installer.layer.sites[0])
         _drop_impostors(installer.layer)
         return Manifest("with " + " ".join(redact(extra.text) for extra in column.extras), interpreter.abi)
 
-    return Recipe(
-        _name("with", interpreter, below.folder.name, forks, sorted(map(_extra_identity, column.extras))), build
-    )
+    asked = sorted(map(_extra_identity, column.extras))
+    return Recipe(_name("with", interpreter, below.folder.name, _forks(column), asked, *resolved), build)
+
+
+def look_up(column: Column, below: Layer, installer: Installer) -> list[str]:
+    """What the layer of `extras` would hold if it were built now. The installer's own layer is only a scratch one."""
+    installer = dataclasses.replace(installer, below=below.sites)
+    installer.create()
+    usual, files_only = _requirements(column)
+    with _WRITING_IN_PROJECT:
+        lines = installer.look_up(usual, defaults.UNDER_TEST.union(_forks(column))) if usual else []
+    return sorted([*lines, *(unbuilt.look_up(line, installer.sources) for line in files_only)])
+
+
+def _requirements(column: Column) -> tuple[list[str], list[str]]:
+    """Those for uv, and those of which only the files are taken."""
+    roots = [line for line in _for_old(column.choice.torch) if line.startswith("numpy")]
+    lines = list(dict.fromkeys([*roots, *map(_requirement, column.extras)]))
+    usual = [line for line in lines if not line.startswith(FILES_ONLY)]
+    return usual, [line.removeprefix(FILES_ONLY) for line in lines if line not in usual]
+
+
+def _forks(column: Column) -> list[str]:
+    return sorted({package.name for package in column.choice.triton} - defaults.TRITON_NAMES)
 
 
 def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Recipe | None:
@@ -164,7 +181,7 @@ def _install(package: Package, installer: Installer) -> None:
     # `==3.7.0` would also take a 3.7.0+git1a2b3c4.
     by_origin = {"wheel": package.location, "url": f"{package.name} @ {package.location}"}
     requirement = by_origin.get(package.origin, f"{package.name}==={package.version}")
-    refresh = [] if "UV_OFFLINE" in os.environ else [f"--refresh-package={package.name}"]
+    refresh = [] if is_offline() else [f"--refresh-package={package.name}"]
     installer.install(["--no-deps", *refresh, requirement], package.location if package.origin == "nightly" else None)
 
 

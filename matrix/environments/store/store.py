@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +17,16 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from triton_compat.matrix.environments import files
-from triton_compat.matrix.environments.index import pairing
+from triton_compat.matrix.environments.index import git, pairing
 from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.matrix.environments.index.wheels import Index, Unavailable
 from triton_compat.matrix.environments.layers import Layer, Manifest, layers_in
 from triton_compat.matrix.environments.packages import installed, parse_requirements
 from triton_compat.matrix.environments.planning.columns import Choice, Column, Plan
-from triton_compat.matrix.environments.store import recipes
-from triton_compat.matrix.environments.store.installer import Installer, InstallError
+from triton_compat.matrix.environments.store import recipes, resolving
+from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
 from triton_compat.matrix.environments.store.recipes import Recipe
+from triton_compat.matrix.environments.store.resolving import Resolution
 from triton_compat.reports.errors import CompatError
 from triton_compat.reports.model import Environment
 
@@ -39,6 +41,7 @@ class Built:
     fingerprint: str  # changes whenever anything installed in it does
     triton_module: str
     triton_cache: Path
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on what its unpinned packages resolved to
 
 
 class BuildError(CompatError):
@@ -54,18 +57,23 @@ class _NotBuilt(Exception):
 class Store:
     """Safe to use from several threads, and beside other runs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, look_for_newer: bool = True) -> None:
         self.folder = folder
+        self._look_for_newer = look_for_newer  # or else keep to the packages of --with that were last built
+        self._resolutions: dict[Path, Resolution] = {}  # so that all columns test the same
+        self._resolving = threading.Lock()
         self._failures: dict[Path, str] = {}  # so that a torch which cannot be installed is tried once
         self._stopped = threading.Event()
 
     def is_built(self, column: Column) -> bool:
+        """With the packages of --with as they last resolved."""
+
         def existing(layer: Layer, recipe: Recipe) -> None:
             if layer.manifest is None:
                 raise _NotBuilt
 
         try:
-            return not column.choice.error and bool(self._assemble(column, existing))
+            return not column.choice.error and bool(self._assemble(column, existing, self._last_built))
         except _NotBuilt:
             return False
 
@@ -107,14 +115,56 @@ class Store:
                 except KeyboardInterrupt:
                     self.stop()
                     raise
-        environment, layers = self._assemble(column, obtain)
+        environment, layers = self._assemble(column, obtain, self._resolve)
+        resolution = self._resolve(column, layers[-1])
+        if resolution.lines:
+            files.remember(self._memo(column, layers[-1]), resolution.lines)
+        for spec, package in zip(column.triton, choice.triton, strict=True):
+            if (asked := git.parse(spec.value)) and (exact := git.parse(package.location)):
+                files.remember(asked.memo, exact.reference)
         if column.recall_as:
             public = replace(choice, triton=tuple(each.public for each in choice.triton), torch=choice.torch.public)
             holding = layers[0].folder.name, layers[-1].folder.name
             files.remember(self.folder / "choices" / f"{column.recall_as}.json", replace(public, layers=holding))
-        return _inspect(column, environment, layers)
+        return _inspect(column, environment, layers, resolution)
 
-    def _assemble(self, column: Column, obtain: Callable[[Layer, Recipe], None]) -> tuple[Layer, list[Layer]]:
+    def _resolve(self, column: Column, torch: Layer) -> Resolution:
+        if not any(map(resolving.moves, column.extras)):
+            return Resolution()
+        with self._resolving:
+            if (key := self._memo(column, torch)) not in self._resolutions:
+                self._resolutions[key] = self._look_up(column, torch)
+            return self._resolutions[key]
+
+    def _look_up(self, column: Column, torch: Layer) -> Resolution:
+        """Only a network that is not there lets an earlier answer stand."""
+        last, sources = self._last_built(column, torch).lines, self._index.sources
+        is_built = self._layer(recipes.extras(column, torch, last)).manifest is not None
+        if is_built and not self._look_for_newer:
+            return Resolution(last)
+        if is_built and is_offline():
+            return Resolution(last, "uv is set to be offline")
+        try:
+            with tempfile.TemporaryDirectory(prefix="triton-compat-") as scratch:
+                installer = Installer(Layer(Path(scratch)), column.choice.interpreter, sources, None, self._stopped)
+                lines = tuple(recipes.look_up(column, torch, installer))
+        except InstallError as error:
+            if is_built and (why := resolving.why_unanswered(str(error), sources)):
+                return Resolution(last, why)
+            raise
+        if (sources.no_index or is_offline()) and not all(" @ " in line for line in lines):
+            return Resolution(lines, "pip is set to use no index" if sources.no_index else "uv is set to be offline")
+        return Resolution(lines)
+
+    def _last_built(self, column: Column, torch: Layer) -> Resolution:
+        return Resolution(files.load(self._memo(column, torch), tuple[str, ...]) or ())
+
+    def _memo(self, column: Column, torch: Layer) -> Path:
+        return self.folder / "choices" / f"{recipes.extras(column, torch).name}.json"
+
+    def _assemble(
+        self, column: Column, obtain: Callable[[Layer, Recipe], None], resolve: Callable[[Column, Layer], Resolution]
+    ) -> tuple[Layer, list[Layer]]:
         """The environment, and its layers in the order of `sys.path`."""
 
         def get(recipe: Recipe, group: str = "layers") -> Layer:
@@ -123,7 +173,7 @@ class Store:
 
         triton, below = get(recipes.triton(column.choice)), [get(recipes.torch(column.choice))]
         if column.extras:
-            below.insert(0, get(recipes.extras(column, below[0])))
+            below.insert(0, get(recipes.extras(column, below[0], resolve(column, below[0]).lines)))
         if missing := recipes.missing(column, triton, below):
             below.insert(0, get(missing))
         layers = [triton, *below]
@@ -196,7 +246,7 @@ def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
     return rows
 
 
-def _inspect(column: Column, environment: Layer, layers: list[Layer]) -> Built:
+def _inspect(column: Column, environment: Layer, layers: list[Layer], resolution: Resolution) -> Built:
     manifest, triton_manifest = environment.manifest, layers[0].manifest
     assert manifest and triton_manifest
     present = installed(site for layer in (environment, *layers) for site in layer.sites)
@@ -207,7 +257,13 @@ def _inspect(column: Column, environment: Layer, layers: list[Layer]) -> Built:
     paired_torch = manifest.paired_torch or (Version(torch).public if declared else None)
     record = replace(column.record(), triton=triton.version, torch=torch, declared=declared, paired_torch=paired_torch)
     record.paired_triton = next((each.version for pin in pins for each in pin.specifier), None)
+    # Those that were named, wherever they lie, and all that came with them.
+    beside = [layer for layer in layers if layer.folder.name.startswith("with-")]
+    names = {*map(resolving.name_of, column.extras), *installed(site for layer in beside for site in layer.sites)}
+    names |= {each.name for each in column.choice.triton if git.parse(each.location)}
+    record.packages = {name: each.commit or each.version for name, each in sorted(present.items()) if name in names}
+    notes = tuple(resolving.notes(column.extras, record.packages, resolution))
     contents = sorted((each.folder.name, files.stamp(each.folder / "RECORD")) for each in present.values())
     fingerprint = files.digest(environment.folder.name, contents, length=32)
     cache = environment.folder / "triton-cache"
-    return Built(environment.python, record, dict(column.variables), fingerprint, triton_manifest.module, cache)
+    return Built(environment.python, record, dict(column.variables), fingerprint, triton_manifest.module, cache, notes)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,21 +60,35 @@ def unpack(requirement: str, sources: Sources, site: Path) -> None:
     (info / "RECORD").write_text("".join(f"{package.name}/__init__.py,,\n" for package in packages))
 
 
+def look_up(requirement: str, sources: Sources) -> str:
+    """The name of the archive that `unpack` would take."""
+    with _fetching(parsed := Requirement(requirement), sources) as finder:
+        return redact(parsed.url) if parsed.url else _newest(parsed, sources, finder).filename
+
+
 def _download(requirement: Requirement, sources: Sources, folder: Path) -> Path:
-    from unearth import Link, PackageFinder
+    from unearth import Link
+
+    with _fetching(requirement, sources) as finder:
+        link = Link(requirement.url) if requirement.url else _newest(requirement, sources, finder)
+        return finder.download_and_unpack(link, folder / "source")
+
+
+@contextmanager
+def _fetching(requirement: Requirement, sources: Sources) -> Iterator[PackageFinder]:
+    from unearth import PackageFinder
 
     from triton_compat.matrix.environments.index.web import Client
 
     try:
-        finder = PackageFinder(Client(sources), no_binary=[requirement.name])  # type: ignore[arg-type]
-        if link := (Link(requirement.url) if requirement.url else _newest(requirement, sources, finder)):
-            return finder.download_and_unpack(link, folder / "source")
+        yield PackageFinder(Client(sources), no_binary=[requirement.name])  # type: ignore[arg-type]
+    except InstallError:
+        raise
     except Exception as error:  # its text may quote half of a password
         raise InstallError(f"{redact(str(requirement))} could not be fetched ({type(error).__name__})") from None
-    raise InstallError(f"no source archive of {requirement} was found")
 
 
-def _newest(requirement: Requirement, sources: Sources, finder: PackageFinder) -> Link | None:
+def _newest(requirement: Requirement, sources: Sources, finder: PackageFinder) -> Link:
     """Each place is asked alone, since one that lacks the package would end the search."""
     places: list[Source] = [{"url": url, "type": "index"} for url in sources.indexes]
     places += [{"url": url, "type": "find_links"} for url in sources.several("find-links")]
@@ -82,4 +97,6 @@ def _newest(requirement: Requirement, sources: Sources, finder: PackageFinder) -
         finder.sources = [place]
         with suppress(FileNotFoundError):
             found += [(Version(each.version or "0"), each.link) for each in finder.find_matches(requirement)]
-    return max(found, key=lambda each: (not each[0].is_prerelease, each[0]))[1] if found else None
+    if not found:
+        raise InstallError(f"no source archive of {requirement} was found")
+    return max(found, key=lambda each: (not each[0].is_prerelease, each[0]))[1]
