@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -48,6 +49,17 @@ def emit(event: events.Event) -> None:
             if file.write(line) == len(line):
                 return
         os._exit(os.EX_IOERR)  # such as on a full disk: to go on would be to report a part as the whole
+
+
+def end_with_traceback() -> NoReturn:
+    """For an exception that nothing is left to handle. If the log does not take it, the status says so."""
+    try:
+        traceback.print_exc(file=sys.__stderr__)
+        os.write(2, b"\n")
+    except OSError:
+        os._exit(os.EX_IOERR)
+    finally:
+        os._exit(1)
 
 
 def flush() -> None:

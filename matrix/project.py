@@ -12,10 +12,14 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from triton_compat.harness.protocol.filenames import on_disk, spelt
+
 _PACKAGING = ("pyproject.toml", "setup.cfg", "setup.py")
 PROJECT_MARKS = ("pytest.toml", "pytest.ini", ".pytest.ini", "tox.ini", *_PACKAGING)
 REPRODUCER_MARK = "Written by `triton-compat reproduce`."  # such a file is not the project's, and may be written again
-_NOT_SOURCE = re.compile(r"\..*|.*\.egg-info|node_modules|site-packages|__pycache__|torchinductor_.*|torch_compile_debug")
+_NOT_SOURCE = re.compile(
+    r"\..*|.*\.egg-info|node_modules|site-packages|__pycache__|torchinductor_.*|torch_compile_debug"
+)
 _KERNEL = re.compile(rb"^[ \t]*@(?:triton\w*\.)?jit\b.*?^[ \t]*def (\w+)", re.MULTILINE | re.DOTALL)
 _REQUIREMENT = re.compile(r"""(?:^\s*|["'])(triton\s*[<>=!~][^"';#\n]*)""", re.MULTILINE | re.IGNORECASE)
 
@@ -27,10 +31,10 @@ def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[t
         files_of[name].add(f"/{file}")
     return sorted(
         {
-            f"{path.relative_to(root)}::{name}"
+            spelt(f"{path.relative_to(root)}::{name}")
             for path, source in triton_sources(root, loaded).items()
             for name in map(bytes.decode, _KERNEL.findall(source))
-            if not str(path).endswith(tuple(files_of[name]))  # an installed copy has the same end to its path
+            if not spelt(str(path)).endswith(tuple(files_of[name]))  # an installed copy has the same end to its path
         }
     )
 
@@ -38,7 +42,7 @@ def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[t
 def triton_sources(root: Path, loaded: Collection[str]) -> dict[Path, bytes]:
     """The Python files that mention Triton. Where `root` is no project, only loaded files are searched."""
     whole = is_project(root) or (root / ".git").exists()
-    paths = walk(root) if whole else [path for path in map(Path, loaded) if path.is_relative_to(root)]
+    paths = walk(root) if whole else [path for path in map(Path, map(on_disk, loaded)) if path.is_relative_to(root)]
     readable = (path for path in paths if path.suffix == ".py" and path.is_file() and os.access(path, os.R_OK))
     sources = ((path, path.read_bytes()) for path in readable)
     return {path: source for path, source in sources if b"triton" in source and REPRODUCER_MARK.encode() not in source}
@@ -75,6 +79,8 @@ def is_environment(folder: str | Path) -> bool:
 def root_of(path: Path) -> Path:
     """The folder that holds the code of the tests at `path`. A `pytest.ini` may lie with the tests, below that code."""
     folders = [path, *path.parents] if path.is_dir() else list(path.parents)
+    if repository := next((folder for folder in folders if os.path.exists(folder / ".git")), None):
+        folders = folders[: folders.index(repository) + 1]  # whatever it was cloned into is no part of it
     if packaged := [folder for folder in folders if any(os.path.exists(folder / mark) for mark in _PACKAGING)]:
         return packaged[0]
     here, marked = Path.cwd(), next(filter(is_project, folders), None)

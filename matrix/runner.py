@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import logging
 import os
 import shlex
 import tempfile
@@ -16,6 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from triton_compat.harness.protocol.filenames import on_disk, spelt
 from triton_compat.matrix import names, project
 from triton_compat.matrix.cache.journal import Journal
 from triton_compat.matrix.config import libraries
@@ -29,7 +32,7 @@ from triton_compat.matrix.execution.confirmation import confirm
 from triton_compat.matrix.execution.context import Context
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.suite import find_suites
+from triton_compat.matrix.suite import Suite, find_suites
 from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment
 from triton_compat.matrix.verdicts.writer import Writer, shorten
@@ -37,6 +40,7 @@ from triton_compat.reports.analysis.baseline import regressed_cells
 from triton_compat.reports.model import Environment, Results, Run
 
 _BUILDS_AT_ONCE = 2
+_log = logging.getLogger(__name__)
 
 
 def execute(settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress | None = None) -> Results:
@@ -51,7 +55,7 @@ class Runner:
         self._settings = settings
         self._folder = folder
         self._progress = progress
-        self._suites = find_suites(settings)
+        self._suites = [_with_spelt_ids(suite) for suite in find_suites(settings)]
         self._scripts = self._suites[-1].scripts
         self._columns, self._share = shards.split(columns, settings.shard)
         mode, self._gpus = choose_mode(settings)
@@ -91,11 +95,11 @@ class Runner:
             planned=len(cells) + len({result.case for result in cells}) * len(self._platforms) * not_begun,
             complete=self._complete,
             options=_cell_options(self._settings),
-            pytest_args=redact_arguments(self._settings.pytest_args),
-            scripts={case: shlex.join(redact_arguments(script.argv)) for case, script in self._scripts.items()},
+            pytest_args=list(map(spelt, redact_arguments(self._settings.pytest_args))),
+            scripts={case: spelt(shlex.join(redact_arguments(script.argv))) for case, script in self._scripts.items()},
             missing_names=self._names.missing,
             notes=[*self._notes, *self._names.notes],
-            asked=_asked(self._settings),
+            asked=list(map(spelt, _asked(self._settings))),
             libraries={libraries.tests_of(name): f"{name} {version}" for name, version in tested.items()},
             orders=sorted(set().union(*(batch.orders for batch in self._batches))),
             code=self._code,
@@ -107,17 +111,20 @@ class Runner:
             loaded = {name for batch in self._batches for name in batch.loaded}
             reached = {function for batch in self._batches for function in batch.reached}
             of_libraries = tested and self._suites[0].built_in
-            run.unreached = [] if of_libraries else project.unreached_kernels(Path(lists[0].root), loaded, reached)
+            run.unreached = (
+                [] if of_libraries else project.unreached_kernels(Path(on_disk(lists[0].root)), loaded, reached)
+            )
         if not self._suites[0].built_in:
-            run.root = os.path.relpath(lists[0].root) if lists else os.curdir
-            run.requirement = project.declared_requirement(Path(run.root))
+            run.root = spelt(os.path.relpath(on_disk(lists[0].root))) if lists else os.curdir
+            run.requirement = project.declared_requirement(Path(on_disk(run.root)))
         of_tests = [batch.case_list for batch in self._batches if batch.case_list and not batch.suite.scripts]
         if of_tests and not any(each.cases or each.uncollected for each in of_tests):
             run.notes.append("pytest found no test in these paths that its arguments select.")
         return Results(runs=[run], environments=environments, results=cells)
 
     async def _run(self, context: Context, in_use: ExitStack, baseline: Results | None) -> None:
-        store, building = Store(home()), asyncio.Semaphore(_BUILDS_AT_ONCE)
+        store = Store(home(), look_for_newer=not (self._settings.trial or self._settings.list_cases))
+        building = asyncio.Semaphore(_BUILDS_AT_ONCE)
         in_use.callback(store.stop)
         ready: list[tuple[Built, Environment]] = []
 
@@ -132,6 +139,7 @@ class Runner:
             else:
                 record = self._environments[place] = replace(built.record)
                 ready.append((built, record))
+                self._tell(built.notes)
                 self._progress.doing(column.label, "collecting")
                 writers = self._writers(record)
                 batches = [Batch(context.of(suite), built, writer) for suite in self._suites for writer in writers]
@@ -156,12 +164,19 @@ class Runner:
             )
             self._complete = True
 
+    def _tell(self, notes: Sequence[str]) -> None:
+        for note in notes:
+            if note not in self._notes and not self._settings.trial:
+                self._notes.append(note)
+                _log.warning("%s", note)
+
     def _check_names(self, environments: list[Built], at_once: int) -> names.Checked:
         roots = [batch.case_list.root for batch in self._batches if batch.case_list and batch.case_list.root]
         if self._suites[0].built_in or self._settings.trial or self._settings.list_cases or not roots:
             return names.Checked()
         loaded = {name for batch in self._batches for name in batch.loaded}
-        return names.check(Path(roots[0]), project.triton_sources(Path(roots[0]), loaded), environments, at_once)
+        root = Path(on_disk(roots[0]))
+        return names.check(root, project.triton_sources(root, loaded), environments, at_once)
 
     def _writers(self, environment: Environment) -> list[Writer]:
         keep = self._settings.keep_launches
@@ -174,6 +189,10 @@ class Runner:
             for environment in self._environments.values():
                 if environment.id == batch.writer.environment:
                     environment.error = str(error)
+
+
+def _with_spelt_ids(suite: Suite) -> Suite:
+    return dataclasses.replace(suite, scripts={spelt(case): script for case, script in suite.scripts.items()})
 
 
 def _cell_options(settings: Settings) -> list[str]:

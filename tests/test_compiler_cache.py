@@ -1,4 +1,4 @@
-"""After an edit every test runs again, and only what the edit changed is compiled. One release of each generation."""
+"""Every test runs every time, and only what an edit changed is compiled. One release of each generation."""
 
 import time
 
@@ -55,9 +55,7 @@ def runs(tmp_path_factory):
         sources = {"test_kernels.py": kernels, "test_triggers.py": triggers}
         write(project, {"conftest.py": CONFTEST} | {name: "#\n" * lines_above + text for name, text in sources.items()})
         chosen = ["--", "-k", "test_kernels or rescaled or early_return"]
-        seen = observe(tmp_path_factory.mktemp("run"), project, RELEASES, args=[*args, *chosen])
-        assert not any(result.reused for result in seen.results.results)
-        return seen
+        return observe(tmp_path_factory.mktemp("run"), project, RELEASES, args=[*args, *chosen])
 
     return run(0, 8, "--fresh"), run(10, 6)
 
@@ -112,3 +110,36 @@ def test_locations_are_no_part_of_the_key_unless_an_assert_prints_them():
     before, now = (locations.spelt(ir.format(line)) for line in (3, 30))
     said = "/é/k.py:3:41: error\n/é/k.py:3:45: other\n"
     assert locations.move(said, before, now) == "/é/k.py:30:41: error\n/é/k.py:3:45: other\n"
+
+
+UNCHANGED = """
+import torch, triton, triton.language as tl
+from test_triggers import test_rescaled_scores_eight_warps
+
+@triton.autotune([triton.Config({{"N": 4}}), triton.Config({{"N": 8}})], key=[])
+@triton.jit
+def tuned(X, N: tl.constexpr):
+    tl.store(X + tl.arange(0, N), {value})
+
+def test_tuned():
+    open("../ran", "a").write("x")
+    tuned[(1,)](torch.ones(8, dtype=torch.int32, device="cuda"))
+"""
+
+
+def test_an_unchanged_run_runs_every_test_and_compiles_nothing(tmp_path):
+    sources = {"test_triggers.py": (SAMPLES / "triggers" / "test_triggers.py").read_text()}
+    project = write(tmp_path / "project", sources | {"test_same.py": UNCHANGED.format(value=time.time_ns() % 2**30)})
+    releases = ["2.3.1", "3.9.0"]
+
+    def compiled(*args):
+        run = observe(project, project / "test_same.py", releases, args=args)
+        cells = run.results.results
+        kernels = [kernel.name for cell in cells for kernel in cell.kernels if kernel.compile_seconds is not None]
+        return [cell.verdict for cell in cells], kernels, log(run, "test_rescaled_scores_eight_warps", "2.3.1")
+
+    verdicts, kernels, abort = compiled("--fresh")
+    assert (sorted(verdicts), kernels.count("tuned"), REPLAYED in abort) == (["compiled"] * 3 + ["crash"], 4, False)
+    again, kernels, abort = compiled()
+    assert (again, kernels, REPLAYED in abort) == (verdicts, [], True)
+    assert (tmp_path / "ran").read_text() == "x" * 4

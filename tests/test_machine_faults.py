@@ -54,8 +54,8 @@ def test_large(): large[(1,)](torch.ones(16384, device="cuda"), num_warps=1)
 """
 
 
-def start(project, *args, **options):
-    command = [*COMMAND, "run", ".", "--triton", "3.6.0", "--mode", "compile", "-j", "1", *args]
+def start(project, *args, inside=(), **options):
+    command = [*inside, *COMMAND, "run", ".", "--triton", "3.6.0", "--mode", "compile", "-j", "1", *args]
     return subprocess.Popen(command, cwd=project, stdout=subprocess.DEVNULL, **options)
 
 
@@ -101,4 +101,46 @@ def test_a_limit_on_file_size_is_the_machines_and_goes_with_it(tmp_path):
     assert (cell.verdict, cell.failure.cause) == ("untested", "machine-limit")
     assert "File too large" in cell.machine_fault
     cell = finish(tmp_path, start(tmp_path)).cell("test_large")
-    assert (cell.verdict, cell.reused, cell.machine_fault) == ("compiled", False, None)
+    assert (cell.verdict, cell.machine_fault) == ("compiled", None)
+
+
+FILLERS = """
+import contextlib, os, subprocess, tempfile, torch, triton, triton.language as tl
+
+@triton.jit
+def fill(X):
+    tl.store(X, 2.0)
+
+def launch(): fill[(1,)](torch.ones(16, device="cuda"))
+
+def test_prints():
+    launch()
+    for _ in range(8000):
+        print("x" * 999)
+
+def test_child_prints():
+    launch()
+    subprocess.run(["head", "-c", "8000000", "/dev/zero"], check=True)
+
+def test_aborts_as_native_code_does():
+    with contextlib.suppress(OSError), open(tempfile.mkstemp()[1], "wb") as left_behind:
+        left_behind.write(bytes(8000000))
+        return launch()
+    os.abort()
+
+def test_quiet(): launch()
+"""
+
+
+def test_a_full_tmpdir_is_the_machines_fault(tmp_path):
+    (small := tmp_path / "small").mkdir()
+    mounted = ["unshare", "-Urm", "sh", "-c", f'mount -t tmpfs -o size=4m tmpfs {small} && exec "$@"', "sh"]
+    if subprocess.run([*mounted, "true"], check=False).returncode:
+        pytest.skip("needs a user namespace, to mount a small disk in")
+    project = write(tmp_path / "project", {"test_fillers.py": FILLERS})
+    run = finish(project, start(project, inside=mounted, env=os.environ | {"TMPDIR": str(small)}))
+    cells = [run.cell(name) for name in ("test_prints", "test_child_prints", "test_aborts_as_native_code_does")]
+    assert [(cell.verdict, cell.machine_fault) for cell in cells] == [
+        ("untested", "OSError: No space left in TMPDIR")
+    ] * 3
+    assert (run.cell("test_quiet").verdict, run.process.returncode) == ("compiled", 3)

@@ -15,6 +15,7 @@ from triton_compat.harness import recorder
 from triton_compat.harness.plugin import arguments, modules, observer
 from triton_compat.harness.plugin.leftovers import Leftovers
 from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
 
 _ID = pytest.StashKey[str]()
@@ -123,7 +124,7 @@ class Collection:
         path = str(collector.path)
         if not isinstance(collector, pytest.Class):
             self._turn_to(collector.path if isinstance(collector, pytest.File) else None)
-        if path in self._job.avoid:
+        if spelt(path) in self._job.avoid:
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         if isinstance(collector, pytest.File):
             self._test_files[collector.nodeid] = path
@@ -147,7 +148,7 @@ class Collection:
 
 
 def _id_of(item: pytest.Item) -> str:
-    return item.stash.get(_ID, item.nodeid)
+    return spelt(item.stash.get(_ID, item.nodeid))
 
 
 def _selects(path: Path, name: str, item: pytest.Item) -> bool:

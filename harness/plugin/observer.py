@@ -17,6 +17,7 @@ import pytest
 
 from triton_compat.harness import recorder
 from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
 
 Wrapper = Generator[None, Any, None]
@@ -110,7 +111,7 @@ def await_device() -> None:
 def pytest_runtest_protocol(item: pytest.Item) -> Wrapper:
     _raised.clear()
     _logged.clear()
-    with case(item.nodeid):
+    with case(spelt(item.nodeid)):
         yield
     _note_earlier_tries()
 

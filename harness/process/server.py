@@ -15,8 +15,6 @@ import gc
 import json
 import os
 import select
-import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -154,8 +152,7 @@ class Server:
             yield
             recorder.flush()
         except BaseException:  # pytest lets KeyboardInterrupt and `pytest.exit` through
-            traceback.print_exc(file=sys.__stderr__)
-            os._exit(1)
+            recorder.end_with_traceback()
         if os.getpid() != pid:  # the test forked, and this is its child
             os._exit(0)
 

@@ -64,9 +64,7 @@ def main(folder: Path) -> None:
     observer.seed("collection")
     collection = Collection(job)
     try:
-        pytest.main(
-            job.pytest_args, plugins=[collection, observer, fixtures, Loop(collection, fixtures, server.serve)]
-        )
+        pytest.main(job.pytest_args, plugins=[collection, observer, fixtures, Loop(collection, fixtures, server.serve)])
     except Exception as error:
         collection.refuse(error)
     else:

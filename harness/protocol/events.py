@@ -10,6 +10,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Union
 
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.sketches import Sketch
 
 # From `front-end` to `hsaco`, these are Triton's pipeline, named for what the stage produces. The last two are AMD's.
@@ -290,4 +291,5 @@ Event = Union[
 
 
 def encode(event: Event) -> bytes:
-    return json.dumps([type(event).__name__, event], default=vars, ensure_ascii=False).encode(errors="replace") + b"\n"
+    line = json.dumps([type(event).__name__, event], default=vars, ensure_ascii=False)
+    return spelt(line, backslash=r"\\").encode(errors="replace") + b"\n"

@@ -37,7 +37,7 @@ _OF_THE_SESSION = re.compile(
 _CACHES = re.compile(r"\.(git|hg|svn|hypothesis|(pytest|mypy|ruff)_cache)|__pycache__|node_modules|.*\.egg-info")
 # A report's attachments, the files that it is staged in, and the output of Slurm's other jobs.
 _NO_INPUT = re.compile(
-    rf"/(({'|'.join(KINDS)})/[0-9a-f]{{24}}\.\w+|\.[^/]+\.[0-9a-f]{{32}}|{re.escape(LOCK)}|slurm-[\d_]+\.out)$"
+    rf"/(({'|'.join(KINDS)})/[0-9a-f]{{24}}\.[\w.]+|\.[^/]+\.[0-9a-f]{{32}}|{re.escape(LOCK)}|slurm-[\d_]+\.out)$"
 )
 
 
@@ -78,7 +78,7 @@ def _places(settings: Settings, suites: Sequence[Suite]) -> Iterator[Path]:
         yield from map(Path, suite.search_path)
         yield from _named_in(word for script in suite.scripts.values() for word in script.argv)
     yield from _named_in([*settings.pytest_args, *(value for column in settings.env for _, value in column)])
-    yield from (path for text in settings.extras if (path := parse_extra(text).path))
+    yield from (extra.path for extra in map(parse_extra, settings.extras) if extra.path)
 
 
 def _named_in(words: Iterable[str]) -> Iterator[Path]:
@@ -104,7 +104,9 @@ def _files(place: Path, visited: set[str]) -> Iterator[Path]:
         subfolders[:] = sorted(name for name in subfolders if not _CACHES.fullmatch(name))
         report = (RESULTS, *DOCUMENTS) if _has_report(folder, names) else ()
         yield from (Path(folder, name) for name in subfolders if os.path.islink(Path(folder, name)))
-        yield from (Path(folder, name) for name in names if not (name in report or _NO_INPUT.search(f"{folder}/{name}")))
+        yield from (
+            Path(folder, name) for name in names if not (name in report or _NO_INPUT.search(f"{folder}/{name}"))
+        )
 
 
 def _has_report(folder: str, names: list[str]) -> bool:

@@ -22,7 +22,11 @@ def home() -> Path:
 
 
 def digest(*parts: object, length: int = 12) -> str:
-    return hashlib.sha256(msgspec.json.encode(parts, enc_hook=str)).hexdigest()[:length]
+    try:
+        text = msgspec.json.encode(parts, enc_hook=str)
+    except UnicodeEncodeError:  # a file's name need not be UTF-8
+        text = ascii(parts).encode()
+    return hashlib.sha256(text).hexdigest()[:length]
 
 
 def stamp(path: str | Path) -> tuple[int, int] | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.matrix.execution.batch import Batch
 from triton_compat.matrix.execution.shards import Share
 from triton_compat.matrix.verdicts.collection import EVERY_CASE
@@ -45,6 +46,6 @@ def all_cells(
 
 def _uncollected(batch: Batch, tests: list[str]) -> Iterator[Result]:
     for result in batch.case_list.uncollected if batch.case_list else ():
-        whole = tests or [shorten(entry, os.getcwd()) for entry in batch.suite.select]
+        whole = tests or [spelt(shorten(entry, os.getcwd())) for entry in batch.suite.select]
         for name in whole if result.case == EVERY_CASE else [result.case]:
             yield replace(result, case=name, run=batch.writer.run, environment=batch.writer.environment)

@@ -17,7 +17,7 @@ from triton_compat.matrix.execution.concurrency import together, while_wanted
 from triton_compat.matrix.execution.context import Context
 from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.matrix.verdicts import verdict
+from triton_compat.matrix.verdicts import full_disk, verdict
 from triton_compat.matrix.verdicts.collection import (
     BrokenEnvironment,
     CaseList,
@@ -148,6 +148,8 @@ class Scheduler:
                 facts = await ready.worker.run(case, functools.partial(self._count_configurations, set()), keep)
             facts.events[:0] = ready.limits.get(case.partition("::")[0], [])
             result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
+            if result.standing != "holds" and (fault := full_disk.fault(facts)):
+                result = self._writer.decided(case, verdict.Decision("untested", fault), facts, ready.cases.root)
             if again is not None and result.failure and CAUSES[result.failure.cause].retry:
                 _log.info("%s will run again, alone: %s", case, result.failure.message)
                 again.append(case)
@@ -155,6 +157,8 @@ class Scheduler:
                 self._finished(result, facts, ready.cases)
             shutil.rmtree(facts.folder, ignore_errors=True)
             usable = not any(finished.unusable for finished in facts.all(events.Finished))
+            if result.machine_fault and full_disk.is_full(facts.folder.parent):  # of files that go with the worker
+                usable = False
 
     def _count_configurations(self, done: set[object], event: events.Event) -> None:
         if isinstance(event, events.Tuning):

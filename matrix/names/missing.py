@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from triton_compat.harness import __file__ as harness_file
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.matrix.environments import Built, home
 from triton_compat.matrix.environments.files import digest, load, remember
 from triton_compat.matrix.names.uses import Use, uses_in
@@ -59,7 +60,7 @@ def _missing(uses: Mapping[Path, list[Use]], root: Path, built: Built) -> list[M
                         name = next((each for each in _modules_of(name) if answers[each] is not None), name)
                     replacement = next((each for each in offer.use if answers[each] is None), None) if offer else None
                     advice = offer.advice if offer and (replacement or not offer.use) else answers[name] or None
-                    source = Source(str(path.relative_to(root)), use.line, use.text)
+                    source = Source(spelt(str(path.relative_to(root))), use.line, use.text)
                     yield MissingName(built.record.id, name, source, use.kernel, use.conditional, replacement, advice)
 
     return list(dict.fromkeys(missing()))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.cases import function_of
-from triton_compat.matrix.verdicts import verdict
+from triton_compat.matrix.verdicts import full_disk, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
 from triton_compat.reports.analysis import causes
@@ -46,7 +46,7 @@ def case_list(facts: Facts, writer: Writer, fatal: dict[str, Result]) -> CaseLis
     started, refused, found = facts.last(events.Started), facts.last(events.Refused), facts.last(events.Collected)
     if started is None:
         raise BrokenEnvironment(_why_broken(_fault(facts, facts.last(events.Stage) or events.Stage("import", 0))))
-    if refused is not None and refused.blame == "usage":
+    if refused is not None and refused.blame == "usage" and not full_disk.is_full(facts.folder):
         message = refused.raised.chain[0][1]
         hint = "" if "after --" in message else "\nA plugin that your pytest settings need is installed with --with."
         raise UsageError(f"pytest stopped before any test:\n{message}{hint}")
@@ -86,13 +86,16 @@ def _uncollected(facts: Facts, writer: Writer, root: str) -> Iterator[Result]:
     for event in facts.all(events.Uncollected):
         if event.raised is not None:
             own = Facts(facts.folder, [*limits.get(event.node.partition("::")[0], [])])
-            yield _failed(event.node, verdict.raised_fault(event.raised, launched=False), own, writer, root)
+            fault = full_disk.fault(facts) or verdict.raised_fault(event.raised, launched=False)
+            yield _failed(event.node, fault, own, writer, root)
         else:
             reason = NO_SUCH_TEST if event.skipped is None else f"Skipped: {event.skipped}"
             yield writer.blank(event.node, "skipped", reason)
 
 
 def _fault(facts: Facts, stage: events.Stage) -> verdict.Fault:
+    if fault := full_disk.fault(facts):
+        return fault
     refused = facts.last(events.Refused)
     return verdict.raised_fault(refused.raised, launched=False) if refused else verdict.death(facts, stage)
 
