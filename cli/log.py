@@ -5,18 +5,18 @@ from __future__ import annotations
 import logging
 import sys
 
-from triton_compat.matrix.credentials import redact
+from triton_compat.reports.secrets import SECRETS
 
 
 class _Printer(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # The progress bars replace sys.stderr while they are drawn, so it is looked up each time.
-        sys.stderr.write(f"{redact(self.format(record))}\n")
+        sys.stderr.write(f"{SECRETS.hide_output(self.format(record))}\n")
 
 
 _PRINTER = _Printer()
 
 
 def show_log(verbose: bool) -> None:
-    logging.getLogger().addHandler(_PRINTER)  # at the root, so that a library's warning is redacted too
+    logging.getLogger().addHandler(_PRINTER)  # at the root, so that a library's warning loses its secrets too
     logging.getLogger("triton_compat").setLevel(logging.INFO if verbose else logging.WARNING)

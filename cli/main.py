@@ -8,9 +8,15 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
 
-from triton_compat.cli.streams import make_forgiving
+from triton_compat.cli.streams import guard_streams
+from triton_compat.matrix.config.file import read_project
 from triton_compat.reports.errors import INCOMPLETE, CompatError
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.finding import in_words
 
 # Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
 COMMANDS = {
@@ -25,14 +31,20 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(SECRETS.hide_output(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    make_forgiving()
+    guard_streams()
     words = list(sys.argv[1:] if argv is None else argv)
+    _learn_secrets(words)
     split = words.index("--") if "--" in words else len(words)
     overview = _overview()
     name = overview.parse_args(words[:1]).command
     command = importlib.import_module(f"triton_compat.cli.{name}")
-    parser = argparse.ArgumentParser(prog=f"triton-compat {name}", description=COMMANDS[name], allow_abbrev=False)
+    parser = _Parser(prog=f"triton-compat {name}", description=COMMANDS[name], allow_abbrev=False)
     command.configure(parser)
     arguments = parser.parse_intermixed_args(words[1:split])
     arguments.pytest_args = words[split + 1 :]
@@ -40,23 +52,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(command.main(arguments))
     except CompatError as error:
-        print(f"triton-compat: {error}", file=sys.stderr)
+        print("triton-compat:", SECRETS.hide_output(str(error)), file=sys.stderr)
         return error.exit_code
     except OSError as error:
-        print(f"triton-compat: {error}", file=sys.stderr)
+        print("triton-compat:", SECRETS.hide_output(str(error)), file=sys.stderr)
         return INCOMPLETE
     except KeyboardInterrupt:
         print("triton-compat: interrupted", file=sys.stderr)
         return INCOMPLETE
     except Exception:  # Python's own exit code, 1, would read as a gate that was not met
-        traceback.print_exc()
+        sys.stderr.write(SECRETS.hide_output(traceback.format_exc()))
         return INCOMPLETE
 
 
+def _learn_secrets(words: Sequence[str]) -> None:
+    """Those of pyproject.toml come first, so that they have the same names in every command."""
+    with suppress(Exception):  # a command that needs the file says what is wrong with it
+        read_project(Path.cwd())
+    SECRETS.learn(in_words(words))
+
+
 def _overview() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="triton-compat", description="Find out which Triton and torch versions your kernels work on."
-    )
+    parser = _Parser(prog="triton-compat", description="Find out which Triton and torch versions your kernels work on.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

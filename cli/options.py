@@ -14,7 +14,6 @@ from triton_compat.cli.log import show_log
 from triton_compat.matrix import config
 from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.config.spelling import closest
-from triton_compat.matrix.credentials import redact, redact_arguments
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import find_suites
 from triton_compat.reports.errors import UsageError
@@ -44,15 +43,15 @@ def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settin
     show_log(settings.verbose)
     first = find_suites(settings)[0]  # finds a mistyped path before anything is installed
     if first.scripts and (stray := arguments.pytest_args):
-        command = shlex.join(redact_arguments([*next(iter(first.scripts.values())).argv, *stray]))
+        command = shlex.join([*next(iter(first.scripts.values())).argv, *stray])
         raise UsageError(f"what follows -- is for pytest. For a script, write --script {shlex.quote(command)}")
     return settings
 
 
 def _refuse(error: Callable[[str], NoReturn], message: str) -> NoReturn:
-    """argparse's own message, with a suggestion and without credentials."""
+    """argparse's own message, with a suggestion."""
     if stray := re.match(r"unrecognized arguments:.*? --?([\w-]+)", message):
         guess = closest(stray[1], OPTIONS, cutoff=0.7)
         elsewhere = ". Arguments for pytest go after --, and a script's inside --script 'FILE ARGS'"
         message += f". Did you mean --{guess}?" if guess else elsewhere
-    error(redact(message))
+    error(message)

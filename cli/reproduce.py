@@ -18,6 +18,7 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.reports.folder import load
 from triton_compat.reports.ordering import describe
+from triton_compat.reports.secrets import SECRETS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     wrong = numbers.find(subject, results, arguments.folder)
     launch = wrong.launch if wrong else load_launch(arguments.folder, str(subject.failure.launch))
-    script = wrong.render(subject) if wrong else render(launch, subject.environment, result.target)
+    script = SECRETS.hide(wrong.render(subject) if wrong else render(launch, subject.environment, result.target))
     script_path.parent.mkdir(parents=True, exist_ok=True)
     for path in wrong.write_beside(script_path) if wrong else ():
         print(f"Wrote {path}")
@@ -52,7 +53,11 @@ def main(arguments: argparse.Namespace) -> int:
     try:
         same, outcome, detail = (wrong.try_out if wrong else _try)(script, subject, timeout)
     except CompatError as error:
-        same, outcome, detail = False, "The file was not tried, because its environment could not be built.", str(error)
+        same, outcome, detail = (
+            False,
+            "The file was not tried, because its environment could not be built.",
+            SECRETS.hide_output(str(error)),
+        )
     report_path.write_text(bug_report.render(subject, results, script_path.name, outcome), encoding="utf-8")
     print(f"Wrote {report_path}", f"{outcome} {detail}".rstrip(), sep="\n")
     return COMPLETE if same else INCOMPLETE

@@ -1,10 +1,12 @@
-"""Standard output and error that cannot end a command, or change its exit code."""
+"""Standard output and error that cannot end a command, change its exit code, or show a secret."""
 
 from __future__ import annotations
 
 import io
 import sys
 from typing import TYPE_CHECKING
+
+from triton_compat.reports.secrets import SECRETS
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -20,11 +22,17 @@ class _Pipe(io.FileIO):
             return memoryview(data).nbytes
 
 
-def make_forgiving() -> None:
+class _Text(io.TextIOWrapper):
+    def write(self, text: str, /) -> int:
+        super().write(SECRETS.hide(text))
+        return len(text)
+
+
+def guard_streams() -> None:
     """A stream that a calling program has replaced is left as it is."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is not None and stream is getattr(sys, f"__{name}__"):
             stream.flush()
             raw = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
-            setattr(sys, name, io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True))
+            setattr(sys, name, _Text(raw, stream.encoding, "backslashreplace", line_buffering=True))

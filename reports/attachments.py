@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from triton_compat.reports.model import Result, Results
+from triton_compat.reports.secrets.stored import hide_in_attachment
 
 Kind = Literal["logs", "outputs", "launches"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 def attach(folder: Path, kind: Kind, data: bytes, suffix: str) -> str:
-    """Keep `data` in the folder under a name made from it, and return that relative path."""
-    name = f"{kind}/{_digest(data)}.{suffix.removeprefix('.')}"
+    """Keep `data` in the folder, without its secrets and under a name made from it. Returns that relative path."""
+    suffix = suffix.removeprefix(".")
+    data = hide_in_attachment(data, suffix)
+    name = f"{kind}/{_digest(data)}.{suffix}"
     path = folder / name
     if not path.is_file() or path.stat().st_size != len(data):
         with staged(path, data) as new:

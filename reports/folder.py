@@ -17,6 +17,7 @@ from triton_compat.reports.attachments import attach as attach
 from triton_compat.reports.attachments import copy_attachments as copy_attachments
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.model import FORMAT, Results
+from triton_compat.reports.secrets.stored import hide_in_results
 
 RESULTS = "results.json"
 DOCUMENTS = ("index.html", "junit.xml", "summary.md")
@@ -37,7 +38,7 @@ def load(folder: Path) -> Results:
     results = _decode(path)
     _check_references(results, path)
     forget_absent(results, folder)
-    return results
+    return hide_in_results(results)  # whoever wrote them may not have known today's secrets
 
 
 def check_has_results(folder: Path) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triton_compat.matrix.bisection.search import search
+from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.environments import Column
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.runner import execute
@@ -108,7 +109,7 @@ class Bisection:
         return Found(self._steps[before], self._steps[after], skipped, followed)
 
     def _test(self, column: Column, bad: Result) -> Step:
-        part = execute(_only(self._settings, bad), [column], self._folder, self._progress)
+        part = execute(supply(_only(self._settings, bad)), [column], self._folder, self._progress)
         self._parts.append(part)
         (environment,) = part.environments
         results = merge([self._parts[0], part])

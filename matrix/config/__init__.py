@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from triton_compat.matrix.config import secrets
 from triton_compat.matrix.config.file import read_project
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.spelling import unknown
@@ -17,8 +18,9 @@ _WHAT_TO_RUN = {"paths", "script", "library"}  # naming one replaces all
 
 def load(options: Mapping[str, object], folder: Path) -> Settings:
     """`options` outrank the named matrix, which outranks the rest of the nearest pyproject.toml."""
-    given = {key: convert(key, value, f"--{key}", None) for key, value in options.items()}
     table, matrices = read_project(folder)
+    secrets.learn(options)
+    given = {key: convert(key, value, f"--{key}", None) for key, value in options.items()}
     name = given.get("matrix", table.get("matrix"))
     if name is not None and name not in (known := [*matrices, *BUILT_IN_MATRICES]):
         raise unknown("matrix", name, known)
@@ -27,4 +29,4 @@ def load(options: Mapping[str, object], folder: Path) -> Settings:
     for layer in (table, chosen, given):
         replaced = _WHAT_TO_RUN if layer.keys() & _WHAT_TO_RUN else set()
         merged = {key: value for key, value in merged.items() if key not in replaced} | layer
-    return Settings(**{KEYS[key].field: value for key, value in merged.items()})
+    return secrets.supply(Settings(**{KEYS[key].field: value for key, value in merged.items()}))

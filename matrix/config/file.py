@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from triton_compat.matrix.config import secrets
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.spelling import closest, unknown
 from triton_compat.matrix.config.toml import read_toml
@@ -26,6 +27,7 @@ def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
         raise UsageError(f"{file}: [tool.{misspelt}] is not read. Did you mean [tool.{SECTION}]?")
     where = f"{file}: [tool.{SECTION}]"
     table = _table(tools.get(SECTION, {}), where)
+    secrets.learn(table)
     group = "matrix" if isinstance(table.get("matrix"), dict) else "matrices"
     matrices = {}
     for name, matrix in _table(table.pop(group, {}), f"{where} {group}").items():

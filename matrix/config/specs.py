@@ -15,7 +15,6 @@ from packaging.version import InvalidVersion, Version
 
 from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.config.toml import read_toml
-from triton_compat.matrix.credentials import redact
 from triton_compat.reports.errors import UsageError
 
 OVER = " over "
@@ -69,7 +68,7 @@ def parse_triton(text: str, root: Path | None = None) -> tuple[Spec, ...]:
     parts = [text] if _path(text, root).is_file() else text.split(OVER)
     specs = tuple(_parse_build(part.strip(), root) for part in parts)
     if len(specs) > 1 and any(spec.form == "range" for spec in specs):
-        raise UsageError(f"{redact(text)!r}: each side of 'over' is one build, such as 2.0.0, and not a range")
+        raise UsageError(f"{text!r}: each side of 'over' is one build, such as 2.0.0, and not a range")
     return specs
 
 
@@ -93,7 +92,7 @@ def parse_extra(text: str, root: Path | None = None) -> Extra:
             Requirement(text)
         except InvalidRequirement:
             forms = "einops, 'einops>=0.8', 'NAME @ URL', a wheel file, or a project folder such as . or '.[test]'"
-            raise UsageError(f"{redact(text)!r} is no requirement. Write {forms}") from None
+            raise UsageError(f"{text!r} is no requirement. Write {forms}") from None
         return Extra(text)
     path = _path(location, root)
     if not any(file.is_file() for file in (path, path / "pyproject.toml", path / "setup.py")):
@@ -130,9 +129,7 @@ def _wheel_name(location: str) -> str:
     try:
         return parse_wheel_filename(location.rpartition("/")[2])[0]
     except (InvalidWheelFilename, InvalidVersion):
-        raise UsageError(
-            f"{redact(location)} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
-        ) from None
+        raise UsageError(f"{location} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
 
 
 def _parse_versions(text: str, default: str) -> Spec:
@@ -159,4 +156,4 @@ def _not_understood(text: str, name: str) -> UsageError:
     comparison = next((sign + "=" for sign in "<>" if sign in text), "")
     guess = closest(text, _WORDS[name]) or (numbers and comparison + ".".join([*numbers, "0"][: max(2, len(numbers))]))
     suggestion = f" Did you mean {guess!r}?" if guess and "/" not in text else ""
-    return UsageError(f"{redact(text)!r} names no build of {name}.{suggestion} Write {_FORMS[name]}")
+    return UsageError(f"{text!r} names no build of {name}.{suggestion} Write {_FORMS[name]}")

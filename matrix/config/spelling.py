@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-from triton_compat.matrix.credentials import redact
 from triton_compat.reports.errors import UsageError
 
 
@@ -19,4 +18,4 @@ def unknown(what: str, word: str, known: Iterable[str], guess: str | None = None
     choices = list(dict.fromkeys(known))
     guess = guess or closest(word, choices)
     suggestion = f" Did you mean {guess!r}?" if guess else ""
-    return UsageError(f"unknown {what} {redact(word)!r}.{suggestion} Choose from: {', '.join(choices)}")
+    return UsageError(f"unknown {what} {word!r}.{suggestion} Choose from: {', '.join(choices)}")

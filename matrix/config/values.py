@@ -15,7 +15,6 @@ from triton_compat.matrix.config.libraries import parse_library
 from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.config.toml import TomlFloat
-from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.settings import Variables
 from triton_compat.reports.architectures import advice, named
 from triton_compat.reports.errors import UsageError
@@ -29,7 +28,7 @@ def text(value: object, root: Path | None = None) -> str:
             f'{value.written} is a TOML float, in which 2.10 and 2.1 are the same number. Quote it: "{value.written}"'
         )
     if not isinstance(value, str) or not value.strip():
-        raise UsageError(f"expected text, not {redact(repr(value))}")
+        raise UsageError(f"expected text, not {value!r}")
     return value.strip()
 
 
@@ -60,7 +59,7 @@ def architecture(value: object, root: Path | None) -> str:
     word = str(value) if isinstance(value, int | float) else text(value)
     if name := named(word):
         return name
-    raise UsageError(f"unknown architecture {redact(word)!r}. {advice(word)}")
+    raise UsageError(f"unknown architecture {word!r}. {advice(word)}")
 
 
 def mode(value: object, root: Path | None) -> str:
@@ -80,7 +79,7 @@ def variables(value: object, root: Path | None) -> Variables:
         pairs = {name: item for name, _, item in assignments}
     for name in pairs:
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise UsageError(f"{redact(name)!r} is not the name of a variable")
+            raise UsageError(f"{name!r} is not the name of a variable")
     return tuple(sorted(pairs.items()))
 
 

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
-from triton_compat.matrix import config, environments
+from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.config.specs import parse_triton
-from triton_compat.matrix.credentials import HIDDEN
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
 from triton_compat.reports.ordering import environments_in_order, release_of
 from triton_compat.reports.pin import select_cases
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.finding import HIDDEN, REFERENCE
 from triton_compat.reports.wording import listed
 
 WHEN_KEPT = "A run keeps those of a @triton.jit launch, up to 32 MiB, if it tests a good and a bad release together."
@@ -32,7 +33,7 @@ class Subject:
 
 
 def matching_cells(results: Results, case: str, triton: str, arch: str | None) -> list[Result]:
-    cases, columns = select_cases(results, [case]), _environments(results, triton)
+    cases, columns = select_cases(results, [SECRETS.hide_case(case)]), _environments(results, triton)
     cells = [result for result in results.results if result.case in cases and result.environment in columns]
     if arch is not None and not any(result.target == arch for result in cells):
         raise UsageError(f"{case} was not tested for {arch}, only for {listed(sorted({c.target for c in cells}))}")
@@ -62,19 +63,22 @@ def find_subjects(results: Results, case: str, triton: str, arch: str | None) ->
 
 
 def bare_column(environment: Environment, gpu: Gpu | None) -> environments.Column:
-    """The same Triton, torch, Python and variables, without the project's own packages."""
-    return environments.plan(settings_of(environment, "with", "library"), "gpu" if gpu else "compile", gpu).columns[0]
+    """The same Triton, torch, Python and variables, without the project's own packages or its secret variables."""
+    settings = settings_of(environment, "with", "library")
+    public = (
+        tuple(pair for pair in each if not (HIDDEN in pair[1] or REFERENCE.search(pair[1]))) for each in settings.env
+    )
+    settings = supply(replace(settings, env=tuple(public)))
+    return environments.plan(settings, "gpu" if gpu else "compile", gpu).columns[0]
 
 
 def settings_of(environment: Environment, *left_out: str) -> Settings:
-    """The settings that select this environment alone, without the options that are left out."""
+    """The settings that select this environment alone, without the options that are left out. `supply` adds secrets."""
     given: dict[str, list[str]] = defaultdict(list)
     for option, value in zip(environment.options[::2], environment.options[1::2], strict=True):
         if (name := option.removeprefix("--")) not in left_out:
             given[name].append(value)
     given.setdefault("triton", [f"{environment.distribution}=={environment.triton}"])
-    if any(HIDDEN in index for index in given["nightly-index"]):  # the results hold no credentials
-        given["nightly-index"] = list(config.load({}, Path.cwd()).nightly_index)
     return Settings(**{KEYS[name].field: convert(name, given[name], f"--{name}", None) for name in given})
 
 

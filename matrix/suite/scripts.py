@@ -12,9 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from triton_compat.harness.protocol.job import Script
-from triton_compat.matrix.credentials import redact_arguments
 from triton_compat.matrix.project import PROJECT_MARKS
-from triton_compat.reports.errors import UsageError
+from triton_compat.reports.secrets import SECRETS
 
 # pytest's settings for the names of tests, as a TOML list or as the lines of an ini value.
 _NAMES_SETTING = re.compile(r"python_(?:functions|classes)\s*=\s*(\[[^\]]*\]|.*(?:\n[ \t]+[^\s=][^=\n]*$)*)", re.M)
@@ -27,10 +26,8 @@ def as_scripts(commands: Sequence[Sequence[str]], root: Path) -> dict[str, Scrip
     scripts: dict[str, Script] = {}
     for path, *arguments in commands:
         shown = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
-        script = Script(path, [shown, *arguments])
-        case = " ".join([os.path.relpath(path, root), *map(shlex.quote, redact_arguments(arguments))])
-        if scripts.setdefault(case, script) != script:
-            raise UsageError(f"two scripts differ only in a secret, which is left out of their id: {case}")
+        case = " ".join([os.path.relpath(path, root), *map(shlex.quote, map(SECRETS.hide_argument, arguments))])
+        scripts[case] = Script(path, [shown, *arguments])
     return scripts
 
 

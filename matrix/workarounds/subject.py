@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import posixpath
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
+from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.reproducer.subject import matching_cells, settings_of
 from triton_compat.matrix.workarounds.trials import Request
@@ -55,12 +57,14 @@ def request_for(cells: Sequence[Result], results: Results, gpu: Gpu | None) -> R
     mode: Mode = "gpu" if gpu else "compile"
     settings = replace(
         settings_of(environment_of(cell, results)),
-        paths=tuple(posixpath.join(run.root or "", each.case) for each in cells),
+        paths=tuple(posixpath.join(run.root or "", each.case) for each in cells if each.case not in run.scripts),
+        scripts=tuple(tuple(shlex.split(run.scripts[each.case])) for each in cells if each.case in run.scripts),
         pytest_args=tuple(run.pytest_args),
         mode=mode,
         arch=() if gpu else (cell.target,),
         **{KEYS[name].field: convert(name, value, f"--{name}", None) for name, value in options.items()},
     )
+    settings = supply(settings)
     column = environments.plan(settings, mode, gpu).columns[0]
     return Request(settings, column, tuple(each.case for each in cells), cell.target)
 
