@@ -22,7 +22,6 @@ from triton_compat.harness.protocol.filenames import on_disk, spelt
 from triton_compat.matrix import names, project
 from triton_compat.matrix.cache.journal import Journal
 from triton_compat.matrix.config import libraries
-from triton_compat.matrix.credentials import redact_arguments
 from triton_compat.matrix.environments import BuildError, Built, Column, Store, home
 from triton_compat.matrix.execution import code, shards
 from triton_compat.matrix.execution.batch import Batch
@@ -38,6 +37,8 @@ from triton_compat.matrix.verdicts.collection import BrokenEnvironment
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 from triton_compat.reports.analysis.baseline import regressed_cells
 from triton_compat.reports.model import Environment, Results, Run
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.stored import hide_in_results
 
 _BUILDS_AT_ONCE = 2
 _log = logging.getLogger(__name__)
@@ -81,6 +82,10 @@ class Runner:
             journal.delete()
 
     def results(self) -> Results:
+        """With the ids that a results folder has, and so without secrets."""
+        return hide_in_results(self._observed())
+
+    def _observed(self) -> Results:
         environments = [environment for _, environment in sorted(self._environments.items())]
         cells = all_cells(self._batches, environments, self._writers, self._share, self._scripts, self._complete)
         not_begun = len(self._columns) - len(environments)
@@ -95,8 +100,8 @@ class Runner:
             planned=len(cells) + len({result.case for result in cells}) * len(self._platforms) * not_begun,
             complete=self._complete,
             options=_cell_options(self._settings),
-            pytest_args=list(map(spelt, redact_arguments(self._settings.pytest_args))),
-            scripts={case: spelt(shlex.join(redact_arguments(script.argv))) for case, script in self._scripts.items()},
+            pytest_args=list(map(spelt, self._settings.pytest_args)),
+            scripts={case: spelt(shlex.join(_shown(script.argv))) for case, script in self._scripts.items()},
             missing_names=self._names.missing,
             notes=[*self._notes, *self._names.notes],
             asked=list(map(spelt, _asked(self._settings))),
@@ -150,12 +155,14 @@ class Runner:
             self._progress.ended(column.label, self._environments[place].error)
 
         await together(run_column(place, column) for place, column in enumerate(self._columns))
-        await confirm(context, self._batches, self.results(), self._folder, self._guard)
+        await confirm(context, self._batches, self._observed(), self._folder, self._guard)
         usable = [built for built, record in ready if record.error is None]
         self._names = await in_thread(lambda: self._check_names(usable, context.cores.count))
         self._complete = True
         if baseline is not None:
-            regressed = regressed_cells(self.results(), baseline)
+            shown = hide_in_results(observed := self._observed())
+            own = {hidden.cell: result.cell for hidden, result in zip(shown.results, observed.results, strict=True)}
+            regressed = [own[cell] for cell in regressed_cells(shown, baseline)]
             self._complete = False
             await together(
                 self._guard(batch, batch.repeat([cell.case for cell in regressed if cell[1:] == batch.writer.place]))
@@ -203,10 +210,16 @@ def _cell_options(settings: Settings) -> list[str]:
 
 def _asked(settings: Settings) -> list[str]:
     """What decides which cells there are. Paths are short, since shards may run in different folders."""
-    paths = [shorten(os.path.abspath(path), os.getcwd()) for path in (*settings.paths, *chain(*settings.scripts))]
+    given = [*map(SECRETS.hide_case, settings.paths), *chain(*map(_shown, settings.scripts))]
+    paths = [shorten(os.path.abspath(path), os.getcwd()) for path in given]
     names = ("matrix", "triton", "torch", "python", "arch", "mode", "cases", "fill", "libraries")
     values = ((name, getattr(settings, name)) for name in names)
-    return redact_arguments([*sorted(paths), *(f"--{name} {_plainly(value)}" for name, value in values)])
+    return [*sorted(paths), *(f"--{name} {_plainly(value)}" for name, value in values)]
+
+
+def _shown(command: Sequence[str]) -> list[str]:
+    """Quoting or shortening an argument would change a secret in it, so that is hidden first."""
+    return [command[0], *map(SECRETS.hide_argument, command[1:])]
 
 
 def _plainly(value: object) -> str:

@@ -13,6 +13,7 @@ from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, is_first_night, load, write
 from triton_compat.reports.model import Results
 from triton_compat.reports.render import junit, markdown, page
+from triton_compat.reports.secrets.stored import hide_in_results
 from triton_compat.reports.wording import counted, listed
 
 
@@ -79,6 +80,7 @@ def _missing(results: Results) -> list[str]:
 
 
 def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
+    results = hide_in_results(results)  # every document is drawn from these
     results.incomplete = summary.gaps(results, whole=whole)
     documents = {
         "index.html": page.render(results, folder),

@@ -89,7 +89,7 @@ def test_a_nightly_index_supplies_one_package_and_keeps_its_password(world):
     refused = world.failure(*words)
     assert ("gitbbbb" in broken.error or "triton" in broken.error, "HTTP 401" in refused.error) == (True, True)
     saved = [file.read_text() for file in home().rglob("*.json")]
-    assert "hunter" not in repr([built, broken, refused, saved, world.plan(*words)])
+    assert "hunter" not in repr([broken.error, refused.error, saved, world.plan(*words)])
 
 
 def test_an_index_with_a_login_and_an_extra_index(world):

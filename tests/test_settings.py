@@ -6,7 +6,6 @@ from small_world import settings
 
 from support import ROOT, compat, write
 from triton_compat.matrix.config.keys import KEYS
-from triton_compat.matrix.credentials import redact, redact_arguments
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import UsageError
 
@@ -160,30 +159,3 @@ def test_the_command_ends_with_2_and_installs_nothing(tmp_path, words, advice):
     process = compat("run", *words, cwd=tmp_path, env={"TRITON_COMPAT_HOME": str(tmp_path / "home")})
     assert (process.returncode, advice in process.stderr) == (2, True)
     assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("at https://me:hunter2@host/simple/ failed", "at https://****@host/simple/ failed"),
-        ("https://hunter2@host/a", "https://****@host/a"),
-        ("https://me:hun/ter2@host/a", "https://****@host/a"),
-        ("https://host/a.whl?signature=hunter2#sha256=1", "https://host/a.whl?****#sha256=1"),
-        ("git+ssh://git@host/a.git@main", "git+ssh://git@host/a.git@main"),
-        ("git+https://host:8443/a.git@main", "git+https://host:8443/a.git@main"),
-    ],
-)
-def test_redaction(text, shown):
-    assert redact(text) == shown
-
-
-@pytest.mark.parametrize(
-    ("given", "kept"),
-    [
-        ("-k token --hf-token hunter2 -x", "-k token --hf-token **** -x"),
-        ("--api-key=hunter2 -x --tokens=64", "--api-key=**** -x --tokens=64"),
-        ("--data https://me:hunter2@host/a", "--data https://****@host/a"),
-    ],
-)
-def test_secrets_among_pytests_arguments_are_not_kept(given, kept):
-    assert redact_arguments(given.split()) == kept.split()

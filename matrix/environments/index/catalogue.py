@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from triton_compat.matrix.config.specs import Spec
 from triton_compat.matrix.config.spelling import closest, unknown
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index import git
 from triton_compat.matrix.environments.index.interpreters import Interpreter
@@ -121,7 +121,7 @@ class Catalogue:
                     f"the newest nightly, {described}, is older than the release {latest}. Give a --nightly-index "
                     f"that is kept up, or name this build with --{name} {build.name}=={build.version}"
                 )
-        self.notes.append(f"The nightly is {described}, from {redact(build.location)}.")
+        self.notes.append(f"The nightly is {described}, from {build.location}.")
         return offer
 
     def _nightly(self, spec: Spec) -> list[Offer]:
@@ -171,7 +171,7 @@ class Catalogue:
                 if (commit := files.load(url.memo, str) or "") == "":
                     raise
                 self.notes.append(f"This run could not check for a newer commit of {spec.name}: {error}")
-            self.notes.append(f"{redact(str(spec))} is tested at commit {commit}.")
+            self.notes.append(f"{spec} is tested at commit {commit}.")
             self._commits[url] = commit
         return direct(Spec("url", spec.name, url.at(self._commits[url])))
 
@@ -226,7 +226,7 @@ def direct(spec: Spec) -> Offer:
     if spec.form == "url":
         wheel = wheel_at(spec.value)
         package = Package(
-            spec.name, str(wheel.version) if wheel else "", "url", spec.value, files.digest(redact(spec.value))
+            spec.name, str(wheel.version) if wheel else "", "url", spec.value, files.digest(without_login(spec.value))
         )
         return Offer(package, [wheel] if wheel else [])
     path = Path(spec.value).absolute()

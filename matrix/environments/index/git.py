@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index.wheels import NoAnswer, Unavailable
 
@@ -28,7 +28,7 @@ class GitUrl(NamedTuple):
     @property
     def memo(self) -> Path:
         """The file that holds the commit which was last built for it."""
-        return files.home() / "choices" / f"git-{files.digest(redact(self.at(self.reference)))}.json"
+        return files.home() / "choices" / f"git-{files.digest(without_login(self.at(self.reference)))}.json"
 
     def at(self, commit: str) -> str:
         return f"git+{self.repository}@{commit}{self.fragment}"
@@ -49,13 +49,13 @@ class GitUrl(NamedTuple):
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             why = f"git cannot be run: {error.strerror}" if isinstance(error, OSError) else "timed out"
-            raise NoAnswer(f"{redact(self.repository)}: {why}") from None
+            raise NoAnswer(f"{self.repository}: {why}") from None
         if listing.returncode:
-            raise NoAnswer(redact(listing.stderr.strip().partition("\n")[0].removeprefix("fatal: ")))
+            raise NoAnswer(listing.stderr.strip().partition("\n")[0].removeprefix("fatal: "))
         commits = {reference: commit for commit, reference in map(str.split, listing.stdout.splitlines())}
         if found := [commits[each] for each in wanted if each in commits]:
             return found[0]
-        raise Unavailable(f"{redact(self.repository)} has no branch or tag {name}")
+        raise Unavailable(f"{self.repository} has no branch or tag {name}")
 
 
 def parse(url: str) -> GitUrl | None:

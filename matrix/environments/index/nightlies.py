@@ -10,7 +10,6 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 from packaging.version import Version
 
-from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.pairing import declares, triton_pins
@@ -62,13 +61,13 @@ class Nightlies:
                 problems.append(str(error))
                 continue
             undated += [(url, offer.package) for offer in offers if not offer.package.built]
-            problems.append(f"{redact(url)} has no nightly of {name} for a Python on this machine")
+            problems.append(f"{url} has no nightly of {name} for a Python on this machine")
         if found:
             return max(found, key=age)
         if undated:
             url, example = max(undated, key=lambda pair: Version(pair[1].version))
             raise UsageError(
-                f"{redact(url)} does not say when its builds were made, so the newest cannot be told. "
+                f"{url} does not say when its builds were made, so the newest cannot be told. "
                 f"Name a version, such as --{name} {example.name}=={example.version}"
             )
         raise Unavailable("; ".join(problems) or "pip is set to use no index, and no --nightly-index is given")

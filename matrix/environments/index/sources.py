@@ -14,6 +14,8 @@ from packaging.specifiers import SpecifierSet
 
 from triton_compat.matrix.environments.packages import parse_requirements
 from triton_compat.reports.errors import UsageError
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.finding import in_value
 
 PYPI = "https://pypi.org/simple"
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
@@ -36,6 +38,7 @@ class Sources:
             except (configparser.Error, UnicodeDecodeError):
                 raise UsageError(f"pip's settings in {file} cannot be read") from None
         written = [item for section in ("global", "install") if section in parser for item in parser.items(section)]
+        SECRETS.learn(each for name, value in written for each in in_value(f"PIP_{name}", value))
         written += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
         for name, value in written:
             name = name.lower().replace("_", "-").removeprefix("--")

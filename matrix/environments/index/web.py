@@ -15,7 +15,6 @@ from unearth import Link, collector
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments.index.sources import Sources
 
 LARGEST = 100 * 2**20
@@ -69,7 +68,7 @@ class Client(PyPIClient):
                     return _read(response)
             except httpx2.RequestError as error:
                 if attempt == self._retries:
-                    self._silent[request.url.netloc] = redact(str(error)) or type(error).__name__
+                    self._silent[request.url.netloc] = str(error) or type(error).__name__
         raise ConnectionError(self._silent[request.url.netloc])
 
 

@@ -16,7 +16,7 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.reports.errors import CompatError
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Unavailable(CompatError):
-    """The request makes sense, but cannot be met on this machine today. The message holds no credentials."""
+    """The request makes sense, but cannot be met on this machine today."""
 
 
 class NoAnswer(Unavailable):
@@ -75,7 +75,9 @@ class Index:
         """A wheel's requirements never change, so they are read once and kept."""
         url = wheel.url.partition("#")[0]
         path = Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
-        file = files.home() / "requirements" / f"{files.digest(redact(wheel.url), path and files.stamp(path))}.json"
+        file = (
+            files.home() / "requirements" / f"{files.digest(without_login(wheel.url), path and files.stamp(path))}.json"
+        )
         if (lines := files.load(file, list[str])) is None:
             with _reading(url):
                 metadata = _metadata_in(path) if path else self._metadata(url)
@@ -111,9 +113,9 @@ def _reading(place: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Unavailable(redact(f"{place}: {error}")) from None
+        raise Unavailable(f"{place}: {error}") from None
     except Exception as error:  # its text may quote half of a password
-        raise Unavailable(f"{redact(place)} cannot be read ({type(error).__name__})") from None
+        raise Unavailable(f"{place} cannot be read ({type(error).__name__})") from None
 
 
 def _metadata_in(file: Path | IO[bytes]) -> bytes:

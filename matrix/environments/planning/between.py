@@ -8,7 +8,6 @@ from packaging.version import Version
 
 from triton_compat.matrix.config.specs import Spec, parse_triton
 from triton_compat.matrix.config.spelling import unknown
-from triton_compat.matrix.credentials import redact
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.catalogue import Catalogue
 from triton_compat.matrix.environments.index.nightlies import age, date_in, looks_nightly
@@ -46,7 +45,7 @@ def _end(planner: Planner, text: str, folder: Path | None) -> Spec:
         return Spec("exact", newest.name, newest.version)
     matches = [spec] if folder else planner.catalogue.matching(spec)
     if below or len(matches) > 1 or spec.form == "url":
-        raise UsageError(f"an end of the search is one version or one wheel file, not {redact(text)!r}")
+        raise UsageError(f"an end of the search is one version or one wheel file, not {text!r}")
     return matches[0]
 
 
@@ -68,9 +67,7 @@ def _published(catalogue: Catalogue, ends: list[Spec]) -> Line:
         line = [(each.version, Spec("exact", each.name, each.version)) for each in packages.values() if each.built]
         if all(end.value in packages for end in ends):
             if not all(packages[end.value].built for end in ends):
-                raise UsageError(
-                    f"{redact(url)} does not say when its builds were made. Put them in a folder for --wheels"
-                )
+                raise UsageError(f"{url} does not say when its builds were made. Put them in a folder for --wheels")
             return line
         seen += line
     return seen

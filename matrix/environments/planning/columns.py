@@ -10,13 +10,14 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from triton_compat.matrix.config.specs import OVER, Extra, Spec
-from triton_compat.matrix.credentials import HIDDEN, redact, redact_variable, without_login
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.files import digest
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.packages import Kind, Package
 from triton_compat.matrix.settings import Variables
 from triton_compat.reports.model import Environment
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.finding import REFERENCE
 
 
 class Choice(msgspec.Struct, frozen=True):
@@ -69,9 +70,14 @@ class Column:
         python = self.python if self.python and self.python[0].isdigit() else self.choice.interpreter.minor
         return [
             *([f"Python {python}"] if self.python else []),
-            *(_assignment(name, value) for name, value in self.variables),
+            *(_assignment(name, value) for name, value in self._shown_variables.items()),
             *([f"with {' '.join(sorted(map(_extra_name, self._named_extras)))}"] if self._named_extras else []),
         ]
+
+    @property
+    def _shown_variables(self) -> dict[str, str]:
+        """Names are made from these, so that they stay the same when a secret is changed."""
+        return {name: SECRETS.hide_argument(value) for name, value in self.variables}
 
     @property
     def _named_extras(self) -> list[Extra]:
@@ -87,14 +93,14 @@ class Column:
             triton=top.version or None,
             torch=self.choice.torch.version or None,
             python=self.choice.interpreter.version,
-            error=error and redact(error),
+            error=error,
             kind=self.kind,
             distribution=top.name,
             series=self.series,
             options=self._options(),
             built=top.built,
-            variables={name: redact_variable(name, value) for name, value in self.variables},
-            extras=[redact(extra.text) for extra in self._named_extras],
+            variables=self._shown_variables,
+            extras=[extra.text for extra in self._named_extras],
         )
 
     @property
@@ -106,7 +112,7 @@ class Column:
     def _options(self) -> list[str]:
         triton = OVER.join(map(_exactly, self.triton, self.choice.triton))
         torch = str(self.torch) if self.torch.form != "nightly" else _exactly(self.torch, self.choice.torch)
-        assignments = " ".join(f"{name}={shlex.quote(redact_variable(name, value))}" for name, value in self.variables)
+        assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in self._shown_variables.items())
         uses_nightly = any(package.origin == "nightly" for package in (*self.choice.triton, self.choice.torch))
         pairs = [
             ("--triton", triton),
@@ -118,7 +124,7 @@ class Column:
             ),
             *(("--nightly-index", index) for index in self.nightly_indexes if uses_nightly),
         ]
-        return [word for option, value in pairs if value for word in (option, without_login(value))]
+        return [word for option, value in pairs if value for word in (option, value)]
 
 
 @dataclass(frozen=True)
@@ -145,17 +151,15 @@ def _exactly(spec: Spec, package: Package) -> str:
 
 
 def _assignment(name: str, value: str) -> str:
-    """A name of a column holds no path, host or secret."""
-    if redact_variable(name, value) == HIDDEN:
-        return f"{name}={HIDDEN}"
-    is_plain = re.fullmatch(r"[\w,=+-]{0,24}|\d+\.\d+", value)
-    return f"{name}={value}" if is_plain else f"{name}=#{digest(redact(value), length=6)}"
+    """A name of a column holds no path or host."""
+    is_plain = re.fullmatch(r"[\w,=+-]{0,24}|\d+\.\d+", value) or REFERENCE.fullmatch(value)
+    return f"{name}={value}" if is_plain else f"{name}=#{digest(value, length=6)}"
 
 
 def _extra_name(extra: Extra) -> str:
     if extra.path is None:
         name, at, url = extra.text.partition("@")
-        return f"{name.strip()}#{digest(redact(url.strip()), length=6)}" if at else name.replace(" ", "")
+        return f"{name.strip()}#{digest(SECRETS.hide(url.strip()), length=6)}" if at else name.replace(" ", "")
     if extra.path.is_file():
         name = "-".join(extra.path.name.removesuffix(".tar.gz").split("-")[:2])
     else:

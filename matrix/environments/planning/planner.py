@@ -24,6 +24,7 @@ from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.ordering import release_of
+from triton_compat.reports.secrets import SECRETS
 
 Stack = tuple[Spec, ...]  # Tritons that are installed over each other; nearly always one
 
@@ -95,7 +96,8 @@ class Planner:
     def _failed(self, stack: Stack, torch: Spec, python: str | None, error: Unavailable) -> list[Column]:
         if self.lenient and not isinstance(error, NoAnswer):
             return self._leave_out(stack, str(error))
-        return self._columns(stack, torch, python, self._chooser.failed(stack, torch, python, str(error)))
+        reason = SECRETS.hide_output(str(error))  # before a table cuts its long words
+        return self._columns(stack, torch, python, self._chooser.failed(stack, torch, python, reason))
 
     def _leave_out(self, stack: Stack, reason: str) -> list[Column]:
         self._note(f"Triton {stack[0]} is left out: {reason}.")
@@ -133,8 +135,8 @@ def distinct(columns: Sequence[Column]) -> list[Column]:
     unique = {column.id: column for column in columns}
     for column in columns:
         kept = unique[column.id]
-        if (column.variables, column.choice.interpreter) != (kept.variables, kept.choice.interpreter):
-            raise UsageError(f"two columns would be {column.label!r}, and differ only in a secret or a Python's path")
+        if column.choice.interpreter != kept.choice.interpreter:
+            raise UsageError(f"two columns would be {column.label!r}, and differ only in a Python's path")
     uses = Counter(column.label for column in unique.values())
     return [
         replace(column, tiebreak=f" #{files.digest(column.id, length=6)}") if uses[column.label] > 1 else column

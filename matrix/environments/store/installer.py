@@ -18,7 +18,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.matrix.environments.layers import Layer
@@ -34,7 +34,7 @@ _CAUSE = re.compile(r"(?:^\s*(?=[\w.]+(?:Error|Exception): )|\s(?=Because ))(.+)
 
 
 class InstallError(Exception):
-    """The message holds no credentials."""
+    """The message ends with what the installer printed."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Installer:
                 (folder / "RECORD").touch()
 
     def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> list[str]:
-        _LOG.info("$ %s", redact(shlex.join(command)))
+        _LOG.info("$ %s", shlex.join(command))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         with tempfile.TemporaryDirectory(dir=self.layer.folder) as scratch, tempfile.TemporaryFile() as output:
             wanted = {**inherited, "TMPDIR": scratch, **(variables or {})}
@@ -114,10 +114,10 @@ class Installer:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(0.05)
             output.seek(0)
-            printed = redact(output.read().decode(errors="replace"))
+            printed = output.read().decode(errors="replace")
         if process.returncode:
             raise InstallError(_reason(printed) or f"{Path(command[0]).name} ended with status {process.returncode}")
-        if (added := re.findall(r"^ \+ (.+)", printed, re.MULTILINE)) and "--dry-run" not in command:
+        if (added := re.findall(r"^ \+ (.+)", without_login(printed), re.MULTILINE)) and "--dry-run" not in command:
             _LOG.info("Installed in %s: %s", self.layer.folder.name, ", ".join(added))
         return added
 

@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from triton_compat.matrix.config.specs import FILES_ONLY, OVER, Extra
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.layers import Layer, Manifest
@@ -23,6 +23,7 @@ from triton_compat.matrix.environments.packages import InstalledPackage, Package
 from triton_compat.matrix.environments.planning.columns import Choice, Column
 from triton_compat.matrix.environments.store import unbuilt
 from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
+from triton_compat.reports.secrets import SECRETS
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 _WRITING_IN_PROJECT = threading.Lock()  # setuptools puts its .egg-info there
@@ -85,7 +86,7 @@ def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe
         for line in files_only:
             unbuilt.unpack(line, installer.sources, installer.layer.sites[0])
         _drop_impostors(installer.layer)
-        return Manifest("with " + " ".join(redact(extra.text) for extra in column.extras), interpreter.abi)
+        return Manifest("with " + " ".join(SECRETS.hide(extra.text) for extra in column.extras), interpreter.abi)
 
     asked = sorted(map(_extra_identity, column.extras))
     return Recipe(_name("with", interpreter, below.folder.name, _forks(column), asked, *resolved), build)
@@ -129,7 +130,7 @@ def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Reci
     def build(installer: Installer) -> Manifest:
         installer.create()
         dataclasses.replace(installer, below=sites).resolve(list(map(str, needed)), excluded)
-        return Manifest(redact(" ".join(unmet)), interpreter.abi)
+        return Manifest(without_login(" ".join(unmet)), interpreter.abi)
 
     return Recipe(_name("tools", interpreter, [layer.folder.name for layer in below], unmet), build) if unmet else None
 
@@ -147,7 +148,7 @@ def _identity(package: Package, interpreter: Interpreter) -> object:
 
 def _extra_identity(extra: Extra) -> str:
     if extra.path is None:
-        return redact(extra.text)
+        return without_login(extra.text)
     packaging = sorted(file for pattern in _PACKAGING_FILES for file in extra.path.glob(pattern))
     # An editable install lists the top-level packages that there were when it was made.
     packages = sorted(extra.path.glob("*/__init__.py"))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from triton_compat.matrix.credentials import redact
+from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.matrix.environments.store.installer import InstallError
 
@@ -63,7 +63,7 @@ def unpack(requirement: str, sources: Sources, site: Path) -> None:
 def look_up(requirement: str, sources: Sources) -> str:
     """The name of the archive that `unpack` would take."""
     with _fetching(parsed := Requirement(requirement), sources) as finder:
-        return redact(parsed.url) if parsed.url else _newest(parsed, sources, finder).filename
+        return without_login(parsed.url) if parsed.url else _newest(parsed, sources, finder).filename
 
 
 def _download(requirement: Requirement, sources: Sources, folder: Path) -> Path:
@@ -85,7 +85,7 @@ def _fetching(requirement: Requirement, sources: Sources) -> Iterator[PackageFin
     except InstallError:
         raise
     except Exception as error:  # its text may quote half of a password
-        raise InstallError(f"{redact(str(requirement))} could not be fetched ({type(error).__name__})") from None
+        raise InstallError(f"{requirement} could not be fetched ({type(error).__name__})") from None
 
 
 def _newest(requirement: Requirement, sources: Sources, finder: PackageFinder) -> Link:

@@ -10,6 +10,7 @@ from triton_compat.reports.analysis.causes.location import FRONT_END_ERRORS
 from triton_compat.reports.analysis.causes.message import root_messages
 from triton_compat.reports.analysis.causes.table import CAUSES, Rule, cause_of
 from triton_compat.reports.model import Failure
+from triton_compat.reports.secrets import SECRETS
 
 _THREADS_A_BLOCK, _REGISTERS_A_BLOCK = 1024, 65536
 
@@ -39,8 +40,9 @@ def diagnose(evidence: Evidence) -> Failure:
     message, cause, rule = root_cause(evidence)
     passes = native.failed_passes(evidence.stderr) if evidence.stage in (*COMPILER_STAGES, "inductor") else []
     compiler_pass = passes[-1] if passes else None
-    group = _group(cause, message, compiler_pass or evidence.stage, evidence.kernel)
     advice = replacements.advice_on(message) if cause == "missing-api" else rule.advice
+    message = SECRETS.hide_output(message)  # before the group, which is a digest of it
+    group = _group(cause, message, compiler_pass or evidence.stage, evidence.kernel)
     return Failure(cause, evidence.stage, message, group, compiler_pass, advice=advice)
 
 
