@@ -21,14 +21,14 @@ from triton_compat.matrix.environments import Column, builds_between
 from triton_compat.matrix.targets import choose_mode
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import attachments, folder
-from triton_compat.reports.analysis import summary
+from triton_compat.reports.analysis import completeness
 from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.reports.model import Result
 from triton_compat.reports.publish import publish
 from triton_compat.reports.wording import counted, listed
 
 # Options of `run` that would contradict a bisection. The same keys in pyproject.toml are passed over.
-_NOT_HERE = ("triton", "shard", "baseline", "require", "anchor", "fill")
+_NOT_HERE = ("triton", "shard", "baseline", "require", "allow-unknown", "anchor", "fill")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     for name in _NOT_HERE:
-        if getattr(arguments, name) is not None:
+        if getattr(arguments, name.replace("-", "_")) is not None:
             raise UsageError(f"--{name} does not apply to bisect, which tests the builds from --good to --bad")
     if (arguments.case is not None) + len(arguments.scripts or ()) != 1:
         raise UsageError("bisect follows one case: give a NODEID, or one --script")
@@ -69,7 +69,7 @@ def main(arguments: argparse.Namespace) -> int:
             _tell(good)
             _tell(bad)
             found = bisection.narrow(bad, _tell)
-        if shuffled := summary.shuffled(bisection.results):
+        if shuffled := completeness.shuffled(bisection.results):
             raise CompatError(shuffled[0])
         _say("", *describe_ir(found, Path(name), settings.timeout))
         if arguments.out is not None:

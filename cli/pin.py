@@ -6,7 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
 from triton_compat.matrix.config.keys import convert
+from triton_compat.reports.analysis.selection import select_cases
 from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import load
 from triton_compat.reports.pin import pin
@@ -18,11 +20,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "cases", nargs="*", default=[], metavar="CASE", help="a node id, a file or a function; by default all"
     )
     parser.add_argument("--arch", action="append", default=[], help="a target, such as sm_90 or H100; by default all")
+    add_allow_unknown(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     targets = convert("arch", arguments.arch, "--arch", None)
-    answer = pin(load(arguments.folder), arguments.cases, targets)
+    results = load(arguments.folder)
+    results.allow_unknown = allowed_unknown(arguments) or results.allow_unknown
+    select_cases(results, arguments.allow_unknown)  # refuses a mistyped name
+    answer = pin(results, arguments.cases, targets)
     for note in filter(None, [*answer.notes, answer.warning]):
         print(note, file=sys.stderr)
     if answer.requirement is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
 from triton_compat.cli.closing import conclude
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.verdicts.revision import apply_drift
@@ -20,20 +21,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write; may be one of the DIRs")
     for name in JUDGING:
         parser.add_argument(f"--{name}", metavar=KEYS[name].metavar, help=KEYS[name].help)
+    add_allow_unknown(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     given = {name: value for name in JUDGING if (value := getattr(arguments, name)) is not None}
     judging = {name: convert(name, value, f"--{name}", None) for name, value in given.items()}
+    allowed = allowed_unknown(arguments)
     earlier_results(judging.get("baseline"), arguments.out)
     for source in arguments.folders:
         folder.check_has_results(source)
     with folder.reserved(arguments.out):
         parts = gather(arguments.folders, arguments.out)
         if len(parts) == 1 and not judging:
-            published = redraw(parts[0], arguments.out)
+            published = redraw(parts[0], arguments.out, allowed)
         else:
             results = merge(parts)
             apply_drift(results, arguments.out, judging.pop("anchor", None), judging.get("baseline"))
-            published = publish(results, arguments.out, merged=True, **judging)
+            published = publish(results, arguments.out, allow_unknown=allowed, merged=True, **judging)
     return conclude(published, arguments.out)

@@ -54,7 +54,13 @@ def main(arguments: argparse.Namespace) -> int:
     with folder.reserved(settings.out):
         results = _run(settings, plan, baseline, console)
         apply_drift(results, settings.out, settings.anchor, settings.baseline)
-        published = publish(results, settings.out, baseline=settings.baseline, require=settings.require)
+        published = publish(
+            results,
+            settings.out,
+            baseline=settings.baseline,
+            require=settings.require,
+            allow_unknown=settings.allow_unknown,
+        )
     return conclude(published, settings.out)
 
 

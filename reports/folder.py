@@ -16,6 +16,7 @@ from triton_compat.reports.attachments import KINDS, forget_absent, remove_other
 from triton_compat.reports.attachments import attach as attach
 from triton_compat.reports.attachments import copy_attachments as copy_attachments
 from triton_compat.reports.errors import CompatError, UsageError
+from triton_compat.reports.migration import migrate
 from triton_compat.reports.model import FORMAT, Results
 from triton_compat.reports.secrets.stored import hide_in_results
 
@@ -38,6 +39,7 @@ def load(folder: Path) -> Results:
     results = _decode(path)
     _check_references(results, path)
     forget_absent(results, folder)
+    migrate(results)
     return hide_in_results(results)  # whoever wrote them may not have known today's secrets
 
 

@@ -40,6 +40,7 @@ def merge(parts: Sequence[Results]) -> Results:
         runs=sorted(runs.values(), key=lambda run: (run.started, run.id)),
         environments=list(environments.values()),
         results=[_settle(each) for each in rivals.values()],
+        allow_unknown=sorted({name for part in parts for name in part.allow_unknown}),
     )
 
 
@@ -74,8 +75,16 @@ def _combine(older: Environment, newer: Environment) -> Environment:
     return replace(found, error=newer.error or older.error)
 
 
+def _weight(result: Result) -> tuple[int, ...]:
+    """Among unknown cells, the gravest is the one that the gates excuse least."""
+    if result.standing != "unknown":
+        return (2 * (result.standing == "fails"), SEVERITY[result.verdict])
+    excused = result.idle or (result.sampled and result.verdict == "partial")
+    return 1, result.kernel_failed, not excused, SEVERITY[result.verdict]
+
+
 def _settle(oldest_first: list[Result]) -> Result:
-    standing = max(reversed(oldest_first), key=lambda result: (SEVERITY[result.verdict], _is_disputed(result)))
+    standing = max(reversed(oldest_first), key=lambda result: (*_weight(result), _is_disputed(result)))
     # Drift and launches are judged again after the merge.
     if len({result.own_verdict for result in oldest_first}) == 1:
         return standing

@@ -203,6 +203,7 @@ class Result(Struct):
     stopped: bool = False  # a script that --stop-after ended: the verdict is of what it had done by then
     machine_fault: str | None = None  # how the machine kept the case from being observed, which makes it `untested`
     launches: Launches | None = None  # null where none was replayed
+    idle: bool | None = None  # it skipped itself or ended with no kernel, as it would on a GPU; null if not recorded
 
     @property
     def cell(self) -> Cell:
@@ -225,6 +226,17 @@ class Result(Struct):
     def suspect(self) -> bool:
         """Whether a kernel failed on a path that a made-up value chose. A GPU may take that path too."""
         return self.verdict == "partial" and self.failure is not None and self.failure.kernel is not None
+
+    @property
+    def failed_kernels(self) -> list[Kernel]:
+        """Without the configurations that an autotuner passed over."""
+        return [kernel for kernel in self.kernels if STANDING[kernel.verdict] == "fails" and not kernel.skipped]
+
+    @property
+    def kernel_failed(self) -> bool:
+        """Whether a kernel of an unknown cell was seen to fail, though the test caught that, expected it or went on."""
+        blamed = self.verdict != "untested" and self.failure is not None and self.failure.kernel is not None
+        return blamed or bool(self.failed_kernels) or not all(output.within for output in self.outputs)
 
 
 class Environment(Struct):
@@ -324,6 +336,13 @@ class Required(Struct):
     met: bool | None  # null: a lone shard that found nothing against it, and cannot decide
     releases: list[str]  # those tested in the range
     notes: list[str] = []  # why it is not met, and which cases were left out
+    no_answer: bool = False  # it is not met for want of an answer alone: no release in the range fails
+
+    @property
+    def outcome(self) -> str:
+        if self.no_answer:
+            return "has no answer"
+        return {True: "is met", False: "is not met", None: "is undecided"}[self.met]
 
 
 class Results(Struct, kw_only=True):
@@ -335,3 +354,4 @@ class Results(Struct, kw_only=True):
     jumps: list[str] = []  # warnings of kernels that take much more than on the release before, the largest first
     comparison: Comparison | None = None
     required: Required | None = None
+    allow_unknown: list[str] = []  # the values of --allow-unknown

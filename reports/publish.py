@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from triton_compat.reports.analysis import jumps, slowdown, summary
+from triton_compat.reports.analysis import completeness, jumps, slowdown
 from triton_compat.reports.analysis.baseline import by_change, compare, tally
 from triton_compat.reports.analysis.require import check
 from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
@@ -30,10 +31,12 @@ def publish(
     *,
     baseline: Path | None = None,
     require: str | None = None,
+    allow_unknown: Sequence[str] = (),
     merged: bool = False,
 ) -> Published:
     """`baseline` may be `folder` itself. Results that are `merged` must have all their shards; a run need not."""
-    whole = merged or not summary.is_lone_shard(results)
+    whole = merged or not completeness.is_lone_shard(results)
+    results.allow_unknown = list(allow_unknown or results.allow_unknown)
     notices = []
     if is_first_night(baseline, folder):
         baseline = None
@@ -42,7 +45,8 @@ def publish(
     _compare(results, None if baseline is None else baseline_in(baseline), whole)
     results.required = None if require is None else check(results, require, whole=whole)
     published = _draw(results, folder, whole, _unmet(results))
-    return replace(published, reasons=notices + published.reasons)
+    no_answer = results.required is not None and results.required.no_answer
+    return Published(results, INCOMPLETE if no_answer else published.exit_code, notices + published.reasons)
 
 
 def earlier_results(baseline: Path | None, folder: Path) -> Results | None:
@@ -50,8 +54,12 @@ def earlier_results(baseline: Path | None, folder: Path) -> Results | None:
     return None if baseline is None or is_first_night(baseline, folder) else load(baseline_in(baseline))
 
 
-def redraw(results: Results, folder: Path) -> Published:
+def redraw(results: Results, folder: Path, allow_unknown: Sequence[str] = ()) -> Published:
     """Write the report again with the drift and the gates' outcomes that it has, which now decide no exit code."""
+    if allow_unknown and list(allow_unknown) != results.allow_unknown:
+        results.allow_unknown = list(allow_unknown)
+        if required := results.required:
+            results.required = check(results, required.specifier, whole=not completeness.is_lone_shard(results))
     return _draw(results, folder, whole=True, unmet=[])
 
 
@@ -67,7 +75,7 @@ def _unmet(results: Results) -> list[str]:
     if (comparison := results.comparison) and not comparison.met:
         reasons.append(" ".join([f"--baseline is not met: {tally(comparison)}.", *comparison.notes]))
     if (required := results.required) and required.met is False:
-        reasons.append(" ".join([f"--require {required.specifier!r} is not met.", *required.notes]))
+        reasons.append("\n  ".join([f"--require {required.specifier!r} {required.outcome}.", *required.notes]))
     return reasons
 
 
@@ -81,7 +89,7 @@ def _missing(results: Results) -> list[str]:
 
 def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
     results = hide_in_results(results)  # every document is drawn from these
-    results.incomplete = summary.gaps(results, whole=whole)
+    results.incomplete = completeness.gaps(results, whole=whole)
     documents = {
         "index.html": page.render(results, folder),
         "junit.xml": junit.render(results),

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from msgspec.structs import replace
-from result_tables import command, environment, nightly, saved, table
+from result_tables import cell, command, environment, nightly, saved, table
 
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import require
@@ -31,9 +31,23 @@ def changes(now, then, **options):
         ("passed", "flaky", "flaky"),
         ("wrong", "passed", "fixed"),
         ("wrong", "crash", "still-failing"),
-        ("flaky", "wrong", "still-failing"),
-        (None, "crash", "new"),
-        ("untested", "crash", "new"),
+        ("crash:k", "compile-error:k", "still-failing"),
+        ("crash:k", "error", "still-failing"),
+        ("crash:k", "crash:other", "regressed"),
+        ("error", "wrong", "regressed"),
+        ("error", "partial:k", "regressed"),
+        ("flaky", "crash", "regressed"),
+        ("flaky:k", "crash:k", "regressed"),
+        (None, "crash", "regressed"),
+        (None, "error", "regressed"),
+        (None, "partial:k", "regressed"),
+        ("untested", "crash", "regressed"),
+        ("partial", "partial:k", "regressed"),
+        ("partial:k", "partial:other", "regressed"),
+        ("skipped", "xfail:k", "regressed"),
+        ("partial:k", "partial:k", None),
+        (None, "compiled", "new"),
+        (None, "partial", "new"),
         ("passed", None, "missing"),
         ("wrong", "skipped", "missing"),
         ("partial", "untested", "missing"),
@@ -43,23 +57,21 @@ def changes(now, then, **options):
     ],
 )
 def test_the_rule(before, after, change):
-    assert classify(before, after) == change
+    assert classify(before and cell(before), after and cell(after)) == change
 
 
 def test_a_cell_that_was_observed_and_now_is_not_is_always_told():
     observed = [verdict for verdict in STANDING if verdict not in ("skipped", "untested")]
     for before, after in itertools.product(observed, [None, "skipped", "untested"]):
-        assert classify(before, after) in ("regressed", "missing")
+        assert classify(cell(before), after and cell(after)) in ("regressed", "missing")
 
 
 def test_only_regressions_fail_the_gate():
     then = table("3.1.0", {"a": "crash", "b": "crash", "c": "compiled", "d": "compiled", "e": "compiled"})
-    now = table("3.1.0", {"a": "compiled", "b": "crash", "c": "flaky", "e": "compiled", "f": "crash"})
+    now = table("3.1.0", {"a": "compiled", "b": "crash", "c": "flaky", "e": "compiled", "f": "compiled"})
     comparison = compare(now, then)
     assert comparison.met
-    assert tally(comparison) == (
-        "0 regressed, 1 flaky, 1 missing, 1 fixed, 1 still failing, 1 new (1 failing), 1 unchanged"
-    )
+    assert tally(comparison) == ("0 regressed, 1 flaky, 1 missing, 1 fixed, 1 still failing, 1 new, 1 unchanged")
 
 
 @pytest.mark.parametrize(
@@ -89,8 +101,7 @@ def test_a_new_release_is_compared_with_the_newest_before_it_in_its_series():
     then = table(["3.2.0", "3.9.0", elsewhere, nightly("3.9.5+gitfff", "2026")], {"a": "crash compiled crash crash"})
     now = table("2.1.0 3.10.0", {"a": "crash crash"})
     found = changes(now, then)
-    assert found[0] == ("regressed", "a", "3.9.0")
-    assert found[-1] == ("new", "a", None)
+    assert found[:2] == [("regressed", "a", None), ("regressed", "a", "3.9.0")]
 
 
 def test_a_patch_release_takes_the_place_of_the_one_before():
@@ -120,19 +131,19 @@ def test_a_baseline_that_shares_no_cell_is_not_met():
 
 
 @pytest.mark.parametrize(
-    ("specifier", "met", "note"),
+    ("specifier", "code", "note"),
     [
-        (">=3.3", True, "Left out, as unknown on every release (1 case): never."),
-        (">=3.0", False, "3.0.0 fails a on sm_90."),
-        ("==3.1.0", False, "3.1.0 is unknown for a on sm_90."),
-        ("==3.2.0", False, "3.2.0 is unknown for a on sm_90."),
-        (">=4", False, "No tested release is in that range; tested: 3.0.0, 3.1.0, 3.2.0, 3.3.0."),
+        (">=3.3", 0, "Not counted, as skipped or without a kernel (1 case): never."),
+        (">=3.0", 1, "3.0.0 fails a on sm_90."),
+        ("==3.1.0", 3, "3.1.0 has no answer for a on sm_90."),
+        ("==3.2.0", 3, "3.2.0 has no answer for a on sm_90."),
+        (">=4", 1, "No tested release is in that range; tested: 3.0.0, 3.1.0, 3.2.0, 3.3.0."),
     ],
 )
-def test_require(specifier, met, note):
-    rows = {"a": "crash partial - compiled", "never": "skipped untested skipped skipped"}
-    required = require.check(table("3.0.0 3.1.0 3.2.0 3.3.0", rows), specifier)
-    assert (required.met, required.notes[0]) == (met, note)
+def test_require(specifier, code, note, tmp_path):
+    rows = {"a": "crash partial - compiled", "never": "skipped no-kernel skipped skipped"}
+    published = publish(table("3.0.0 3.1.0 3.2.0 3.3.0", rows), tmp_path, require=specifier)
+    assert (published.exit_code, published.results.required.notes[0]) == (code, note)
 
 
 def test_require_is_not_met_by_the_interpreter_or_by_skipping_everything():
@@ -150,7 +161,7 @@ def test_a_shard_answers_for_its_own_part_and_the_merge_for_the_whole(tmp_path):
     out = tmp_path / "out"
     assert command("report", tmp_path / "1", tmp_path / "2", "--out", out, "--baseline", baseline) == 0
     assert [(each.change, each.case) for each in folder.load(out).comparison.differences] == [("missing", "b")]
-    assert command("report", out, "--out", out, "--require", "triton>=3.1") == 1
+    assert command("report", out, "--out", out, "--require", "triton>=3.1") == 3
 
 
 @pytest.mark.parametrize(
@@ -169,6 +180,39 @@ def test_shards_of_different_work_do_not_make_a_whole(first, second, difference,
     assert command("pin", tmp_path / "out") == 3
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "code"),
+    [
+        ({"shard": "1/2", "code": "old"}, {"shard": "2/2", "code": "new"}, 3),
+        ({"shard": "1/2"}, {"shard": "2/2", "code": "new"}, 3),
+        ({"code": "old"}, {"code": "new"}, 3),
+        ({"shard": "1/2", "code": "new"}, {"shard": "2/2", "code": "new"}, 0),
+        ({}, {"code": "new"}, 0),
+    ],
+)
+def test_parts_of_different_code_do_not_make_a_whole(first, second, code, tmp_path, capsys):
+    one = saved(tmp_path / "1", table("3.1.0", {"t.py::a": "compiled"}, run="1", **first))
+    two = saved(tmp_path / "2", table("3.2.0", {"t.py::a": "compiled"}, run="2", **second))
+    assert command("report", one, two, "--out", tmp_path / "out") == code
+    assert ("The results are of different code" in capsys.readouterr().err) is bool(code)
+    assert command("pin", tmp_path / "out") == code
+    assert bool(capsys.readouterr().out) is not bool(code)
+
+
+@pytest.mark.parametrize(
+    ("nights", "codes"),
+    [
+        ([{"t[32]": "compiled"}, {"t[48]": "crash"}, {"t[48]": "crash"}], [0, 1, 0]),
+        ([{"t": "compiled"}, {"t": "flaky"}, {"t": "crash"}], [0, 0, 1]),
+        ([{"t": "partial"}, {"t": "partial:k"}], [0, 1]),
+        ([{"t": "compiled"}, {}, {"t": "crash"}], [0, 0, 1]),
+    ],
+)
+def test_a_folder_that_is_its_own_baseline_turns_red_on_the_night_of_a_new_failure(nights, codes, tmp_path):
+    results = [table("3.1.0", rows | {"other": "compiled"}) for rows in nights]
+    assert [publish(each, tmp_path, baseline=tmp_path).exit_code for each in results] == codes
+
+
 def test_the_first_night_says_that_nothing_was_compared(tmp_path, capsys):
     def night(verdict, baseline):
         source = saved(tmp_path / verdict, table("3.1.0", {"a": verdict}))
@@ -181,7 +225,10 @@ def test_the_first_night_says_that_nothing_was_compared(tmp_path, capsys):
 
 
 def test_a_shard_that_sees_a_failure_breaks_require(tmp_path):
-    assert publish(table("3.1.0", {"a": "crash"}, shard="1/2"), tmp_path, require=">=3").exit_code == 1
+    def code(verdict):
+        return publish(table("3.1.0", {"a": verdict}, shard="1/2"), tmp_path, require=">=3").exit_code
+
+    assert [code("crash"), code("partial"), code("skipped")] == [1, 3, 0]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +245,7 @@ def test_incomplete_outranks_a_gate(results, reason, tmp_path, capsys):
     assert command("report", saved(tmp_path / "in", results), "--out", tmp_path / "out", "--require", ">=3") == 3
     err = capsys.readouterr().err
     assert reason in err
-    assert "--require '>=3' is not met" in err
+    assert "--require '>=3' is not met" in err or "--require '>=3' has no answer" in err
 
 
 def test_the_output_folder_can_be_its_own_baseline_through_an_interrupted_run(tmp_path):

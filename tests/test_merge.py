@@ -5,7 +5,7 @@ import itertools
 from result_tables import command, environment, nightly, saved, table
 
 from triton_compat.reports import folder
-from triton_compat.reports.analysis import summary
+from triton_compat.reports.analysis import completeness, summary
 from triton_compat.reports.merge import merge
 from triton_compat.reports.model import Kernel
 from triton_compat.reports.ordering import environments_in_order, targets_in_order
@@ -30,19 +30,19 @@ def test_a_failed_file_meets_its_cases_from_another_shard():
     fine = table("3.1.0", {"tests/t.py::a": "compiled", "tests/t.py::b[x::y]": "compiled"}, run="2", shard="2/2")
     merged = merge([failed, fine])
     assert [each.case for each in merged.results if each.verdict == "error"] == [each.case for each in fine.results]
-    assert summary.gaps(merged) == []
+    assert completeness.gaps(merged) == []
 
 
 def test_another_gpus_shard_does_not_stand_in_for_a_missing_one():
     shards = [("T4", "1/2"), ("T4", "2/2"), ("H100", "1/2")]
     parts = [table("3.1.0", {shard: "passed"}, run=gpu + shard, shard=shard, gpu=gpu) for gpu, shard in shards]
-    assert summary.gaps(merge(parts)) == ["Missing shard: 2/2 on H100."]
+    assert completeness.gaps(merge(parts)) == ["Missing shard: 2/2 on H100."]
 
 
 def test_an_environment_that_one_shard_could_not_build_keeps_its_error():
     built = table("3.1.0", {"a": "compiled"}, run="2")
     unbuilt = table([environment("3.1.0", error="disk full")], {"b": "untested"}, run="1")
-    assert summary.gaps(merge([built, unbuilt])) == ["The environment 3.1.0 could not be used: disk full"]
+    assert completeness.gaps(merge([built, unbuilt])) == ["The environment 3.1.0 could not be used: disk full"]
 
 
 def test_a_kernel_is_unreached_only_if_no_shard_reached_it():
@@ -71,15 +71,10 @@ def test_versions_sort_by_number_and_nightlies_by_date():
     assert targets_in_order(merge(parts)) == ["sm_90", "sm_100"]
 
 
-def test_a_column_holds_only_where_it_answered_for_everything():
-    rows = {"a": "compiled compiled compiled crash", "b": "compiled - partial -", "never": "skipped skipped - -"}
-    columns = summary.columns(table("3.0.0 3.1.0 3.2.0 3.3.0", rows))
-    assert [(each.standing, each.absent) for each in columns] == [
-        ("holds", 0),
-        ("unknown", 1),
-        ("unknown", 0),
-        ("fails", 1),
-    ]
+def test_an_unknown_cell_that_the_gates_excuse_does_not_replace_one_that_they_do_not():
+    for excused, other in [("no-kernel", "partial"), ("skipped", "partial"), ("untested", "partial:k")]:
+        parts = [table("3.1.0", {"a": word}, run=word) for word in (excused, other)]
+        assert [merge(order).results[0].run for order in (parts, parts[::-1])] == [other, other]
 
 
 def test_failures_are_grouped_by_size_with_since_when():

@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from packaging.version import Version
 from result_tables import command, environment, nightly, saved, table
 
+from triton_compat.matrix import environments
+from triton_compat.matrix.settings import Settings
 from triton_compat.reports.analysis import require
+from triton_compat.reports.analysis.bounds import PUBLISHED
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import STANDING, Failure, Kernel
 from triton_compat.reports.pin import pin
 
 with open(Path(__file__).parent / "samples/triggers/expected.csv", newline="") as file:
@@ -48,17 +51,16 @@ def test_stdout_is_the_line_and_stderr_what_it_rests_on(triggers, tmp_path, caps
     cases = ["test_rescaled_scores_eight_warps", "triggers/test_triggers.py::test_block_pointer"]
     assert command("pin", saved(tmp_path, triggers), *cases, "--arch", "H100") == 0
     out, err = capsys.readouterr()
-    assert out == "triton>=2.1.0,!=2.2.0,!=2.3.0,!=2.3.1,!=3.0.0,!=3.1.0,<3.9.0\n"
+    assert out == "triton>=2.1.0,!=2.2.*,!=2.3.*,!=3.0.*,!=3.1.*,!=3.3.0,!=3.5.0,!=3.7.0,<=3.8.0\n"
     assert "Rests on 2 cases for sm_90." in err
     assert "Compiled only, never run: 2.1.0, 3.2.0," in err
-    assert "Inside the range, but not tested: 3.3.0." in err
-    assert "Excluded, since they are untested and not between two releases that hold: 2.3.0." in err
+    assert "Not tested, so not admitted: 2.3.0, 3.3.0, 3.5.0, 3.7.0. Add --fill" in err
     assert "3.9.0 fails triggers/test_triggers.py::test_block_pointer on sm_90." in err
 
 
 def test_the_caveats_go_with_the_line():
-    results = table("3.6.0 3.8.0", {"case": "compiled compiled"}, releases=["3.5.1", "3.7.0"], complete=False)
-    assert pin(results).caveats == ["from incomplete results", "compiled only", "also admits untested 3.7.0"]
+    results = table("3.6.0 3.8.0", {"case": "compiled partial"})
+    assert pin(results).caveats == ["compiled only", "no answer for 3.8.0"]
     assert pin(table("3.6.0", {"case": "passed"}, mode="gpu", releases=["3.6.0"])).caveats == []
 
 
@@ -80,8 +82,8 @@ def test_a_selection_of_nothing_is_refused(triggers, tmp_path, capsys, words, me
 
 def test_a_function_is_selected_without_those_whose_names_contain_it():
     results = table("3.0.0 3.1.0", {"t.py::test_a[1]": "compiled compiled", "t.py::test_ab": "crash compiled"})
-    assert pin(results, ["test_a"]).requirement == "triton>=3.0.0"
-    assert pin(results, ["./t.py"]).requirement == pin(results, ["_ab"]).requirement == "triton>=3.1.0"
+    assert pin(results, ["test_a"]).requirement == "triton>=3.0.0,<=3.1.0"
+    assert pin(results, ["./t.py"]).requirement == pin(results, ["_ab"]).requirement == "triton==3.1.0"
 
 
 def test_only_the_cases_that_conflict_are_named():
@@ -93,97 +95,65 @@ def test_only_the_cases_that_conflict_are_named():
     ]
 
 
-VERSIONS = ["2.0.0", "2.0.0.post1", "2.3.0", "2.3.1", "3.2.0", "3.9.0", "3.10.0"]
-CELLS = st.sampled_from(["compiled"] * 20 + ["-", *STANDING])
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(st.permutations(VERSIONS), st.lists(st.lists(CELLS, min_size=7, max_size=7), min_size=1, max_size=4))
-def test_any_table_gets_a_line_that_admits_what_held_and_meets_require(versions, rows):
-    results = table(versions, {f"case{number}": " ".join(row) for number, row in enumerate(rows)})
-    standings = [[STANDING.get(verdict, "unknown") for verdict in row] for row in rows]
-    counted = [row for row in standings if set(row) != {"unknown"}]
-    tested = [version for place, version in enumerate(versions) if any(row[place] != "-" for row in rows)]
-    holding = [each for each in tested if counted and all(row[versions.index(each)] == "holds" for row in counted)]
-    answer = pin(results)
-    assert admitted(answer, tested) == holding
-    for version in tested:
-        assert require.check(results, f"=={version}").met is (version in holding)
-    if holding:
-        assert require.check(results, answer.requirement.removeprefix("triton")).met
+KNOWN = sorted(map(str, PUBLISHED), key=Version)
+LATER = ["3.9.0.post1", "3.9.1", "3.10.0", "3.10.1", "3.11.0", "4.0.0", "4.1.0"]
+VERSIONS = st.sampled_from(KNOWN + LATER)
 
 
 @settings(max_examples=300)
-@given(st.lists(st.sampled_from(["compiled", "compiled", "crash", "partial", "-"]), min_size=7, max_size=7))
-def test_an_untested_release_is_admitted_only_between_two_that_hold(verdicts):
-    tested = {version: verdict for version, verdict in zip(VERSIONS, verdicts, strict=True) if verdict != "-"}
-    answer = pin(table(list(tested), {"case": " ".join(tested.values())}, releases=VERSIONS))
-    expected = []
-    for place, version in enumerate(VERSIONS):
-        below = [verdict for verdict in verdicts[: place + 1] if verdict != "-"][-1:]
-        above = [verdict for verdict in verdicts[place:] if verdict != "-"][:1]
-        if below == above == ["compiled"]:
-            expected.append(version)
-    assert admitted(answer, VERSIONS) == expected
-
-
-def test_the_default_matrix_does_not_admit_the_release_before_a_crash(tmp_path, capsys):
-    offered = "2.0.0 2.1.0 2.2.0 2.3.1 3.0.0 3.1.0 3.2.0 3.3.0 3.4.0 3.5.0 3.6.0rc1"
-    results = table(
-        "2.1.0 2.3.1 3.1.0 3.2.0 3.4.0", {"a": "compiled compiled crash crash compiled"}, releases=offered.split()
-    )
-    assert pin(results).requirement == "triton>=2.1.0,!=3.0.0,!=3.1.0,!=3.2.0,!=3.3.0,<3.5.0"
-    assert command("report", saved(tmp_path, results), "--out", tmp_path, "--require", ">=3.3") == 0
-    out = " ".join(capsys.readouterr().out.split())
-    assert "Not tested: 2.2.0, 3.0.0, 3.3.0, 3.5.0. Add --fill" in out
-    assert "untested and next to a release that fails: 3.3.0." in out
-
-
-def broken_test(columns, verdicts, messages, cause="test-error"):
-    results = table(columns, {"typo": verdicts, "fine": " ".join("compiled" for _ in verdicts.split())})
-    for result, message in zip(results.results, messages, strict=False):
-        result.failure = Failure(cause, "test", message, group=message)
-    return results
-
-
-def test_a_tests_own_problem_is_left_out_of_the_pin_and_fails_require():
-    results = broken_test("3.0.0 3.1.0", "error error", ["NameError: triton_add"] * 2)
-    answer = pin(results)
-    assert (answer.requirement, answer.complete) == ("triton>=3.0.0", True)
-    assert "leaves out typo, failing outside Triton on every release" in answer.caveats
-    assert any("typo on sm_90 (NameError: triton_add)" in note for note in answer.notes)
-    assert require.check(results, ">=3").met is False
+@given(
+    st.dictionaries(VERSIONS, st.sampled_from(["compiled", "compiled", "compiled", "crash", "partial"]), min_size=1),
+    st.one_of(st.just(KNOWN + LATER), st.lists(VERSIONS, max_size=12)),
+)
+def test_whatever_the_index_listed_the_line_admits_only_what_was_tested_and_holds(tested, listed):
+    answer = pin(table(list(tested), {"case": " ".join(tested.values())}, releases=listed))
+    holding = [each for each in KNOWN + LATER if tested.get(each) == "compiled"]
+    sure = listed == KNOWN + LATER or set(holding).isdisjoint(LATER)
+    assert admitted(answer, [*KNOWN, *LATER, "4.1.1", "5.0.0"]) == (holding if sure else holding[-1:])
 
 
 @pytest.mark.parametrize(
-    ("results", "line"),
+    ("holding", "line"),
     [
-        (broken_test("3.0.0", "error", ["NameError"]), None),
-        (broken_test("3.0.0 3.1.0", "error error", ["NameError", "KeyError"]), None),
-        (broken_test("3.0.0 3.1.0", "error error", ["No module named 'triton.tools.x'"] * 2, "import-error"), None),
-        (broken_test("3.0.0 3.1.0", "error error", ["no attribute 'tanh'"] * 2, "missing-api"), None),
-        (broken_test("3.0.0 3.1.0", "wrong wrong", ["assert False"] * 2), None),
-        (broken_test("3.0.0 3.1.0 3.2.0", "error error partial", ["NameError"] * 2), None),
-        (broken_test("3.0.0 3.1.0 3.2.0", "error error compiled", ["NameError"] * 2), "triton>=3.2.0"),
+        ("3.6.0", "triton==3.6.0"),
+        ("2.1.0 3.2.0", "triton>=2.1.0,!=2.2.*,!=2.3.*,!=3.0.*,!=3.1.*,<=3.2.0"),
+        ("3.4.0 3.5.1 3.6.0", "triton>=3.4.0,!=3.5.0,<=3.6.0"),
+        ("3.4.0 3.5.0 3.5.1 3.6.0", "triton>=3.4.0,<=3.6.0"),
     ],
 )
-def test_a_failure_that_may_be_the_releases_counts(results, line):
-    assert pin(results).requirement == line
+def test_the_line_is_short(holding, line):
+    assert pin(table(holding, {"case": "compiled " * len(holding.split())})).requirement == line
 
 
-def test_an_error_that_follows_a_failed_kernel_is_not_the_tests_own():
-    results = broken_test("3.0.0 3.1.0", "error error", ["RuntimeError: no usable kernel"] * 2)
-    for result in results.results[:2]:
-        result.kernels = [Kernel("k", {}, "compile-error", None, failure=Failure("pass-failure", "ttgir", "failed"))]
-    assert pin(results).requirement is None
+def test_the_published_releases_are_those_of_the_index():
+    offered = map(Version, environments.plan(Settings(triton=("3.6.0",)), "compile", None).releases)
+    final = {each for each in offered if not each.is_prerelease}
+    assert {each for each in final if min(PUBLISHED) <= each <= max(PUBLISHED)} == PUBLISHED
+
+
+def test_the_summary_names_the_releases_that_fill_would_test(tmp_path, capsys):
+    results = table("3.4.0 3.6.0 3.8.0", {"a": "compiled compiled compiled"})
+    assert command("report", saved(tmp_path, results), "--out", tmp_path, "--require", ">=3.7") == 0
+    out = " ".join(capsys.readouterr().out.split())
+    assert "Not tested, so not admitted: 3.5.0, 3.5.1, 3.7.0, 3.7.1, 3.9.0. Add --fill" in out
+    assert "In that range, but not tested: 3.7.0, 3.7.1, 3.9.0." in out
+
+
+def test_a_test_that_errs_before_its_kernel_on_every_release_is_not_left_out():
+    results = table("3.0.0 3.1.0", {"typo": "error error", "fine": "compiled compiled"})
+    assert (pin(results).requirement, pin(results, ["fine"]).requirement) == (None, "triton>=3.0.0,<=3.1.0")
 
 
 def test_a_sample_of_the_configurations_gives_a_pin_that_says_so():
     results = table("3.0.0 3.1.0 3.2.0", {"tuned": "compile-error partial partial"})
     results.results[0].sampled = results.results[1].sampled = True
     answer = pin(results)
-    assert (answer.requirement, answer.caveats) == ("triton>=3.1.0,<3.2.0", ["compiled only", "sampled configurations"])
-    assert require.check(results, "==3.1.0").met is False
+    assert (answer.requirement, answer.caveats) == (
+        "triton==3.1.0",
+        ["compiled only", "sampled configurations", "no answer for 3.2.0"],
+    )
+    required = require.check(results, "==3.1.0")
+    assert (required.met, required.notes) == (True, ["It rests on a sample of the autotune configurations."])
 
 
 def test_a_case_that_the_machine_kept_from_view_is_never_just_left_out(tmp_path, capsys):
@@ -203,13 +173,13 @@ def test_only_final_releases_count():
         environment("3.4.0rc1"),
     ]
     answer = pin(table(["3.1.0", *others], {"case": "compiled crash crash crash crash"}))
-    assert answer.requirement == "triton>=3.1.0"
+    assert answer.requirement == "triton==3.1.0"
     assert "Not releases, so not counted: nightly (3.7.0+git1a2b3c4), fork (3.2.0)" in "\n".join(answer.notes)
 
 
 def test_the_interpreter_neither_admits_nor_excludes(tmp_path, capsys):
     interpreted = table("3.0.0 3.1.0 3.2.0", {"case": "passed wrong passed"}, mode="interpret", run="cpu")
-    assert pin(merge([interpreted, table("3.1.0", {"case": "compiled"})])).requirement == "triton>=3.1.0"
+    assert pin(merge([interpreted, table("3.1.0", {"case": "compiled"})])).requirement == "triton==3.1.0"
     assert command("pin", saved(tmp_path, interpreted)) == 3
     assert capsys.readouterr().out == ""
 
@@ -218,35 +188,35 @@ def test_wrong_numbers_on_a_gpu_outweigh_a_compile():
     compiled = table("3.0.0 3.1.0 3.2.0", {"case": "compiled compiled compiled"})
     ran = table("3.1.0 3.2.0", {"case": "wrong passed"}, mode="gpu", run="gpu")
     answer = pin(merge([compiled, ran]))
-    assert answer.requirement == "triton>=3.0.0,!=3.1.0"
+    assert answer.requirement == "triton>=3.0.0,!=3.1.*,<=3.2.0"
     assert {"Compiled only, never run: 3.0.0.", "Run on a GPU: 3.2.0."} <= set(answer.notes)
 
 
 def test_a_file_that_fails_to_import_counts_against_its_own_release_alone():
     results = table("3.0.0 3.1.0", {"t.py": "error -", "t.py::a": "- compiled", "u.py::b": "compiled compiled"})
-    assert pin(results).requirement == pin(results, ["t.py::a"]).requirement == "triton>=3.1.0"
-    assert pin(results, ["u.py"]).requirement == "triton>=3.0.0"
+    assert pin(results).requirement == pin(results, ["t.py::a"]).requirement == "triton==3.1.0"
+    assert pin(results, ["u.py"]).requirement == "triton>=3.0.0,<=3.1.0"
 
 
 def test_the_notes_name_torch_and_what_was_not_observed():
     column = environment("3.1.0", paired_torch="2.5.1", declared=False)
     notes = pin(table([column], {"seen": "compiled", "unseen": "skipped"}, unreached=["ops.py::softmax"])).notes
     assert "3.1.0 goes with torch 2.5.1, and was tested with torch 2.13.0 (which does not declare it)." in notes
-    assert "Left out, as unknown on every release (1 case): unseen." in notes
+    assert "Not counted, as skipped or without a kernel (1 case): unseen." in notes
     assert "No test reached 1 kernel: ops.py::softmax." in notes
 
 
 @pytest.mark.parametrize(
     ("results", "line"),
     [
-        (table("3.0.0", {"case": "compiled"}, complete=False), "triton>=3.0.0"),
-        (table("3.0.0", {"case": "compiled"}, shard="1/2"), "triton>=3.0.0"),
-        (table(["3.0.0", environment("3.1.0", error="no wheel")], {"case": "compiled -"}), "triton>=3.0.0,<3.1.0"),
+        (table("3.0.0", {"case": "compiled"}, complete=False), ""),
+        (table("3.0.0", {"case": "compiled"}, shard="1/2"), ""),
+        (table(["3.0.0", environment("3.1.0", error="no wheel")], {"case": "compiled -"}), "triton==3.0.0"),
     ],
 )
-def test_a_line_from_incomplete_results_comes_with_exit_code_3(results, line, tmp_path, capsys):
+def test_incomplete_results_give_exit_code_3_and_a_line_only_if_no_case_can_be_lacking(results, line, tmp_path, capsys):
     assert command("pin", saved(tmp_path, results)) == 3
-    assert capsys.readouterr().out == f"{line}\n"
+    assert capsys.readouterr().out.strip() == line
 
 
 @pytest.mark.parametrize(("requirement", "warned"), [("triton>=3.0; os_name == 'posix'", True), ("triton<3.1", False)])

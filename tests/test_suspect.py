@@ -1,10 +1,13 @@
 """A kernel that fails after a made-up value fails no cell, and yet no summary, pin or gate passes over it."""
 
 import pytest
+from msgspec.structs import replace
 from result_tables import command
 
 from support import observe
-from triton_compat.reports.analysis import require, summary
+from triton_compat.reports.analysis import require
+from triton_compat.reports.analysis.baseline import compare
+from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.pin import pin
 
 SOURCE = """
@@ -58,12 +61,25 @@ def test_every_summary_quotes_the_failure(seen):
     for text in texts:
         assert "test_on_one_release may fail on 3.9.0" in text and REMOVED in text
     assert "No cell failed for certain" in first_screen
-    assert [column.standing for column in summary.columns(seen.results)] == ["unknown"] * 2
+    assert [column.standing for column in weigh(seen.results).columns] == ["unknown"] * 2
 
 
-def test_only_a_release_that_differs_is_excluded(seen):
-    assert pin(seen.results).requirement == "triton>=3.6.0,<3.7.0"
-    assert [require.check(seen.results, text).met for text in (">=3.6", "==3.6.0")] == [False, True]
+def test_no_release_holds_and_no_option_accepts_the_cases(seen, capsys):
+    assert [require.check(seen.results, text).no_answer for text in (">=3.6", "==3.6.0")] == [True, True]
+    assert command("pin", seen.folder, "--allow-unknown", "test_sample.py") == 3
+    assert capsys.readouterr().out == ""
+    assert command("pin", seen.folder, "test_plain", "test_on_one_release", "--allow-unknown", "test_on_one") == 0
+    assert capsys.readouterr().out == "triton==3.6.0\n"
+
+
+def test_the_baseline_is_red_though_the_cell_stays_partial(seen):
+    def alone(environment):
+        cells = [cell for cell in seen.results.results if cell.environment == environment.id]
+        return replace(seen.results, environments=[environment], results=cells)
+
+    then, now = map(alone, seen.results.environments)
+    changes = [(each.change, each.case, each.before, each.after) for each in compare(now, then).differences]
+    assert changes == [("regressed", "test_sample.py::test_on_one_release", "partial", "partial")]
 
 
 def test_workaround_says_why_it_cannot_search(seen, capsys):

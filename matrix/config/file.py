@@ -18,15 +18,10 @@ SECTION = "triton-compat"
 
 def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
     """The checked settings, and those of each named matrix."""
-    root = next((parent for parent in (folder, *folder.parents) if (parent / "pyproject.toml").is_file()), None)
-    if root is None:
+    if (found := _section(folder)) is None:
         return {}, {}
-    file = Path(os.path.relpath(root / "pyproject.toml"))
-    tools = _table(read_toml(file).get("tool", {}), f"{file}: [tool]")
-    if SECTION not in tools and (misspelt := closest(SECTION, tools, cutoff=0.85)):
-        raise UsageError(f"{file}: [tool.{misspelt}] is not read. Did you mean [tool.{SECTION}]?")
+    table, file, root = found
     where = f"{file}: [tool.{SECTION}]"
-    table = _table(tools.get(SECTION, {}), where)
     secrets.learn(table)
     group = "matrix" if isinstance(table.get("matrix"), dict) else "matrices"
     matrices = {}
@@ -34,6 +29,31 @@ def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
         inside = f"{file}: [tool.{SECTION}.{group}.{name}]"
         matrices[name] = _checked(_table(matrix, inside), inside, root, [key for key in KEYS if key != "matrix"])
     return _checked(table, where, root, list(KEYS)), matrices
+
+
+def read_setting(folder: Path, key: str) -> Any:
+    """One checked setting, or None. The others may name files that this machine lacks."""
+    if (found := _section(folder)) is None:
+        return None
+    table, file, root = found
+    own = {written: value for written, value in table.items() if _key(written) == key}
+    return _checked(own, f"{file}: [tool.{SECTION}]", root, [key]).get(key)
+
+
+def _section(folder: Path) -> tuple[Table, Path, Path] | None:
+    """Our table as it is written, its file, and that file's folder."""
+    root = next((parent for parent in (folder, *folder.parents) if (parent / "pyproject.toml").is_file()), None)
+    if root is None:
+        return None
+    file = Path(os.path.relpath(root / "pyproject.toml"))
+    tools = _table(read_toml(file).get("tool", {}), f"{file}: [tool]")
+    if SECTION not in tools and (misspelt := closest(SECTION, tools, cutoff=0.85)):
+        raise UsageError(f"{file}: [tool.{misspelt}] is not read. Did you mean [tool.{SECTION}]?")
+    return _table(tools.get(SECTION, {}), f"{file}: [tool.{SECTION}]"), file, root
+
+
+def _key(written: str) -> str:
+    return {"j": "jobs"}.get(written, written.lower().replace("_", "-"))
 
 
 def _table(value: object, where: str) -> Table:
@@ -45,7 +65,7 @@ def _table(value: object, where: str) -> Table:
 def _checked(table: Table, where: str, root: Path, known: list[str]) -> Table:
     checked = {}
     for written, value in table.items():
-        key = {"j": "jobs"}.get(written, written.lower().replace("_", "-"))
+        key = _key(written)
         if key not in known:
             raise UsageError(
                 f"{where}: {unknown('key', written, [*known, 'matrices'] if 'matrix' in known else known)}"

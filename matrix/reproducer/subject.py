@@ -13,10 +13,10 @@ from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
+from triton_compat.reports.analysis.selection import select_cases
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
 from triton_compat.reports.ordering import environments_in_order, release_of
-from triton_compat.reports.pin import select_cases
 from triton_compat.reports.secrets import SECRETS
 from triton_compat.reports.secrets.finding import HIDDEN, REFERENCE
 from triton_compat.reports.wording import listed

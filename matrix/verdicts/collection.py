@@ -90,7 +90,10 @@ def _uncollected(facts: Facts, writer: Writer, root: str) -> Iterator[Result]:
             yield _failed(event.node, fault, own, writer, root)
         else:
             reason = NO_SUCH_TEST if event.skipped is None else f"Skipped: {event.skipped}"
-            yield writer.blank(event.node, "skipped", reason)
+            result = writer.blank(event.node, "skipped", reason)
+            met = limits.get(event.node.partition("::")[0], [])
+            result.idle = event.skipped is not None and all(limit.kind == "note" for limit in met)
+            yield result
 
 
 def _fault(facts: Facts, stage: events.Stage) -> verdict.Fault:

@@ -78,6 +78,16 @@ def only_sampled(result: Result, facts: Facts) -> bool:
     return left_out and not (others and result.verdict == "partial")
 
 
+def is_idle(result: Result, facts: Facts) -> bool:
+    """Whether the test skipped itself or ended with no kernel, and nothing that we stood in for had a part in that."""
+    if result.kernel_failed or result.machine_fault or {each.kind for each in facts.all(events.Limit)} - {"note"}:
+        return False
+    outcomes = {(each.phase, each.outcome) for each in facts.all(events.Outcome)}
+    if result.verdict == "skipped":
+        return not result.kernels or any(outcome == "skipped" for _, outcome in outcomes)
+    return result.verdict == "untested" and not result.kernels and ("call", "passed") in outcomes
+
+
 def by_chance(result: Result, facts: Facts) -> bool:
     """Whether a limit on time or memory had a part in the result."""
     return bool(facts.stop) or any(kernel.verdict == "timeout" for kernel in result.kernels)

@@ -46,7 +46,7 @@ class Writer:
         return self.environment, self.platform.target.name, self.platform.mode
 
     def blank(self, case: str, outcome: model.Verdict, *notes: str) -> model.Result:
-        return model.Result(case, self.run, *self.place, outcome, notes=list(notes))
+        return model.Result(case, self.run, *self.place, outcome, notes=list(notes), idle=False)
 
     def unobserved(self, case: str, reason: str) -> model.Result:
         return self.blank(case, "untested", reason)
@@ -61,6 +61,7 @@ class Writer:
         result.launches = saving.write_up(facts, self.folder, lambda file: shorten(file, root))
         result.gpu = gpu.name if gpu else None
         result.sampled = verdict.only_sampled(result, facts)
+        result.idle = verdict.is_idle(result, facts)
         result.seconds = round(facts.seconds, 3)
         if stopped := facts.last(events.Stopped):
             result.stopped = True

@@ -17,7 +17,7 @@ from triton_compat.reports.model import (
     Mode,
     Result,
     Results,
-    Verdict,
+    config_text,
 )
 from triton_compat.reports.ordering import age, describe, environments_in_order
 from triton_compat.reports.wording import counted
@@ -26,14 +26,20 @@ CHANGES: tuple[Change, ...] = get_args(Change)
 OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu"}
 
 
-def classify(before: Verdict | None, after: Verdict | None) -> Change | None:
-    """The one rule. None for a verdict is an absent cell, and for the answer, nothing to tell."""
-    if after == "flaky":
-        return "flaky"
+def classify(old: Result | None, new: Result | None) -> Change | None:
+    """The one rule. None for a result is an absent cell, and for the answer, nothing to tell."""
+    before = old.verdict if old else None
+    if new is None:
+        return None if before in (None, "skipped", "untested") else "missing"
+    after = new.verdict
+    if after == "flaky":  # a flake may be the machine's, but numbers that are wrong in some repeats are wrong
+        if not _is_wrong(new):
+            return "flaky"
+        return "still-failing" if old and _is_wrong(old) else "regressed"
+    if _failures(new) - (_failures(old) if old and before != "flaky" else set()):
+        return "regressed"
     if before is None or before == "untested":
-        return None if after is None or after == before else "new"
-    if after is None:
-        return None if before == "skipped" else "missing"
+        return None if after == before else "new"
     match STANDING[before], STANDING[after]:
         case "holds", "holds":
             return "regressed" if after == "compiled" and before != "compiled" else None
@@ -49,12 +55,28 @@ def classify(before: Verdict | None, after: Verdict | None) -> Change | None:
             return "missing" if before == "partial" and after != "partial" else None
 
 
-def _gravity(result: Result | None) -> Verdict | None:
-    """Numbers that are wrong in some repeats are wrong. Any other flake may be the machine's."""
-    if result is None:
-        return None
-    wrong_at_times = result.sometimes == "wrong" or not all(output.within for output in result.outputs)
-    return "wrong" if result.verdict == "flaky" and wrong_at_times else result.verdict
+def _failures(result: Result) -> set[tuple[str, ...]]:
+    """What was seen to fail, from the case as a whole down to a configuration. Its verdict may be an unknown one."""
+    if result.standing == "holds":
+        return set()
+    failure, fails = result.failure, result.standing == "fails"
+    found: set[tuple[str, ...]] = set()
+    if fails or result.kernel_failed or (result.verdict == "partial" and failure):
+        found.add(("case",))
+    if result.kernel_failed or (fails and result.verdict != "error"):
+        found.add(("some kernel",))
+    if failure and failure.kernel and result.verdict != "untested":
+        found.add(("kernel", failure.kernel))
+    for kernel in result.failed_kernels:
+        found.add(("kernel", kernel.name))
+        if kernel.failure:  # which configuration gave wrong numbers depends on the autotuner's choice that night
+            found.add(("configuration", kernel.name, config_text(kernel.config)))
+    return found
+
+
+def _is_wrong(result: Result) -> bool:
+    outside = result.standing == "fails" and not all(output.within for output in result.outputs)
+    return outside or "wrong" in (result.verdict, result.sometimes)
 
 
 def compare(results: Results, baseline: Results, *, whole: bool = True) -> Comparison:
@@ -66,7 +88,7 @@ def compare(results: Results, baseline: Results, *, whole: bool = True) -> Compa
         shared += bool(old and new)
         if new is None and not whole:
             elsewhere += 1
-        elif change := classify(before, _gravity(new)):
+        elif change := classify(old, new):
             differences.append(Difference(change, *cell, before, after, names[old.environment] if old else None))
         elif new is not None:
             unchanged += 1
@@ -80,7 +102,7 @@ def compare(results: Results, baseline: Results, *, whole: bool = True) -> Compa
     if unrelated := "missing" in changes and not shared:
         notes.append("No cell of the baseline is in these results, so nothing was compared.")
     if baseline.incomplete:
-        notes.append("The baseline was incomplete: what it did not observe counts as new.")
+        notes.append("The baseline was incomplete: a failure that it did not observe counts as a regression.")
     started = max((run.started for run in baseline.runs), default="")
     return Comparison("regressed" not in changes and not unrelated, started, differences, unchanged, notes)
 
@@ -103,17 +125,7 @@ def by_change(comparison: Comparison) -> dict[Change, list[Difference]]:
 def tally(comparison: Comparison) -> str:
     """`0 regressed, 2 fixed, 40 unchanged`."""
     counts = {"regressed": 0} | {change.replace("-", " "): len(each) for change, each in by_change(comparison).items()}
-    if failing := len(new_failures(comparison)):
-        counts[f"new ({failing:,} failing)"] = counts.pop("new")
     return ", ".join(f"{count:,} {name}" for name, count in [*counts.items(), ("unchanged", comparison.unchanged)])
-
-
-def new_failures(comparison: Comparison) -> list[Difference]:
-    return [
-        each
-        for each in comparison.differences
-        if each.change == "new" and each.after and STANDING[each.after] == "fails"
-    ]
 
 
 class Dropped(NamedTuple):
@@ -130,10 +142,9 @@ class Dropped(NamedTuple):
 
 
 def noteworthy(comparison: Comparison) -> list[Difference]:
-    """The changed cells that have a result: regressions, then new failures, then the rest."""
-    groups = by_change(comparison)
-    rest = (each for each in comparison.differences if each.change in ("flaky", "missing", "fixed"))
-    return [each for each in (*groups.get("regressed", ()), *new_failures(comparison), *rest) if each.after]
+    """The changed cells that have a result, the gravest first. Results of earlier releases call a new failure `new`."""
+    told = (each for each in comparison.differences if each.change != "still-failing")
+    return [each for each in told if each.after and (each.change != "new" or STANDING[each.after] == "fails")]
 
 
 def dropped(results: Results) -> list[Dropped]:

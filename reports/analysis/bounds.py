@@ -1,57 +1,61 @@
-"""Which releases a requirement may admit, the untested ones included, and how it is written."""
+"""The shortest range of versions that admits the releases which hold, and no other release."""
 
 from __future__ import annotations
 
-from bisect import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 
-from triton_compat.reports.analysis.releases import Findings
+from triton_compat.reports.analysis.standing import Findings
 from triton_compat.reports.model import Results
+
+# An index may be down, or mirror only some releases, so a range also leaves out those of these that were not tested.
+PUBLISHED = frozenset(
+    map(
+        Version,
+        (
+            *("2.0.0", "2.1.0", "2.2.0", "2.3.0", "2.3.1", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.3.1", "3.4.0"),
+            *("3.5.0", "3.5.1", "3.6.0", "3.7.0", "3.7.1", "3.8.0", "3.9.0"),
+        ),
+    )
+)
 
 
 @dataclass(frozen=True)
 class Bounds:
-    holding: list[Version]  # tested; each list is oldest first
-    against: list[Version]  # tested, and failing or unknown
-    presumed: list[Version]  # untested, between two tested releases that hold
-    doubted: list[Version]  # the other untested ones, from the oldest tested release on
+    admitted: list[Version]  # each list is oldest first
+    cut_off: list[Version]  # they hold, but it is not known which releases lie between them and the admitted one
+    others: list[Version]  # every other release that is known, tested or not
 
     @property
     def specifier(self) -> str | None:
-        if not self.holding:
-            return None
-        oldest, newest = self.holding[0], self.holding[-1]
-        excluded = sorted(self.against + self.doubted)
-        holes = [f"!={version}" for version in excluded if oldest < version < newest]
-        ceiling = [f"<{version}" for version in excluded if version > newest][:1]
-        return ",".join([f">={oldest}", *holes, *ceiling])
+        if len(self.admitted) < 2:
+            return f"=={self.admitted[0]}" if self.admitted else None
+        oldest, newest = self.admitted[0], self.admitted[-1]
+        holes = dict.fromkeys(_without(each, self.admitted) for each in self.others if oldest < each < newest)
+        return ",".join([f">={oldest}", *holes, f"<={newest}"])
 
 
 def bounds(findings: Findings, results: Results) -> Bounds:
-    tested = [release.version for release in findings.releases]
-    holding = [release.version for release in findings.holding]
-    guessed = [version for version in untested(findings, results) if tested and version > tested[0]]
-    presumed = [
-        version for version in guessed if version < tested[-1] and set(neighbours(version, tested)) <= set(holding)
-    ]
-    return Bounds(
-        holding=holding,
-        against=[version for version in tested if version not in holding],
-        presumed=presumed,
-        doubted=[version for version in guessed if version not in presumed],
-    )
+    holding = list(findings.holding)
+    lists = [set(map(Version, run.releases)) for run in results.runs]
+    # Beyond the releases above, only an index that lists all of them is trusted to list the newer ones too.
+    surveyed = max(max(each) for each in [PUBLISHED, *lists] if each >= PUBLISHED)
+    admitted = holding[-1:] if holding and holding[-1] > surveyed else holding
+    others = sorted({*findings.releases, *untested(findings, results)}.difference(admitted))
+    return Bounds(admitted, [each for each in holding if each not in admitted], others)
 
 
 def untested(findings: Findings, results: Results) -> list[Version]:
-    """The final releases that the index offered and that no run tested, oldest first."""
-    offered = {Version(text) for run in results.runs for text in run.releases}
-    tested = {release.version for release in findings.releases}
-    return sorted(version for version in offered - tested if not version.is_prerelease and not version.local)
+    """The final releases that are known and that no run tested, oldest first."""
+    known = PUBLISHED.union(Version(text) for run in results.runs for text in run.releases)
+    return sorted(each for each in known.difference(findings.releases) if not each.is_prerelease and not each.local)
 
 
-def neighbours(version: Version, tested: list[Version]) -> list[Version]:
-    """The nearest tested release on each side that has one."""
-    place = bisect(tested, version)
-    return tested[max(0, place - 1) : place + 1]
+def _without(version: Version, admitted: Sequence[Version]) -> str:
+    """The widest exclusion of `version` that spares the admitted releases: 3.*, 3.5.* or 3.5.1."""
+    for length in (1, 2):
+        if all(each.release[:length] != version.release[:length] for each in admitted):
+            return f"!={'.'.join(map(str, version.release[:length]))}.*"
+    return f"!={version}"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from packaging.version import InvalidVersion, Version
 
-from triton_compat.reports.analysis.summary import missing_shards
+from triton_compat.reports.analysis.completeness import missing_shards
 from triton_compat.reports.errors import UsageError
 from triton_compat.reports.folder import load
 from triton_compat.reports.model import Cell, Environment, Output, Result, Results

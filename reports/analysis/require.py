@@ -1,11 +1,11 @@
-"""`--require`: every case must hold on every tested release in a range, and there must be one."""
+"""`--require`: every tested release in a range must hold, and there must be one."""
 
 from __future__ import annotations
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from triton_compat.reports.analysis.bounds import neighbours, untested
-from triton_compat.reports.analysis.releases import Findings, Release, rows_of, weigh
+from triton_compat.reports.analysis.bounds import untested
+from triton_compat.reports.analysis.standing import left_out, ways_out, weigh
 from triton_compat.reports.errors import UsageError
 from triton_compat.reports.model import Required, Results
 from triton_compat.reports.wording import listed
@@ -19,42 +19,30 @@ def parse(text: str) -> SpecifierSet:
 
 
 def check(results: Results, text: str, *, whole: bool = True) -> Required:
-    """One shard, which is not the `whole`, can find the requirement broken, but never met."""
+    """One shard, which is not the `whole`, can find the requirement broken or without an answer, but never met."""
     specifier = parse(text)
     findings = weigh(results)
-    in_range = [release for release in findings.releases if release.version in specifier]
-    versions = [str(release.version) for release in in_range]
-    if whole:
-        objections = [release.objection() for release in in_range if release.standing != "holds"]
-    else:
-        objections = [release.objection() for release in in_range if _broken_here(release)]
-        if not objections:
+    in_range = {version: release for version, release in findings.releases.items() if version in specifier}
+    versions = list(map(str, in_range))
+    against = {version: release for version, release in in_range.items() if release.standing != "holds"}
+    if not whole:
+        against = {version: each for version, each in against.items() if each.failing or each.unanswered}
+        if not against:
             return Required(text, None, versions, ["Nothing in this shard breaks it; the merged report decides."])
     if not in_range:
-        tested = listed(release.version for release in findings.releases)
-        objections = [
-            f"No tested release is in that range; tested: {tested}."
-            if tested
+        why = (
+            f"No tested release is in that range; tested: {listed(findings.releases)}."
+            if findings.releases
             else "No release was tested; nightlies, forks, wheels and interpret mode do not count."
-        ]
-    warnings = _beside_a_failure(findings, specifier, results) if whole else []
-    return Required(text, not objections, versions, objections + findings.left_out_notes() + warnings)
-
-
-def _beside_a_failure(findings: Findings, specifier: SpecifierSet, results: Results) -> list[str]:
-    tested = [release.version for release in findings.releases]
-    failing = {release.version for release in findings.releases if release.standing == "fails"}
-    suspects = [
-        version
-        for version in untested(findings, results)
-        if version in specifier and failing.intersection(neighbours(version, tested))
-    ]
-    if not suspects:
-        return []
-    return [
-        f"In that range, untested and next to a release that fails: {listed(suspects, 50)}. Add --fill to test them."
-    ]
-
-
-def _broken_here(release: Release) -> bool:
-    return bool(release.failed or release.unknown & rows_of(release.results))
+        )
+        return Required(text, False, versions, [why])
+    notes = [line for version, release in against.items() for line in release.objections(version)]
+    if whole and any(release.unfinished for release in against.values()):
+        notes.append("No release can hold until the results are complete.")
+    notes += ways_out(against.values()) + left_out(in_range.values())
+    if any(cell.sampled for release in in_range.values() for cell in release.holding):
+        notes.append("It rests on a sample of the autotune configurations.")
+    if whole and (guessed := [version for version in untested(findings, results) if version in specifier]):
+        notes.append(f"In that range, but not tested: {listed(guessed, 50)}. Add --fill to test them.")
+    no_answer = bool(against) and not any(release.failing for release in against.values())
+    return Required(text, not against, versions, notes, no_answer)

@@ -1,24 +1,18 @@
-"""What every report opens with: how each environment stands, the failures by cause, and what is lacking."""
+"""What every report opens with: the failures by cause, and what a reader must know beside the table."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import eq
 
-from triton_compat.reports.analysis.causes import CAUSES
+from triton_compat.reports.analysis.completeness import is_lone_shard
+from triton_compat.reports.analysis.selection import matching, no_match
 from triton_compat.reports.merge import disagreements
 from triton_compat.reports.model import (
-    NO_SUCH_TEST,
-    STANDING,
     Environment,
     Failure,
     Result,
     Results,
-    Run,
-    Standing,
     Verdict,
     worst,
 )
@@ -27,14 +21,6 @@ from triton_compat.reports.wording import counted, first_line, listed
 
 MOST_JUMPS = 5
 MOST_SUSPICIONS = 5
-
-
-@dataclass(frozen=True)
-class ColumnSummary:
-    environment: Environment
-    standing: Standing
-    verdicts: dict[Verdict, int]  # cells, from the best verdict to the worst
-    absent: int  # cases and targets that another environment observed, with no result here
 
 
 @dataclass(frozen=True)
@@ -53,36 +39,6 @@ class FailureGroup:
     @property
     def since(self) -> Environment:
         return self.environments[0]
-
-
-def columns(results: Results) -> list[ColumnSummary]:
-    """An environment holds if no cell fails or is suspect, and it holds wherever any environment gave an answer."""
-    verdicts: dict[str, Counter[Verdict]] = defaultdict(Counter)
-    present: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    answered: dict[str, set[tuple[str, str]]] = defaultdict(set)
-    for result in results.results:
-        row = (result.case, result.target)
-        verdicts[result.environment][result.verdict] += 1
-        present[result.environment].add(row)
-        if result.standing != "unknown":
-            answered[result.environment].add(row)
-    rows = set().union(*answered.values())
-    suspect = {
-        each.environment
-        for each in results.results
-        if each.suspect and (each.case, each.target) not in answered[each.environment]
-    }
-
-    def summarise(environment: Environment) -> ColumnSummary:
-        counts = verdicts[environment.id]
-        holds = rows and answered[environment.id] == rows and environment.id not in suspect
-        standing: Standing = "holds" if holds else "unknown"
-        if any(STANDING[verdict] == "fails" for verdict in counts):
-            standing = "fails"
-        in_order = {verdict: counts[verdict] for verdict in STANDING if verdict in counts}
-        return ColumnSummary(environment, standing, in_order, len(rows - present[environment.id]))
-
-    return [summarise(environment) for environment in environments_in_order(results)]
 
 
 def group_key(result: Result) -> str:
@@ -129,124 +85,6 @@ def _precedes(one: Environment, other: Environment) -> bool:
     return {one.kind, other.kind} <= {"release", "nightly"} and age(one) < age(other)
 
 
-def is_lone_shard(results: Results) -> bool:
-    return len({run.shard for run in results.runs}) == 1 and bool(missing_shards(results))
-
-
-def is_unfinished(results: Results) -> bool:
-    """A run stopped, or a shard is missing: there may be cases that no result names."""
-    return not all(run.complete for run in results.runs) or bool(missing_shards(results))
-
-
-def missing_shards(results: Results) -> list[str]:
-    """Each GPU model's shards are a set of their own: another card's cannot stand in for them."""
-    present: dict[tuple[int, str], set[int]] = defaultdict(set)
-    for run in results.runs:
-        if run.shard is not None:
-            index, count = map(int, run.shard.split("/"))
-            present[count, run.gpu or ""].add(index)
-    return [
-        f"{index}/{count}" + (f" on {gpu}" if gpu else "")
-        for (count, gpu), indexes in sorted(present.items())
-        for index in range(1, count + 1)
-        if index not in indexes
-    ]
-
-
-def gaps(results: Results, *, whole: bool = True) -> list[str]:
-    """Why the results are incomplete. One shard, which is not the `whole`, answers only for its own part."""
-    finished = Counter(result.run for result in results.results if result.verdict != "untested")
-    reasons = [
-        f"Run {run.id} stopped with {finished[run.id]:,} of its {counted(run.planned, 'cell')} observed."
-        for run in results.runs
-        if not run.complete
-    ]
-    reasons += [
-        f"The environment {describe(environment)} could not be used: {first_line(environment.error)}"
-        for environment in environments_in_order(results)
-        if environment.error is not None
-    ]
-    if whole and (shards := missing_shards(results)):
-        reasons.append(f"Missing shard{'s' if len(shards) > 1 else ''}: {listed(shards, 50)}.")
-    reasons += unsound(results, results.results)
-    if whole and (unfound := _unfound(results)):
-        reasons.append(f"No environment has a selected test named {listed(unfound)}.")
-    if whole and not any(map(_saw_triton, results.results)):
-        unimported = any(result.failure and result.failure.cause == "import-error" for result in results.results)
-        hint = f" {CAUSES['import-error'].advice}" if unimported else ""
-        reasons.append(f"Nothing was observed: no case launched a kernel.{hint}{_about_scripts(results)}")
-    return reasons
-
-
-def _about_scripts(results: Results) -> str:
-    scripts = {case for run in results.runs for case in run.scripts}
-    cells = [result for result in results.results if result.case in scripts]
-    if any(result.failure for result in cells):
-        return " A script takes its arguments as in --script 'train.py --width 64'."
-    if not any(result.seconds for result in cells):
-        return ""
-    return f" A file with no tests runs as a script, and there was no launch in {listed(sorted(scripts))}."
-
-
-def unsound(results: Results, cells: Sequence[Result]) -> list[str]:
-    """Why runs that all came to their end may still lack some of `cells`, or of their neighbours."""
-    return _kept_from_view(cells) + shuffled(results) + _unlike_shards(results)
-
-
-def _kept_from_view(cells: Sequence[Result]) -> list[str]:
-    cases: dict[str, list[str]] = defaultdict(list)
-    for result in cells:
-        if result.machine_fault is not None:
-            cases[first_line(result.machine_fault)].append(result.case)
-    return [
-        f"The machine kept {counted(len(each), 'cell')} from being observed ({listed(dict.fromkeys(each), 3)}): {fault}"
-        for fault, each in list(cases.items())[:5]
-    ]
-
-
-def _unlike_shards(results: Results) -> list[str]:
-    """Each shard took its part of what it was asked for, so parts of different wholes leave gaps."""
-    first: dict[tuple[str, str | None], Run] = {}
-    reasons = []
-    for run in results.runs:
-        if run.shard is not None:
-            other = first.setdefault((run.shard.partition("/")[2], run.gpu), run)
-            # Runs of the first release did not record `asked`.
-            asked = (other.asked, run.asked) if other.asked and run.asked else ([], [])
-            if differences := _apart(other.pytest_args, run.pytest_args) or _apart(*asked):
-                reasons.append(
-                    f"Shards {other.shard} and {run.shard} were not asked for the same work ({differences}),"
-                    " so some cases may be in neither. Give every shard the same arguments."
-                )
-    return reasons
-
-
-def _apart(one: list[str], other: list[str]) -> str:
-    """The stretch in which two lists of arguments differ."""
-    start = len(list(takewhile(bool, map(eq, one, other))))
-    return "" if one == other else " against ".join(listed(each[start:], 4) or "nothing" for each in (one, other))
-
-
-def shuffled(results: Results) -> list[str]:
-    """Where `test_x[dtype0]` meant two things, one row holds both, and a parameter may have had no cell at all."""
-    orders = Counter(order[:2] for order in {order for run in results.runs for order in run.orders})
-    functions = sorted({function for (function, _), count in orders.items() if count > 1})
-    return [
-        f"The parameters of {function} come in another order in each process, as a set's do: sort them."
-        for function in functions
-    ]
-
-
-def _unfound(results: Results) -> list[str]:
-    """The node ids that were asked for, and that no environment has."""
-    found = {result.case for result in results.results if NO_SUCH_TEST not in result.notes}
-    return sorted({result.case for result in results.results} - found)
-
-
-def _saw_triton(result: Result) -> bool:
-    return bool(result.kernels) or (result.standing != "unknown" and result.verdict != "error")
-
-
 def unreached(results: Results) -> list[str]:
     """The project's kernels that no run reached. One shard may reach what another did not."""
     observing = {result.run for result in results.results if result.kernels}
@@ -290,6 +128,13 @@ def cautions(results: Results) -> list[str]:
         lines.append(f"Merged runs disagree on {counted(len(disputed), 'cell')}; the worse verdict stands.")
     if left_out := cases_left_out(results):
         lines.append(f"This is a sample: --cases left out {counted(left_out, 'case')}.")
+    if sampled := sum(result.sampled for result in results.results):
+        lines.append(f"This is a sample: --configs left out autotune configurations in {counted(sampled, 'cell')}.")
+    cases = {result.case for result in results.results}
+    if not is_lone_shard(results):
+        lines += [
+            f"--allow-unknown: {no_match(name, cases)}" for name in results.allow_unknown if not matching(name, cases)
+        ]
     if stopped := sorted({result.case for result in results.results if result.stopped}):
         lines.append(f"--stop-after stopped {listed(stopped)}: a kernel that comes later was not tested.")
     if kernels := unreached(results):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
-from triton_compat.reports.analysis import summary
+from triton_compat.reports.analysis import completeness, summary
 from triton_compat.reports.model import Environment, Mode, Result, Results
 from triton_compat.reports.ordering import environments_in_order, targets_in_order
 
@@ -64,7 +64,7 @@ def lay_out(results: Results) -> Grid:
     used = {Platform(target, mode) for _, target, mode in cells}
     every_platform = (Platform(target, mode) for mode in get_args(Mode) for target in targets)
     platforms = [platform for platform in every_platform if platform in used]
-    unfinished = summary.is_unfinished(results)
+    unfinished = completeness.is_unfinished(results)
     columns, contents = [], []
     for environment in environments:
         own = [platform for platform in platforms if (environment.id, *platform) in cells]

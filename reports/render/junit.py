@@ -77,6 +77,6 @@ def _gates(results: Results) -> list[Element]:
         regressed = [f"regressed: {each.case}" for each in comparison.differences if each.change == "regressed"]
         add("--baseline", None if comparison.met else "failure", [*dict.fromkeys(regressed), *comparison.notes])
     if required := results.required:
-        outcome = {True: None, False: "failure", None: "skipped"}[required.met]
+        outcome = "error" if required.no_answer else {True: None, False: "failure", None: "skipped"}[required.met]
         add(f"--require {required.specifier}", outcome, required.notes)
     return tests

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from triton_compat.reports.analysis.causes import CAUSES, Cause, advice_for
 from triton_compat.reports.analysis.siblings import working_sibling
-from triton_compat.reports.analysis.summary import ColumnSummary, FailureGroup
+from triton_compat.reports.analysis.standing import Evidence
+from triton_compat.reports.analysis.summary import FailureGroup
 from triton_compat.reports.model import VERDICTS, Environment, Failure, Mark, Result, Results
 from triton_compat.reports.ordering import targets_in_order
 from triton_compat.reports.pin import Pin, pin
-from triton_compat.reports.render.grid import Grid
 from triton_compat.reports.wording import counted
 
 ABSENT = "not-observed"
@@ -55,27 +55,25 @@ def _traits(environment: Environment) -> list[str]:
     return torch + [part for part in environment.series.split(", ") if part and not part.startswith("torch ")]
 
 
-def standing_word(column: ColumnSummary, grid: Grid) -> str:
+def standing_word(column: Evidence) -> str:
     """Says no more than was seen: `passes` only where every case that holds ran on a GPU."""
     if column.standing == "fails":
         return "fails"
-    if column.environment.error is not None:
+    if column.error is not None:
         return "not built"
     if column.standing == "unknown":
-        return "unknown"
-    if grid.unfinished:
-        return "unfinished"
-    modes = {each.platform.mode for each in grid.columns if each.environment is column.environment and each.observed}
+        return "unfinished" if column.unfinished and column.holding else "unknown"
+    modes = {cell.mode for cell in column.holding}
     if modes == {"interpret"}:
         return "interprets"
     if "gpu" not in modes:
         return "compiles"
-    return "holds" if "compiled" in column.verdicts or "interpret" in modes else "passes"
+    return "passes" if modes == {"gpu"} and "compiled" not in column.verdicts else "holds"
 
 
-def counts(column: ColumnSummary) -> list[tuple[str, int]]:
+def counts(column: Evidence) -> list[tuple[str, int]]:
     """Its cells by verdict, the worst first."""
-    found: list[tuple[str, int]] = [*column.verdicts.items(), (ABSENT, column.absent)]
+    found: list[tuple[str, int]] = [*column.verdicts.items(), (ABSENT, len(column.absent))]
     return [(verdict, count) for name in reversed(MARKS) for verdict, count in found if verdict == name and count]
 
 

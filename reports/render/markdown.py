@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from triton_compat.reports.analysis import baseline, summary
+from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
+from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.model import Comparison, Required, Results
 from triton_compat.reports.ordering import describe
 from triton_compat.reports.pin import pin
 from triton_compat.reports.render import labels, measured, targets
-from triton_compat.reports.render.grid import lay_out
 from triton_compat.reports.wording import first_line, listed
 
 # These keep it far below the 1 MiB that GitHub takes for a step's summary.
@@ -41,8 +41,8 @@ def render(results: Results) -> str:
 
 
 def _required(required: Required) -> Iterator[str]:
-    outcome = {True: "met", False: "**not met**", None: "undecided"}[required.met]
-    yield f"### Required: {_code(required.specifier)} is {outcome}"
+    outcome = f"**{required.outcome}**" if required.met is False else required.outcome
+    yield f"### Required: {_code(required.specifier)} {outcome}"
     yield _bullets(required.notes)
 
 
@@ -68,15 +68,13 @@ def _comparison(comparison: Comparison, results: Results) -> Iterator[str]:
 
 
 def _environments(results: Results) -> Iterator[str]:
-    columns, grid = summary.columns(results), lay_out(results)
+    columns = weigh(results).columns
     rows = [
         (
-            _code(describe(column.environment)),
-            _code(column.environment.torch or "none"),
-            "**fails**" if column.standing == "fails" else labels.standing_word(column, grid),
-            listed(
-                f"{count:,} {name}" for name, count in [*column.verdicts.items(), ("absent", column.absent)] if count
-            ),
+            _code(describe(column.environments[0])),
+            _code(column.environments[0].torch or "none"),
+            "**fails**" if column.standing == "fails" else labels.standing_word(column),
+            listed(f"{count:,} {name.replace(labels.ABSENT, 'absent')}" for name, count in labels.counts(column)[::-1]),
         )
         for column in columns[:MOST_ENVIRONMENTS]
     ]
@@ -106,7 +104,7 @@ def _measured(results: Results) -> Iterator[str]:
 
 
 def _pin(results: Results) -> Iterator[str]:
-    if summary.is_lone_shard(results):
+    if completeness.is_lone_shard(results):
         return
     answer = pin(results)
     yield "### What to pin"

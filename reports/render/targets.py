@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from triton_compat.reports.analysis import summary
+from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.architectures import ARCHITECTURES
 from triton_compat.reports.model import Results
 from triton_compat.reports.ordering import targets_in_order
-from triton_compat.reports.pin import Pin, pin, trusting_samples
+from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.render import labels
-from triton_compat.reports.render.grid import lay_out
 
 
 class LibraryRow(NamedTuple):
@@ -32,25 +30,22 @@ def titles(results: Results) -> dict[str, str]:
     return {name: f"{name} ({cards[name]})" if name in cards else name for name in targets_in_order(results)}
 
 
-def standings(results: Results) -> dict[str, dict[str, str]]:
+def standings(results: Results, cases: Collection[str] | None = None) -> dict[str, dict[str, str]]:
     """For each environment and target, a word of `labels.standing_word`."""
     found: dict[str, dict[str, str]] = {environment.id: {} for environment in results.environments}
     for target in targets_in_order(results):
-        own = replace(results, results=[result for result in results.results if result.target == target])
-        grid = lay_out(own)
-        for column in summary.columns(own):
-            found[column.environment.id][target] = labels.standing_word(column, grid)
+        for column in weigh(results, cases, [target]).columns:
+            found[column.environments[0].id][target] = labels.standing_word(column)
     return found
 
 
 def libraries(results: Results) -> list[LibraryRow]:
-    """As for the pin, a cell that lacks only the configurations that --configs left out counts as compiled."""
     rows = []
     for file, title in sorted({each for run in results.runs for each in run.libraries.items()}):
         cells = [result for result in results.results if result.case.partition("::")[0] == file]
-        own = replace(results, results=cells)
-        by_environment = standings(replace(own, results=list(map(trusting_samples, cells))))
-        for target in targets_in_order(own):
-            words = {environment: each[target] for environment, each in by_environment.items()}
-            rows.append(LibraryRow(title, file, target, words, pin(own, targets=[target])))
+        by_environment = standings(results, {cell.case for cell in cells})
+        for target in targets_in_order(results):
+            if any(cell.target == target for cell in cells):
+                words = {environment: each[target] for environment, each in by_environment.items()}
+                rows.append(LibraryRow(title, file, target, words, pin(results, [file], [target])))
     return rows

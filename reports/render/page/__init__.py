@@ -13,7 +13,8 @@ from markupsafe import Markup
 from msgspec.structs import replace
 
 from triton_compat.reports import wording
-from triton_compat.reports.analysis import baseline, names, summary
+from triton_compat.reports.analysis import baseline, completeness, names, summary
+from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.merge import spread
 from triton_compat.reports.model import Results
 from triton_compat.reports.pin import pin
@@ -63,13 +64,12 @@ def render(results: Results, folder: Path) -> str:
         groups=groups,
         names=labels.names(grid.environments),
         failing_verdicts=[verdict for verdict, mark in labels.MARKS.items() if mark.standing == "fails"],
-        standings=summary.columns(results),
+        standings=weigh(results).columns,
         cautions=summary.cautions(results),
         missing_names=names.missing(results),
         unreached=summary.unreached(results),
-        pin=None if summary.is_lone_shard(results) else pin(results),
+        pin=None if completeness.is_lone_shard(results) else pin(results),
         changes=baseline.by_change(results.comparison) if results.comparison else {},
-        new_failures=baseline.new_failures(results.comparison) if results.comparison else [],
         noteworthy=baseline.noteworthy(results.comparison) if results.comparison else [],
         dropped=baseline.dropped(results),
         advice={group.key: labels.what_to_try(group, results) for group in groups[:MOST_ADVISED]},

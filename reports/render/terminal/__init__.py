@@ -9,8 +9,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from triton_compat.reports.analysis import baseline, summary
+from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
+from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.merge import spread
 from triton_compat.reports.model import Results
 from triton_compat.reports.pin import Pin, pin
@@ -54,11 +55,11 @@ def _environments(results: Results, grid: Grid, names: Names) -> Iterator[Render
     table = Table(box=None, pad_edge=False)
     for heading in ("#", "environment", "standing", "cells"):
         table.add_column(heading, overflow="fold")
-    for number, column in enumerate(summary.columns(results), 1):
-        environment = column.environment
+    for number, column in enumerate(weigh(results).columns, 1):
+        (environment,) = column.environments
         name = f"{names[environment.id]}{'*' if environment.declared is False else ''}"
         counts = [styled(verdict, f"{count:,} {styled(verdict)}") for verdict, count in labels.counts(column)]
-        standing = styled(labels.standing_word(column, grid))
+        standing = styled(labels.standing_word(column))
         table.add_row(plain(str(number), "dim"), plain(name), standing, Text(", ").join(counts))
     if table.row_count:
         yield table
@@ -147,11 +148,10 @@ def _conclusion(results: Results, names: Names) -> Iterator[Text]:
     if results.incomplete:
         yield plain("These results are incomplete.", FAILURE)
     if required := results.required:
-        outcome = {True: "met", False: "not met", None: "undecided"}[required.met]
-        yield plain(f"--require {required.specifier!r} is {outcome}.", FAILURE if required.met is False else "")
+        yield plain(f"--require {required.specifier!r} {required.outcome}.", FAILURE if required.met is False else "")
         if required.met:  # else the notes are among the reasons for the exit code
             yield from (plain(note, "yellow") for note in required.notes)
-    if summary.is_lone_shard(results) or not results.results:
+    if completeness.is_lone_shard(results) or not results.results:
         return
     answer = pin(results)
     if answer.warning:
@@ -163,8 +163,7 @@ def _conclusion(results: Results, names: Names) -> Iterator[Text]:
         yield from (
             _pin_line(f"Pin for {target} alone", each) for target, each in labels.pins_by_target(results).items()
         )
-    if answer.guessed:
-        yield plain(f"Not tested: {listed(answer.guessed, 12)}. Add --fill to test them, which makes the pin exact.")
+    yield from (plain(line) for line in answer.advice if not (required and line in required.notes))
 
 
 def _pin_line(title: str, answer: Pin) -> Text:

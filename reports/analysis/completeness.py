@@ -1,0 +1,153 @@
+"""What the results lack of what was asked for: the reasons for exit code 3."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import combinations, takewhile
+from operator import eq
+
+from triton_compat.reports.analysis.causes import CAUSES
+from triton_compat.reports.model import NO_SUCH_TEST, Result, Results, Run
+from triton_compat.reports.ordering import describe, environments_in_order
+from triton_compat.reports.wording import counted, first_line, listed
+
+
+def is_lone_shard(results: Results) -> bool:
+    return len({run.shard for run in results.runs}) == 1 and bool(missing_shards(results))
+
+
+def is_unfinished(results: Results) -> bool:
+    """A run stopped, or a shard is missing: there may be cases that no result names."""
+    return not all(run.complete for run in results.runs) or bool(missing_shards(results))
+
+
+def missing_shards(results: Results) -> list[str]:
+    """Each GPU model's shards are a set of their own: another card's cannot stand in for them."""
+    present: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for run in results.runs:
+        if run.shard is not None:
+            index, count = map(int, run.shard.split("/"))
+            present[count, run.gpu or ""].add(index)
+    return [
+        f"{index}/{count}" + (f" on {gpu}" if gpu else "")
+        for (count, gpu), indexes in sorted(present.items())
+        for index in range(1, count + 1)
+        if index not in indexes
+    ]
+
+
+def gaps(results: Results, *, whole: bool = True) -> list[str]:
+    """Why the results are incomplete. One shard, which is not the `whole`, answers only for its own part."""
+    reasons = doubts(results, whole=whole)
+    reasons += [
+        f"The environment {describe(environment)} could not be used: {first_line(environment.error)}"
+        for environment in environments_in_order(results)
+        if environment.error is not None
+    ]
+    reasons += kept_from_view(results.results)
+    if whole and (unfound := _unfound(results)):
+        reasons.append(f"No environment has a selected test named {listed(unfound)}.")
+    if whole and not any(map(_saw_triton, results.results)):
+        unimported = any(result.failure and result.failure.cause == "import-error" for result in results.results)
+        hint = f" {CAUSES['import-error'].advice}" if unimported else ""
+        reasons.append(f"Nothing was observed: no case launched a kernel.{hint}{_about_scripts(results)}")
+    return reasons
+
+
+def _about_scripts(results: Results) -> str:
+    scripts = {case for run in results.runs for case in run.scripts}
+    cells = [result for result in results.results if result.case in scripts]
+    if any(result.failure for result in cells):
+        return " A script takes its arguments as in --script 'train.py --width 64'."
+    if not any(result.seconds for result in cells):
+        return ""
+    return f" A file with no tests runs as a script, and there was no launch in {listed(sorted(scripts))}."
+
+
+def doubts(results: Results, *, whole: bool = True) -> list[str]:
+    """Why there may be cases that no cell shows, or cells that are not about the same code. Then no release holds."""
+    finished = Counter(result.run for result in results.results if result.verdict != "untested")
+    reasons = [
+        f"Run {run.id} stopped with {finished[run.id]:,} of its {counted(run.planned, 'cell')} observed."
+        for run in results.runs
+        if not run.complete
+    ]
+    reasons += [
+        f"Run {run.id} had {counted(run.planned, 'cell')}, and these results hold only {len(results.results):,}."
+        for run in results.runs
+        if run.complete and run.planned > len(results.results)
+    ]
+    if whole and (shards := missing_shards(results)):
+        reasons.append(f"Missing shard{'s' if len(shards) > 1 else ''}: {listed(shards, 50)}.")
+    return reasons + shuffled(results) + _unlike_shards(results) + _unlike_code(results)
+
+
+def kept_from_view(cells: Sequence[Result]) -> list[str]:
+    cases: dict[str, list[str]] = defaultdict(list)
+    for result in cells:
+        if result.machine_fault is not None:
+            cases[first_line(result.machine_fault)].append(result.case)
+    return [
+        f"The machine kept {counted(len(each), 'cell')} from being observed ({listed(dict.fromkeys(each), 3)}): {fault}"
+        for fault, each in list(cases.items())[:5]
+    ]
+
+
+def _unlike_shards(results: Results) -> list[str]:
+    """Each shard took its part of what it was asked for, so parts of different wholes leave gaps."""
+    first: dict[tuple[str, str | None], Run] = {}
+    reasons = []
+    for run in results.runs:
+        if run.shard is not None:
+            other = first.setdefault((run.shard.partition("/")[2], run.gpu), run)
+            # Runs of the first release did not record `asked`.
+            asked = (other.asked, run.asked) if other.asked and run.asked else ([], [])
+            if differences := _apart(other.pytest_args, run.pytest_args) or _apart(*asked):
+                reasons.append(
+                    f"Shards {other.shard} and {run.shard} were not asked for the same work ({differences}),"
+                    " so some cases may be in neither. Give every shard the same arguments."
+                )
+    return reasons
+
+
+def _unlike_code(results: Results) -> list[str]:
+    """Runs of other tests may be of another project, and a run that recorded no digest can only be trusted."""
+    if len({run.code for run in results.runs}) < 2:
+        return []
+    files: dict[str, set[str]] = defaultdict(set)
+    for result in results.results:
+        files[result.run].add(result.case.partition("::")[0])
+    for one, other in combinations(results.runs, 2):
+        same_tests = not files[one.id].isdisjoint(files[other.id])
+        one_job = one.shard and other.shard and (same_tests or one.asked == other.asked)
+        if one.code != other.code and (one_job or (same_tests and one.code and other.code)):
+            names = [f"shard {run.shard} of {run.started}" if run.shard else f"run {run.id}" for run in (one, other)]
+            return [f"The results are of different code: {' and '.join(names)}. Run all parts on the same checkout."]
+    return []
+
+
+def _apart(one: list[str], other: list[str]) -> str:
+    """The stretch in which two lists of arguments differ."""
+    start = len(list(takewhile(bool, map(eq, one, other))))
+    return "" if one == other else " against ".join(listed(each[start:], 4) or "nothing" for each in (one, other))
+
+
+def shuffled(results: Results) -> list[str]:
+    """Where `test_x[dtype0]` meant two things, one row holds both, and a parameter may have had no cell at all."""
+    orders = Counter(order[:2] for order in {order for run in results.runs for order in run.orders})
+    functions = sorted({function for (function, _), count in orders.items() if count > 1})
+    return [
+        f"The parameters of {function} come in another order in each process, as a set's do: sort them."
+        for function in functions
+    ]
+
+
+def _unfound(results: Results) -> list[str]:
+    """The node ids that were asked for, and that no environment has."""
+    found = {result.case for result in results.results if NO_SUCH_TEST not in result.notes}
+    return sorted({result.case for result in results.results} - found)
+
+
+def _saw_triton(result: Result) -> bool:
+    return bool(result.kernels) or (result.standing != "unknown" and result.verdict != "error")
