@@ -106,7 +106,7 @@ def test_the_action_merges_the_shards_that_arrived(folders, code, tmp_path):
     process, _ = run_step(tmp_path, name="gpu", merge="true", args="--require >=3.1")
     assert process.returncode == code, process.stderr
     assert ("Missing shard: 2/2" in process.stderr) == (code == 3)
-    assert folder.load(tmp_path / "compat-report/gpu").required.met
+    assert folder.load(tmp_path / "compat-report/gpu").required.met is (code == 0)
 
 
 def test_the_actions_inputs_stay_text(tmp_path):

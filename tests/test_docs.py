@@ -16,8 +16,9 @@ def anchors(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
-    broken = []
-    for path, anchor in re.findall(r"\]\((?!https:|\.\.\.)([^)#]*)#?([^)]*)\)", page.read_text()):
+    broken, links = [], re.findall(r"\]\((?!https:|\.\.\.)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert links or page.name != "README.md"
+    for path, anchor in links:
         target = page.parent / path if path else page
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{path}#{anchor}")

@@ -105,7 +105,7 @@ def test_a_folder_of_format_1_opens_whole(tmp_path, capsys):
     assert before.items() <= after.items()
     capsys.readouterr()
     assert command("pin", sample) == 0
-    assert capsys.readouterr().out == "triton>=3.6.0,<3.7.0\n"
+    assert capsys.readouterr().out == "triton==3.6.0\n"
 
 
 def test_the_folder_above_the_shards_suggests_them(tmp_path):

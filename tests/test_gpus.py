@@ -86,7 +86,7 @@ def test_an_environment_that_cannot_use_the_card_is_blamed_and_no_kernel(tmp_pat
     results = load(tmp_path / "compat-report")
     assert process.returncode == 3
     assert "before any test" in results.environments[0].error
-    assert {result.verdict for result in results.results} <= {"untested"}
+    assert results.results == []  # no case was even collected
 
 
 def test_gpu_mode_without_a_card_says_so(tmp_path):

@@ -150,7 +150,7 @@ def test_the_miscompiles_of_an_old_release_on_hopper(tmp_path):
         ("test_right_values[past-the-end]", f"triton-{OLD}"): "halve",
         ("test_right_values[past-the-end]", f"triton-{NEW}"): "halve",
     }
-    assert pin(seen.results, ["test_only_a_loss_is_looked_at"]).requirement.startswith(f"triton>={NEW}")
+    assert pin(seen.results, ["test_only_a_loss_is_looked_at"]).requirement == f"triton=={NEW}"
     process = compat("reproduce", seen.folder, "only_a_loss", "--triton", OLD, "--out", tmp_path / "bug.py")
     assert process.returncode == 0, process.stdout + process.stderr
     process = compat("workaround", seen.folder, "only_a_loss", "--triton", OLD, cwd=tmp_path)

@@ -52,7 +52,7 @@ def test_the_first_screen_has_versions_pin_regressions_and_causes(show, tmp_path
     tab = show(now, baseline=before)
     assert tab.locator(".tile .version").all_text_contents() == ["2.1.0", "3.9.0", "3.10.0"]
     assert tab.locator(".tile .word").all_text_contents() == ["compiles", "fails", "fails"]
-    assert tab.locator("#pin .requirement").text_content() == "triton>=2.1.0,<3.9.0"
+    assert tab.locator("#pin .requirement").text_content() == "triton==2.1.0"
     expect(tab.locator("#pin .caution")).to_have_text("compiled only")
     assert tab.locator("#causes .lead").all_text_contents() == ["2 cells", "1 cell"]
     expect(tab.locator("#baseline")).to_contain_text("3 regressed")

@@ -53,11 +53,11 @@ def test_collect_only_runs_nothing(run, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_fill_makes_the_pin_exact(run, tmp_path):
+def test_fill_tests_the_releases_that_the_pin_leaves_out(run, tmp_path):
     options = ["test_grïd.py::test_single", "--triton=3.0.0", "--triton=3.2.0"]
     guessed = run(*options).process
     assert "--fill" in guessed.stdout + guessed.stderr
-    assert compat("pin", "compat-report", cwd=tmp_path).stdout.strip() == "triton>=3.0.0,<3.1.0"
+    assert compat("pin", "compat-report", cwd=tmp_path).stdout.strip() == "triton==3.0.0"
     planned = run(*options, "--fill", "--dry-run").process
     assert all(release in planned.stdout + planned.stderr for release in ("3.1.0", "3.3.0", "3.9.0"))
 

@@ -154,7 +154,9 @@ def test_every_key_is_a_setting_and_is_documented():
     assert [name for name in KEYS if f"| `{name}` |" not in manual] == []
 
 
-@pytest.mark.parametrize(("words", "advice"), [(["--trition", "3.1.0"], "--triton?"), (["--arch", "sm_99"], "sm_100")])
+@pytest.mark.parametrize(
+    ("words", "advice"), [(["--trition", "3.1.0"], "--triton?"), (["--arch", "sm_99"], "Did you mean 'sm_90'")]
+)
 def test_the_command_ends_with_2_and_installs_nothing(tmp_path, words, advice):
     process = compat("run", *words, cwd=tmp_path, env={"TRITON_COMPAT_HOME": str(tmp_path / "home")})
     assert (process.returncode, advice in process.stderr) == (2, True)

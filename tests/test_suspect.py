@@ -51,7 +51,7 @@ def seen(tmp_path_factory):
 
 def test_every_summary_quotes_the_failure(seen):
     assert seen.cell("test_on_one_release", "3.9.0").verdict == "partial"
-    first_screen = (seen.folder / "index.html").read_text().partition('id="measured"')[0]
+    first_screen, _ = (seen.folder / "index.html").read_text().split('id="measured"')
     texts = [
         seen.process.stdout,
         (seen.folder / "summary.md").read_text(),

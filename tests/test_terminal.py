@@ -29,7 +29,7 @@ def test_a_small_run_is_spelt_out():
     assert ["a", "compiled", "crash"] in words(text)
     assert ["b", "compiled", "not", "observed"] in words(text)
     assert "the message of a crash" in text
-    assert "Pin: triton>=3.6.0,<3.9.0  (compiled only)\n" in text
+    assert "Pin: triton==3.6.0  (compiled only)\n" in text
     assert "pass" not in text
 
 
@@ -44,7 +44,8 @@ def test_a_large_run_fits_and_shows_what_fails(width):
     text = printed(merge(runs), width)
     lines = text.splitlines()
     assert len(lines) < 40
-    assert all(len(line) <= width for line in lines if "far_too_long" not in line)
+    to_copy = ("far_too_long", "triton>=", "--fill")  # such a line is never broken
+    assert [line for line in lines if len(line) > width and not any(part in line for part in to_copy)] == []
     assert odd.partition("::")[2] in text
     assert [*["ooo"] * 13, "oX_"] in words(text)
     assert "X crash" in text and "_ not observed" in text
@@ -83,7 +84,7 @@ def test_a_target_that_never_works_leaves_the_others_a_pin():
         table("3.6.0 3.9.0", {"f.py::a": "compiled crash"}, target="sm_80", run="one"),
         table("3.6.0 3.9.0", {"f.py::a": "crash crash"}, target="sm_86", run="two"),
     ]
-    assert re.findall("Pin.*", printed(merge(runs))) == ["Pin for sm_80 alone: triton>=3.6.0,<3.9.0  (compiled only)"]
+    assert re.findall("Pin.*", printed(merge(runs))) == ["Pin for sm_80 alone: triton==3.6.0  (compiled only)"]
 
 
 def test_a_lone_shard_has_no_pin():

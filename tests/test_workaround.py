@@ -1,5 +1,6 @@
 """From a failure to a fix: `workaround`, the names that a release lacks, and the causes that people report."""
 
+import re
 import shutil
 
 import pytest
@@ -29,7 +30,7 @@ def test_an_abort_with_eight_warps(tmp_path):
     process = workaround(tmp_path, failed.case, "3.2.0")
     assert process.returncode == 0, process.stdout + process.stderr
     answer = process.stdout.partition("Workaround:")[2]
-    assert "test_eight_warps.py:" in answer and "num_warps" in answer
+    assert "test_eight_warps.py:" in answer and re.search(r"launch \w+ with num_warps=4", answer)
     assert "Nothing ran on a GPU" in answer
 
 
@@ -41,7 +42,8 @@ def fixable(tmp_path_factory):
 
 
 def test_a_smaller_block_where_the_grid_follows(fixable):
-    assert "BLOCK" in workaround(fixable, "test_grid_follows", "3.6.0").stdout.partition("Workaround:")[2]
+    answer = workaround(fixable, "test_grid_follows", "3.6.0").stdout.partition("Workaround:")[2]
+    assert re.search(r"launch \w+ with BLOCK\w*=\d+", answer), answer
 
 
 def test_a_configuration_is_dropped_and_a_second_kernel_gets_fewer_stages(fixable):
@@ -102,4 +104,5 @@ def test_a_configuration_that_faults_is_dropped(tmp_path):
     run(tmp_path, "workarounds/test_faulting.py", "test_faulting.py", f"--triton={GPU_TRITON}", "--torch=system")
     process = workaround(tmp_path, "test_fault", GPU_TRITON)
     assert process.returncode == 0, process.stdout + process.stderr
-    assert "64" in process.stdout.partition("Workaround:")[2] and "passed twice" in process.stdout
+    assert re.search(r"drop the autotune configurations .*=64\b", process.stdout.partition("Workaround:")[2])
+    assert "passed twice" in process.stdout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from triton_compat.reports.analysis.causes import CAUSES, Cause, advice_for
@@ -62,7 +63,7 @@ def standing_word(column: Evidence) -> str:
     if column.error is not None:
         return "not built"
     if column.standing == "unknown":
-        return "unfinished" if column.unfinished and column.holding else "unknown"
+        return "unfinished" if replace(column, unfinished=False).standing == "holds" else "unknown"
     modes = {cell.mode for cell in column.holding}
     if modes == {"interpret"}:
         return "interprets"
