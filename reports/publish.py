@@ -14,6 +14,7 @@ from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, is_first_night, load, write
 from triton_compat.reports.model import Results
 from triton_compat.reports.render import junit, markdown, page
+from triton_compat.reports.secrets import SECRETS
 from triton_compat.reports.secrets.stored import hide_in_results
 from triton_compat.reports.wording import counted, listed
 
@@ -36,7 +37,7 @@ def publish(
 ) -> Published:
     """`baseline` may be `folder` itself. Results that are `merged` must have all their shards; a run need not."""
     whole = merged or not completeness.is_lone_shard(results)
-    results.allow_unknown = list(allow_unknown or results.allow_unknown)
+    results.allow_unknown = list(map(SECRETS.hide_case, allow_unknown)) or results.allow_unknown
     notices = []
     if is_first_night(baseline, folder):
         baseline = None
@@ -56,8 +57,8 @@ def earlier_results(baseline: Path | None, folder: Path) -> Results | None:
 
 def redraw(results: Results, folder: Path, allow_unknown: Sequence[str] = ()) -> Published:
     """Write the report again with the drift and the gates' outcomes that it has, which now decide no exit code."""
-    if allow_unknown and list(allow_unknown) != results.allow_unknown:
-        results.allow_unknown = list(allow_unknown)
+    if (names := list(map(SECRETS.hide_case, allow_unknown))) and names != results.allow_unknown:
+        results.allow_unknown = names
         if required := results.required:
             results.required = check(results, required.specifier, whole=not completeness.is_lone_shard(results))
     return _draw(results, folder, whole=True, unmet=[])

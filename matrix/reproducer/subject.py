@@ -17,7 +17,6 @@ from triton_compat.reports.analysis.selection import select_cases
 from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
 from triton_compat.reports.ordering import environments_in_order, release_of
-from triton_compat.reports.secrets import SECRETS
 from triton_compat.reports.secrets.finding import HIDDEN, REFERENCE
 from triton_compat.reports.wording import listed
 
@@ -33,7 +32,7 @@ class Subject:
 
 
 def matching_cells(results: Results, case: str, triton: str, arch: str | None) -> list[Result]:
-    cases, columns = select_cases(results, [SECRETS.hide_case(case)]), _environments(results, triton)
+    cases, columns = select_cases(results, [case]), _environments(results, triton)
     cells = [result for result in results.results if result.case in cases and result.environment in columns]
     if arch is not None and not any(result.target == arch for result in cells):
         raise UsageError(f"{case} was not tested for {arch}, only for {listed(sorted({c.target for c in cells}))}")

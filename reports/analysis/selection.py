@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 
 from triton_compat.reports.errors import UsageError
 from triton_compat.reports.model import Results
+from triton_compat.reports.secrets import SECRETS
 
 
 def select_cases(results: Results, names: Sequence[str]) -> set[str]:
@@ -22,7 +23,7 @@ def select_cases(results: Results, names: Sequence[str]) -> set[str]:
 
 def matching(name: str, cases: Collection[str]) -> set[str]:
     """A name is a node id, a folder, a file, a class or a function; failing that, any part of an id."""
-    name = name.removeprefix("./").removesuffix("/")
+    name = SECRETS.hide_case(name).removeprefix("./").removesuffix("/")
     containing = {case for case in cases if name and name in case}
     return {case for case in containing if _names(name, case)} or containing
 
