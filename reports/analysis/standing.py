@@ -92,7 +92,7 @@ class Evidence:
             return [f"{name} could not be tested: {first_line(self.error)}"]
         broken = rows_of(cell for cell in self.unanswered if cell.kernel_failed)
         unknown = (rows_of(self.unanswered) | self.absent) - broken
-        found = [
+        found: list[tuple[set[Row] | set[str], str]] = [
             (broken, "may fail {}, where a kernel was seen to fail"),
             (unknown, "has no answer for {}"),
             (self.bare, "has no case that holds on {}"),
