@@ -36,7 +36,7 @@ def commit(folder):
             ["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], cwd=folder, text=True
         )
 
-    for words in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "a"]):
+    for words in (["init", "-qb", "20260501"], ["add", "."], ["commit", "-qm", "a"]):
         git(*words)
     return git("rev-parse", "HEAD").strip()
 
@@ -116,7 +116,7 @@ def test_the_files_of_a_package_are_looked_up(world):
     assert (built.record.packages, UNCHECKED in built.notes[-1]) == ({"lib": "2.0"}, True)
 
 
-@pytest.mark.parametrize(("option", "name", "branch"), [("--with", "lib", "@main"), ("--triton", "triton", "")])
+@pytest.mark.parametrize(("option", "name", "branch"), [("--with", "lib", ""), ("--triton", "triton", "@20260501")])
 def test_a_branch_is_followed(world, option, name, branch):
     repository = world.folder / "repository"
     words = [option, f"{name} @ git+{repository.as_uri()}{branch}", *["--triton", "3.9.0"] * (option == "--with")]
@@ -126,7 +126,9 @@ def test_a_branch_is_followed(world, option, name, branch):
         assert (ask(built, f"m('{name}').__version__"), built.record.packages) == (mark, {name: newest})
     if option == "--triton":
         assert built.record.options[1].endswith(f"@{newest}")
-        assert "has no branch or tag gone" in world.failure(option, f"{words[1]}@gone").error
+        url = words[1].removesuffix(branch)
+        assert world.build(option, f"{url}@{newest[:8]}")[0].record.packages == {name: newest}
+        assert "has no branch or tag gone" in world.failure(option, f"{url}@gone").error
     shutil.rmtree(repository)
     (offline,) = world.build(*words)
     assert (offline, UNCHECKED in " ".join([*offline.notes, *world.plan(*words).notes])) == (built, True)

@@ -23,7 +23,8 @@ class GitUrl(NamedTuple):
 
     @property
     def is_commit(self) -> bool:
-        return bool(re.fullmatch("[0-9a-f]{7,40}", self.reference))
+        """A shorter one may be a branch, such as `20260501`."""
+        return bool(re.fullmatch("[0-9a-f]{40}", self.reference))
 
     @property
     def memo(self) -> Path:
@@ -55,6 +56,8 @@ class GitUrl(NamedTuple):
         commits = {reference: commit for commit, reference in map(str.split, listing.stdout.splitlines())}
         if found := [commits[each] for each in wanted if each in commits]:
             return found[0]
+        if re.fullmatch("[0-9a-f]{7,}", name):
+            return name
         raise Unavailable(f"{self.repository} has no branch or tag {name}")
 
 
