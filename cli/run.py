@@ -71,7 +71,9 @@ def _run(settings: Settings, plan: environments.Plan, baseline: Results | None, 
         with display.bars:
             runner.run(baseline)
     except KeyboardInterrupt:
-        console.print("Interrupted. The same command goes on from here.")
+        console.print(
+            "Interrupted. If the project stays unchanged, the same command without --fresh goes on from here."
+        )
     results = runner.results()
     results.runs[0].notes[:0] = plan.notes
     results.runs[0].releases = plan.releases

@@ -72,3 +72,9 @@ def test_the_project_may_lie_in_such_a_folder(tmp_path):
     seen = observe(project, "test_a.py", PYTHONPATH=str(tmp_path / "lib"))
     assert [result.verdict for result in seen.results.results] == ["compiled", "compile-error"]
     assert (seen.results.runs[0].root, seen.results.runs[0].unreached) == (".", ["unused.py::fill"])
+
+
+def test_a_case_is_run_again_by_its_id(tmp_path):
+    case = r"test_\xe9.py::test_size[4]"
+    (result,) = observe(write(tmp_path, PROJECT), case).results.results
+    assert (result.case, result.verdict) == (case, "compiled")

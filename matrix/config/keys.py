@@ -53,9 +53,9 @@ KEYS = {
     "compare-launches": Key("compare_launches", values.switch, help="compare what each launch wrote across releases"),
     "fill": Key("fill", values.switch, help="also test the releases in between and above, for a shorter pin"),
     "list": Key("list_cases", values.switch, help="print the cases, and run none"),
-    "fresh": Key("fresh", values.switch, help="reuse no verdict"),
+    "fresh": Key("fresh", values.switch, help="start an interrupted run again, and compile cached failures again"),
     "dry-run": Key("dry_run", values.switch, help="show the environments, and build and run nothing"),
-    "verbose": Key("verbose", values.switch, help="say what is installed, with which command, and what is reused"),
+    "verbose": Key("verbose", values.switch, help="say what is installed, and with which command"),
 }
 # fmt: on
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_compat import harness
+from triton_compat.harness.protocol.filenames import on_disk
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config import libraries
 from triton_compat.matrix.config.keys import convert
@@ -132,7 +133,7 @@ def _absolute(entry: str) -> str:
 
 
 def _existing(text: str, complaint: str) -> str:
-    path = Path(os.path.abspath(os.path.expanduser(text)))
+    path = Path(os.path.abspath(os.path.expanduser(on_disk(text))))
     if not path.exists():
         near = difflib.get_close_matches(path.name, os.listdir(path.parent), n=1) if path.parent.is_dir() else []
         hint = f" Did you mean {Path(text).with_name(near[0])}?" if near else ""
