@@ -1,4 +1,4 @@
-"""How `run` and `report` end: the table, where the page is, and the reasons for the exit code."""
+"""How the commands that write a report end: the gates, the table, and the reasons for the exit code."""
 
 from __future__ import annotations
 
@@ -7,8 +7,30 @@ from pathlib import Path
 
 from rich.console import Console
 
-from triton_compat.reports.publish import Published
+from triton_compat.matrix.settings import Settings
+from triton_compat.reports import folder
+from triton_compat.reports.analysis import require
+from triton_compat.reports.model import Results
+from triton_compat.reports.publish import Published, earlier_results, publish
 from triton_compat.reports.render.terminal import print_summary
+
+
+def check_early(settings: Settings) -> Results | None:
+    """Find the mistakes that `judge` would, before anything is installed. Returns the baseline."""
+    folder.check_writable(settings.out)
+    if settings.require is not None:
+        require.parse(settings.require)
+    return earlier_results(settings.baseline, settings.out)
+
+
+def judge(results: Results, settings: Settings) -> Published:
+    return publish(
+        results,
+        settings.out,
+        baseline=settings.baseline,
+        require=settings.require,
+        allow_unknown=settings.allow_unknown,
+    )
 
 
 def conclude(published: Published, out: Path) -> int:

@@ -21,6 +21,8 @@ from triton_compat.reports.secrets.finding import in_words
 # Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
 COMMANDS = {
     "run": "run tests on many Triton and torch versions, and write the report",
+    "check": "run any command once, and try its kernels' launches on other releases",
+    "replay": "try the launches of a results folder on other releases and cards",
     "report": "merge results folders, and draw the report again",
     "pin": "print the Triton requirement that the results support",
     "bisect": "find the build that broke or fixed a case",

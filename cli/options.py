@@ -1,11 +1,11 @@
-"""The options that `run` and `bisect` share."""
+"""The settings as options, for the commands that build environments."""
 
 from __future__ import annotations
 
 import argparse
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -18,13 +18,18 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import find_suites
 from triton_compat.reports.errors import UsageError
 
-OPTIONS = {name: key for name, key in KEYS.items() if key.help}
+OPTIONS = {name: key for name, key in KEYS.items() if key.help and name not in ("keep-data", "against")}  # of `run`
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.error = partial(_refuse, parser.error)  # type: ignore[method-assign]
+    add_options(parser, OPTIONS, "Arguments for pytest go after --, and a script's inside --script 'FILE ARGS'")
+
+
+def add_options(parser: argparse.ArgumentParser, names: Collection[str], hint: str) -> None:
+    """`hint` is for a word that is no option, and is not close to one."""
+    parser.error = partial(_refuse, parser.error, names, hint)  # type: ignore[method-assign]
     group = parser.add_argument_group("settings", "Each is also a key of [tool.triton-compat] in pyproject.toml.")
-    for name, key in OPTIONS.items():
+    for name, key in ((name, KEYS[name]) for name in names):
         flags = [f"-{name[0]}", f"--{name}"] if name in ("jobs", "verbose") else [f"--{name}"]
         if not key.metavar:
             group.add_argument(*flags, dest=key.field, action=argparse.BooleanOptionalAction, help=key.help)
@@ -48,10 +53,9 @@ def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settin
     return settings
 
 
-def _refuse(error: Callable[[str], NoReturn], message: str) -> NoReturn:
+def _refuse(error: Callable[[str], NoReturn], names: Collection[str], hint: str, message: str) -> NoReturn:
     """argparse's own message, with a suggestion."""
-    if stray := re.match(r"unrecognized arguments:.*? --?([\w-]+)", message):
-        guess = closest(stray[1], OPTIONS, cutoff=0.7)
-        elsewhere = ". Arguments for pytest go after --, and a script's inside --script 'FILE ARGS'"
-        message += f". Did you mean --{guess}?" if guess else elsewhere
+    if message.startswith("unrecognized arguments:"):
+        guess = (stray := re.search(r" --?([\w-]+)", message)) and closest(stray[1], names, cutoff=0.7)
+        message += f". Did you mean --{guess}?" if guess else f". {hint}"
     error(message)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from triton_compat.cli.closing import conclude
+from triton_compat.cli.closing import check_early, conclude, judge
 from triton_compat.cli.listing import list_cases
 from triton_compat.cli.options import add_run_options, settings_from
 from triton_compat.cli.progress import Display
@@ -22,10 +22,9 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import amd_notice, choose_mode, platforms
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import folder
-from triton_compat.reports.analysis import drift, require
+from triton_compat.reports.analysis import drift
 from triton_compat.reports.errors import COMPLETE
 from triton_compat.reports.model import Results
-from triton_compat.reports.publish import earlier_results, publish
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments, arguments.paths)
-    baseline = _check_early(settings)
+    baseline = check_early(settings)
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     mode, gpus = choose_mode(settings)
     plan = environments.plan(settings, mode, gpus[0] if gpus else None)
@@ -54,13 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
     with folder.reserved(settings.out):
         results = _run(settings, plan, baseline, console)
         apply_drift(results, settings.out, settings.anchor, settings.baseline)
-        published = publish(
-            results,
-            settings.out,
-            baseline=settings.baseline,
-            require=settings.require,
-            allow_unknown=settings.allow_unknown,
-        )
+        published = judge(results, settings)
     return conclude(published, settings.out)
 
 
@@ -78,14 +71,6 @@ def _run(settings: Settings, plan: environments.Plan, baseline: Results | None, 
     results.runs[0].notes[:0] = plan.notes
     results.runs[0].releases = plan.releases
     return results
-
-
-def _check_early(settings: Settings) -> Results | None:
-    """Find mistakes before anything is installed. Returns the baseline."""
-    folder.check_writable(settings.out)
-    if settings.require is not None:
-        require.parse(settings.require)
-    return earlier_results(settings.baseline, settings.out)
 
 
 def _intent(settings: Settings, mode: Mode, gpus: list[Gpu]) -> str:

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
-import pytest
-
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.locks import GpuLock, Use
@@ -139,10 +137,16 @@ def describe(error: BaseException, stage_name: events.StageName = "test") -> eve
         chain=[(type(link).__name__, clip(str(link))) for link in chain],
         frames=[events.Source(frame.filename, frame.lineno or 0, frame.line or "") for frame in frames],
         stderr=stderr,
-        assertion=isinstance(error, (AssertionError, pytest.fail.Exception)),
+        assertion=is_a_check(error),
         kernel=entered.kernel,
         failure_file=entered.failure_file,
     )
+
+
+def is_a_check(error: BaseException) -> bool:
+    """Whether it is an assertion, or `pytest.fail`. A program under `check` may have no pytest."""
+    pytest = sys.modules.get("pytest")
+    return isinstance(error, (AssertionError, pytest.fail.Exception) if pytest else AssertionError)
 
 
 def _origin(error: BaseException) -> tuple[events.Stage, str] | None:

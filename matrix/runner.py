@@ -108,6 +108,7 @@ class Runner:
             libraries={libraries.tests_of(name): f"{name} {version}" for name, version in tested.items()},
             orders=sorted(set().union(*(batch.orders for batch in self._batches))),
             code=self._code,
+            records_launches=True,
             seconds=round(time.time() - self._started.timestamp(), 1),
         )
         lists = [batch.case_list for batch in self._batches if batch.case_list and batch.case_list.root]

@@ -46,4 +46,6 @@ class Settings:
     cases: int | None = None  # how many parametrisations of each test function to run
     list_cases: bool = False
     fill: bool = False
+    keep_data: bool = False
+    against: Path | None = None
     libraries: tuple[str, ...] = ()

@@ -102,6 +102,9 @@ def _visit(results: Iterable[Result], replace: Callable[[str], str | None]) -> N
     for result in results:
         if result.log is not None:
             result.log = replace(result.log)
+        result.recorded = result.recorded and replace(result.recorded)
+        if result.data:
+            result.data = {key: kept for key, name in result.data.items() if (kept := replace(name))}
         for output in result.outputs:
             if output.saved is not None:
                 output.saved = replace(output.saved)

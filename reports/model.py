@@ -203,6 +203,8 @@ class Result(Struct):
     stopped: bool = False  # a script that --stop-after ended: the verdict is of what it had done by then
     machine_fault: str | None = None  # how the machine kept the case from being observed, which makes it `untested`
     launches: Launches | None = None  # null where none was replayed
+    recorded: str | None = None  # a file of the folder, with its distinct launches, for `replay`
+    data: dict[str, str] = {}  # by the launch's id, a file of the folder with what --keep-data saved
     idle: bool | None = None  # it skipped itself or ended with no kernel, as it would on a GPU; null if not recorded
 
     @property
@@ -297,6 +299,10 @@ class Run(Struct):
     asked: list[str] = []  # the tests, columns and targets of all shards together
     missing_names: list[MissingName] = []
     code: str | None = None  # a digest of the tested source, the same in any checkout of it; null if not recorded
+    records_launches: bool = False
+    command: str | None = None  # of `check` or `replay`, whose cases are kernels
+    unfinished: list[str] = []  # why that command may have kernels that it did not reach
+    cautions: list[str] = []  # what a reader must know beside the table
 
 
 Change = Literal["regressed", "flaky", "missing", "fixed", "still-failing", "new"]

@@ -1,9 +1,12 @@
 """Real runs of the product, for tests. They share one store, so each environment is built once."""
 
+import atexit
 import functools
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +79,22 @@ def observe(tmp_path, source, triton=None, mode="compile", arch=("sm_90",), args
             alone = ["-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"]
             args = [*args, *([] if "--" in args else ["--"]), *alone]
     return Observed(tmp_path / "report", compat(*words, *args, cwd=tmp_path, env=env))
+
+
+@functools.cache
+def python_with(triton):
+    """A user's own environment: torch and that Triton, which `run` has built, and neither pytest nor triton-compat."""
+    (column,) = environments.plan(Settings(triton=(triton,)), "interpret", None).columns
+    with environments.Store(environments.home()).provide(column) as built:
+        sites = subprocess.check_output([built.python, "-c", "import sys; print(*sys.path)"], text=True).split()
+    folder = Path(tempfile.mkdtemp(prefix="user-"))
+    atexit.register(shutil.rmtree, folder)
+    subprocess.run([built.python, "-m", "venv", "--without-pip", folder], check=True)
+    (own,) = folder.glob("lib/*/site-packages")
+    for entry in (entry for site in sites if "/layers/" in site for entry in Path(site).iterdir()):
+        if "pytest" not in entry.name and not (own / entry.name).exists():
+            (own / entry.name).symlink_to(entry)
+    return folder / "bin" / "python"
 
 
 def inside(triton, *python_args, cwd=None, env=None):

@@ -21,6 +21,7 @@ from triton_compat.harness.adapters import (
 )
 from triton_compat.harness.adapters.autotuning import forced, tuned
 from triton_compat.harness.adapters.autotuning.timers import on_timing
+from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.adapters.identity import Request
 from triton_compat.harness.adapters.tracking import TunedConfig, on_argument, on_launch
 from triton_compat.harness.protocol import events
@@ -63,8 +64,9 @@ def install(job: Job) -> Installed:
         if reason := interpreter.lack(generation):
             return _unfit(job, f"{generations.build(triton)} {reason}")
         generation.stand_in()  # libraries and autotuners ask the driver about the device here too
-        interpreter.observe(triton)
+        interpreter.observe(triton, watcher.run)
         autotuning.observe(generation, job)
+        watcher.watch_autotuners(generation.find("runtime.autotuner:Autotuner"))
         return Installed(unfit=None, ptxas=None)
 
     if job.build_key is not None:
@@ -73,8 +75,10 @@ def install(job: Job) -> Installed:
     cache.separate(job.target, ptxas)
     if job.mode == "compile":
         generation.stand_in()
+    generation.wrap_run(watcher.run)  # inside the hooks, which give it the arguments that Triton gets
     hooks.observe(generation, on_gpu=job.mode == "gpu")
     autotuning.observe(generation, job)
+    watcher.watch_autotuners(generation.find("runtime.autotuner:Autotuner"))
     with suppress(Exception):  # each compile will raise the same
         generation.warm()
     return Installed(unfit=None, ptxas=ptxas.label if ptxas else None)
@@ -84,10 +88,12 @@ def install(job: Job) -> Installed:
 def case() -> Iterator[None]:
     """Report each kernel afresh, whatever this process ran before."""
     tracking.begin_case()
+    watcher.forget()
     for limit in _limits:
         recorder.emit(limit)
     yield
     tracking.end_case()
+    watcher.finish()
 
 
 def _unfit(job: Job, reason: str) -> Installed:

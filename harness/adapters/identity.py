@@ -93,6 +93,15 @@ class Request:
         return dict(zip(names, parameters.values()))
 
 
+def constexprs(function: Any) -> set[str]:
+    return _parameters(function.fn).constexprs
+
+
+def is_option(name: str, value: Any) -> bool:
+    """Whether a keyword that is not the kernel's own shapes the binary. Another release may not know the others."""
+    return name not in _NOT_OPTIONS and value is not None and value != _OFF.get(name)
+
+
 @dataclass(frozen=True)
 class _Parameters:
     constexprs: set[str]
@@ -111,11 +120,7 @@ def _parameters(python_function: Any) -> _Parameters:
 
 
 def _kernel_id(function: Any, constants: dict[str, Any], options: dict[str, Any], types: list[str]) -> events.KernelId:
-    chosen = {
-        name: value
-        for name, value in sorted(options.items())
-        if name not in _NOT_OPTIONS and value is not None and value != _OFF.get(name)
-    }
+    chosen = {name: value for name, value in sorted(options.items()) if is_option(name, value)}
     config = {name: _plain(value) for name, value in {**constants, "num_warps": 4, **chosen}.items()}
     return events.KernelId(function.__name__, config, ", ".join(types), sources.definition(function))
 

@@ -40,14 +40,15 @@ def lack(generation: Generation) -> str | None:
     return None if (stored == values).all() else f"has an interpreter that does not work with NumPy {numpy.__version__}"
 
 
-def observe(triton: ModuleType) -> None:
+def observe(triton: ModuleType, watch: Function) -> None:
+    """`watch(run, function, ...)` goes round each launch."""
     module = find(triton, "runtime.interpreter")
     interpreted = module.InterpretedFunction
     observer = _Observer(triton)
 
     def initialise(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> None:
         original(function, *args, **kwargs)
-        function.run = functools.partial(observer.run, function.run, function)
+        function.run = functools.partial(watch, functools.partial(observer.run, function.run), function)
 
     # Before 3.6, `run` is an attribute of each function, and `kernel[grid]` goes around it.
     wrap(interpreted, "__init__", initialise)

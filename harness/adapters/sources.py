@@ -41,8 +41,12 @@ def original(function: Any) -> Any:
 
 
 def definition(function: Any) -> events.Source:
-    """The `def` line, which comes after the decorators."""
-    code = inspect.unwrap(original(function).fn).__code__
+    return def_line(inspect.unwrap(original(function).fn))
+
+
+def def_line(python_function: Any) -> events.Source:
+    """It comes after the decorators."""
+    code = python_function.__code__
     lines = linecache.getlines(code.co_filename)
     for number, line in enumerate(lines[code.co_firstlineno - 1 :], code.co_firstlineno):
         if line.lstrip().startswith("def "):

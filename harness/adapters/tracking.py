@@ -149,11 +149,11 @@ def capture(specialisation: Specialisation, call: Call | None) -> None:
     if call is None or key in case.captured:
         return
     case.captured.add(key)
-    kwargs = {name: value for name, value in call.kwargs.items() if name not in ("grid", "warmup")}
     try:
         from triton_compat.harness.adapters.capture import capture
 
-        recorder.emit(events.Capture(specialisation.id, capture(call.function, call.args, kwargs, call.kwargs["grid"])))
+        launch, _ = capture(call.function, call.args, call.kwargs, call.kwargs["grid"])
+        recorder.emit(events.Capture(specialisation.id, launch))
     except Exception as error:
         limit("note", f"the launch of {specialisation.id.name} could not be recorded for `reproduce`: {error!r}")
 

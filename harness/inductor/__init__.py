@@ -5,18 +5,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pytest
 import torch
 
 from triton_compat.harness.adapters.patching import Function, around, wrap
-from triton_compat.harness.inductor import eager, imports, obstacles, state, watching
+from triton_compat.harness.inductor import eager, imports, launches, obstacles, state, watching
 from triton_compat.harness.protocol.job import Job
+
+if TYPE_CHECKING:
+    import pytest
 
 
 def install(job: Job) -> None:
     if obstacles.evident(job) is None:
+        launches.install()
         watching.install(on_gpu=job.mode == "gpu")
         if job.mode == "gpu":
             return

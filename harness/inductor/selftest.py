@@ -18,6 +18,7 @@ from typing import NoReturn
 import torch
 
 from triton_compat.harness import adapters, recorder
+from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.inductor import standins, state
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.standins import modes
@@ -86,6 +87,7 @@ def _try_and_exit(folder: Path) -> NoReturn:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_LIMIT_SECONDS)
         recorder.begin(folder)
+        recorder.listeners[:], watcher.listener = [], None  # its kernels are not the program's
         failure = None
         try:
             _try()

@@ -36,7 +36,6 @@ def install(on_gpu: bool) -> None:
             # For the stage of their imports alone, during which other workers may have the GPU.
             **dict.fromkeys(_SLOW_IMPORTS, lambda module: None),
             "torch._dynamo.convert_frame": _patch_tracing,
-            "torch._dynamo.trace_rules": _patch_skip_list,
             "torch._functorch.config": _patch_caches,
             "torch._inductor.config": _patch_caches,
             "torch._inductor.compile_fx": _patch_code_generation,
@@ -109,11 +108,6 @@ def _patch_assembler(module: Any) -> None:
 
     if hasattr(module, "_set_triton_ptxas_path"):
         wrap(module, "_set_triton_ptxas_path", for_this_case)
-
-
-def _patch_skip_list(module: Any) -> None:
-    """After a graph break Dynamo would go on to compile our own hooks."""
-    module.add(__name__.partition(".inductor")[0])
 
 
 def _patch_launching(on_gpu: bool, module: Any) -> None:

@@ -54,6 +54,13 @@ def install(job: Job) -> events.Started:
     return events.Started(installed.ptxas, installed.unfit)
 
 
+def record_launches() -> None:
+    """From here on, each distinct launch becomes an event, for `replay`."""
+    from triton_compat.harness.adapters.capture import watcher
+
+    watcher.listener = watcher.Recording()
+
+
 def seed(name: str) -> None:
     """The same random numbers for `name` in every environment, whatever ran before."""
     import numpy

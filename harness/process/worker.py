@@ -43,7 +43,8 @@ def main(folder: Path) -> None:
                 from triton_compat.harness.process import probe
 
                 probe.launch()
-                probe.warm_up()
+                if not job.tries:
+                    probe.warm_up()
     except Exception as error:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return
@@ -56,6 +57,12 @@ def main(folder: Path) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
     fixtures = SharedFixtures(folder, on_gpu=job.mode == "gpu")
     server = Server(job, folder, fixtures, commands, replies)
+    if job.tries:
+        from triton_compat.harness.launches import trying
+
+        recorder.emit(events.Collected("", [], {}, {}))
+        server.serve(lambda request: trying.serve(job, request))
+    observer.record_launches()
     if job.scripts:
         from triton_compat.harness.plugin.script import ScriptRun
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Union
 
 from triton_compat.harness.protocol.filenames import spelt
+from triton_compat.harness.protocol.launches import Launch, Tried
 from triton_compat.harness.protocol.sketches import Sketch
 
 # From `front-end` to `hsaco`, these are Triton's pipeline, named for what the stage produces. The last two are AMD's.
@@ -75,7 +76,22 @@ class Capture:
     """What `reproduce` needs to launch a kernel again. Written before it is compiled, in case that aborts."""
 
     kernel: KernelId
-    launch: dict[str, Any]
+    launch: Launch
+
+
+@dataclass
+class Launching:
+    """A distinct launch is about to be made. If no `Launched` follows, it ended the process."""
+
+    launch: Launch
+
+
+@dataclass
+class Launched:
+    id: str
+    failed: bool
+    calls: int
+    other_calls: int
 
 
 @dataclass
@@ -164,7 +180,7 @@ class Tensors:
     """A replay on shared inputs, in full. The last three are `.npz` files in the case's folder."""
 
     key: str
-    launch: dict[str, Any]  # as in `Capture`
+    launch: Launch
     inputs: str
     outputs: str
     variant_outputs: str | None = None
@@ -286,7 +302,7 @@ class Refused:
 
 Event = Union[
     Stage, Waiting, Capture, Tuning, Kernel, Numbers, Replay, Tensors, Overrun, Timing, Limit, Outcome, Imported,
-    Aborted, Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
+    Launching, Launched, Tried, Aborted, Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 
 

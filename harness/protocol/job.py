@@ -66,6 +66,7 @@ class Job:
     # By case, the launches to replay on shared inputs, each with whether to try other numbers of warps.
     suspects: dict[str, dict[str, bool]] = field(default_factory=dict)
     shared_inputs: str | None = None  # the folder where the first release to reach a suspect leaves its inputs
+    tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
 
 

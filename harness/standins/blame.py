@@ -9,8 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-import pytest
-
+from triton_compat.harness import recorder
 from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 
@@ -58,7 +57,7 @@ def _is_ours(error: BaseException, innermost: types.FrameType) -> bool:
         return True
     if module.startswith("torch.") and isinstance(error, (ImportError, AttributeError)) and "triton" in str(error):
         return True  # one torch serves every Triton here, and it is not the one that goes with this release
-    a_check = isinstance(error, (AssertionError, pytest.fail.Exception))  # it may well speak of a reference on the CPU
+    a_check = recorder.is_a_check(error)  # it may well speak of a reference on the CPU
     return bool(_NEEDS_A_GPU.search(str(error)) or (not a_check and _MENTIONS_A_DEVICE.search(str(error))))
 
 

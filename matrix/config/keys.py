@@ -51,6 +51,8 @@ KEYS = {
     "allow-unknown": Key("allow_unknown", values.text, "CASE", "let this case stay without an answer", True),
     "anchor": Key("anchor", values.anchor, "VERSION", "measure drift from this build (the oldest that passed)"),
     "compare-launches": Key("compare_launches", values.switch, help="compare what each launch wrote across releases"),
+    "keep-data": Key("keep_data", values.switch, help="save each launch's inputs, so that replay can run it"),
+    "against": Key("against", values.path, "DIR", "also compare each kernel with its version in this results folder"),
     "fill": Key("fill", values.switch, help="also test the releases in between and above, for a shorter pin"),
     "list": Key("list_cases", values.switch, help="print the cases, and run none"),
     "fresh": Key("fresh", values.switch, help="start an interrupted run again, and compile cached failures again"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +28,10 @@ def digest(settings: Settings, suites: Sequence[Suite]) -> str:
     roots = {root for root in roots if roots.isdisjoint(root.parents)}
     if any(suite.built_in for suite in suites):
         roots.add(PACKAGE / "kernels")
+    return digest_of(roots)
+
+
+def digest_of(roots: Iterable[Path]) -> str:
     return hashlib.sha256(repr(sorted(sorted(_sources(root)) for root in roots)).encode()).hexdigest()[:32]
 
 

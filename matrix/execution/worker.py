@@ -11,11 +11,11 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from triton_compat.harness.protocol import events, processes
-from triton_compat.harness.protocol.job import Command, Job
+from triton_compat.harness.protocol.job import Command, Job, Mode
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.limits import TICK, Limits, Watch
 from triton_compat.matrix.gpus import Gpu
@@ -34,15 +34,21 @@ def variables(built: Built, job: Job, gpu: Gpu | None) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     ours = {
         "PATH": f"{built.python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
-        "TRITON_CACHE_DIR": str(built.triton_cache),
-        "TORCHINDUCTOR_CACHE_DIR": str(built.triton_cache / "inductor"),
-        "CUDA_VISIBLE_DEVICES": gpu.index if gpu else "",
+        **_caches(built.triton_cache),
+        **({"CUDA_VISIBLE_DEVICES": gpu.index} if gpu else without_a_gpu(job.mode, built.triton_cache)),
     }
-    if gpu is None:  # a pool of threads would not survive the fork
-        ours |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    if job.mode == "interpret":
-        ours["TRITON_INTERPRET"] = "1"
     return defaults | inherited | ours | built.variables
+
+
+def without_a_gpu(mode: Mode, cache: Path) -> dict[str, str]:
+    """The variables of a process that has the stand-ins. A pool of threads would not survive its forks."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    interpreter = {"TRITON_INTERPRET": "1"} if mode == "interpret" else {}
+    return {**_caches(cache), "CUDA_VISIBLE_DEVICES": "", **threads, **interpreter}
+
+
+def _caches(folder: Path) -> dict[str, str]:
+    return {"TRITON_CACHE_DIR": str(folder), "TORCHINDUCTOR_CACHE_DIR": str(folder / "inductor")}
 
 
 class Worker:
@@ -80,15 +86,16 @@ class Worker:
         self._listening = asyncio.create_task(self._listen())
         return await self._watch("", reader, Watch(self._limits, reader, starting=True), lambda event: None)
 
-    async def run(self, case: str | None, listener: Listener, keep: int = 0) -> Facts:
-        """The caller removes the facts' folder. `Command` describes `case` and `keep`."""
+    async def run(self, case: str | None, listener: Listener, keep: int = 0, seconds: float | None = None) -> Facts:
+        """The caller removes the facts' folder. `Command` describes `case` and `keep`; `seconds` lowers the limit."""
         assert self._process is not None and self._process.stdin is not None
         name = str(next(self._numbers))
         reader = EventReader(self._folder / name)
         slot = next(number for number in itertools.count() if number not in self._slots)
         self._slots.add(slot)
         self._process.stdin.write(json.dumps(Command(name, case, slot, keep)).encode() + b"\n")
-        facts = await self._watch(name, reader, Watch(self._limits, reader), listener)
+        limits = replace(self._limits, seconds=min(seconds or self._limits.seconds, self._limits.seconds))
+        facts = await self._watch(name, reader, Watch(limits, reader), listener)
         self._slots.remove(slot)
         if not (self.alive or (self._runs_cases_itself and facts.events)):
             facts.status = -signal.SIGKILL.value  # by the supervisor: the worker's own death was not this case's

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.gpus import visible_gpus
 from triton_compat.matrix.reproducer import script
@@ -23,7 +22,7 @@ _SUFFIXES = (".inputs.npz", ".outputs.npz")  # of the two files, in the place of
 @dataclass(frozen=True)
 class Numbers:
     finding: Finding
-    launch: script.Launch
+    launch: Launch
     files: dict[str, bytes]  # by suffix
     trusted: Environment | None  # None: the same release, with other warps
 

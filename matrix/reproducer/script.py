@@ -8,24 +8,11 @@ import jinja2
 import msgspec
 from packaging.version import Version
 
+from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix import targets
 from triton_compat.matrix.project import REPRODUCER_MARK
 from triton_compat.reports.errors import CompatError
 from triton_compat.reports.model import Environment
-
-
-class Launch(msgspec.Struct):
-    """What `harness/adapters/capture` records. Values are Python expressions."""
-
-    kernel: str | None = None  # None: nothing could be recorded
-    parameters: list[str] = []
-    arguments: list[str] = []
-    keywords: dict[str, str] = {}  # compile-time arguments and launch options
-    grid: list[int] | None = None
-    variables: dict[str, str] = {}
-    imports: list[str] = []
-    definitions: list[str] = []
-    gaps: list[str] = []  # how the record differs from the launch
 
 
 def load_launch(folder: Path, name: str) -> Launch:

@@ -13,7 +13,7 @@ import msgspec
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.targets import Platform
-from triton_compat.matrix.verdicts import verdict
+from triton_compat.matrix.verdicts import recorded, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.launches import saving
 from triton_compat.reports import model
@@ -59,6 +59,9 @@ class Writer:
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
         result.launches = saving.write_up(facts, self.folder, lambda file: shorten(file, root))
+        result.recorded = recorded.save_launches(
+            self.folder, recorded.launches_in(facts, lambda file: shorten(file, root))
+        )
         result.gpu = gpu.name if gpu else None
         result.sampled = verdict.only_sampled(result, facts)
         result.idle = verdict.is_idle(result, facts)
@@ -94,7 +97,7 @@ class Writer:
         kernel.ran = event.reached == "launched" if self.platform.mode == "gpu" else None
         own = verdict.identity(named)
         if self.keep_launches:
-            kernel.launch = self._launch(facts, named)
+            kernel.launch = self._launch(facts, named, root)
         checks = [check.within for check in facts.all(events.Numbers) if verdict.identity(check.kernel) == own]
         if fault := verdict.kernel_fault(event):
             kernel.verdict, kernel.failure = self._diagnose(fault, facts, root)
@@ -127,7 +130,7 @@ class Writer:
         if named is not None:
             failure.kernel, failure.config = named.name, named.config
         if named or fault.verdict == "wrong":
-            failure.launch = self._launch(facts, named)
+            failure.launch = self._launch(facts, named, root)
         if fault.verdict in ("compile-error", "launch-error", "error"):
             return causes.CAUSES[failure.cause].verdict or fault.verdict, failure
         return fault.verdict, failure
@@ -156,11 +159,11 @@ class Writer:
             warp_size=self.platform.target.warp_size,
         )
 
-    def _launch(self, facts: Facts, kernel: events.KernelId | None) -> str | None:
+    def _launch(self, facts: Facts, kernel: events.KernelId | None, root: str) -> str | None:
         """The record of that kernel, or else of the last one."""
         for capture in reversed(facts.all(events.Capture)):
             if kernel is None or verdict.identity(capture.kernel) == verdict.identity(kernel):
-                return attach(self.folder, "launches", msgspec.json.encode(capture.launch), ".json")
+                return recorded.save_launch(self.folder, capture.launch, lambda file: shorten(file, root))
         return None
 
 

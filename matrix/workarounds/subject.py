@@ -27,6 +27,8 @@ def find_cells(results: Results, case: str, triton: str, arch: str | None) -> li
     cells = [cell for cell in matching_cells(results, case, triton, arch) if cell.mode != "interpret"]
     if not cells:
         raise UsageError(f"{case} has no result in compile or gpu mode on {triton}, and workaround needs one")
+    if any(run.command is not None for run in results.runs if run.id == cells[0].run):
+        raise UsageError(f"workaround needs the results of `run`, on a test or a script that launches {cells[0].case}")
     first = next((cell for cell in cells if cell.standing == "fails"), None)
     if first is None:
         verdicts = listed(dict.fromkeys(cell.verdict for cell in cells))

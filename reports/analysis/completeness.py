@@ -48,7 +48,10 @@ def gaps(results: Results, *, whole: bool = True) -> list[str]:
     reasons += kept_from_view(results.results)
     if whole and (unfound := _unfound(results)):
         reasons.append(f"No environment has a selected test named {listed(unfound)}.")
-    if whole and not any(map(_saw_triton, results.results)):
+    if whole and all(run.command for run in results.runs) and not any(map(_saw_triton, results.results)):
+        why = next((f" {note}." for result in results.results for note in result.notes), "")
+        reasons.append(f"Nothing was observed: the command launched no Triton kernel that could be tried.{why}")
+    elif whole and not any(map(_saw_triton, results.results)):
         unimported = any(result.failure and result.failure.cause == "import-error" for result in results.results)
         hint = f" {CAUSES['import-error'].advice}" if unimported else ""
         reasons.append(f"Nothing was observed: no case launched a kernel.{hint}{_about_scripts(results)}")
@@ -68,7 +71,8 @@ def _about_scripts(results: Results) -> str:
 def doubts(results: Results, *, whole: bool = True) -> list[str]:
     """Why there may be cases that no cell shows, or cells that are not about the same code. Then no release holds."""
     finished = Counter(result.run for result in results.results if result.verdict != "untested")
-    reasons = [
+    reasons = [reason for run in results.runs for reason in run.unfinished]
+    reasons += [
         f"Run {run.id} stopped with {finished[run.id]:,} of its {counted(run.planned, 'cell')} observed."
         for run in results.runs
         if not run.complete

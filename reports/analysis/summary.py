@@ -119,7 +119,7 @@ def suspicions(results: Results) -> list[str]:
 
 def cautions(results: Results) -> list[str]:
     """What a reader must know beside the table, though it decides no exit code."""
-    lines = suspicions(results)
+    lines = [*dict.fromkeys(line for run in results.runs for line in run.cautions), *suspicions(results)]
     if is_lone_shard(results):
         lines.append(f"This is shard {results.runs[0].shard} alone; `triton-compat report` merges it with the others.")
     if len({tuple(run.releases) for run in results.runs if run.shard and run.releases}) > 1:

@@ -1,4 +1,4 @@
-"""Records a launch as Python source, from which `triton-compat reproduce` writes a file that stands alone."""
+"""Records a launch as a value that stands alone: it needs torch and Triton, and nothing of the program."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from triton_compat.harness.adapters.capture.excerpt import Excerpt
+import torch
 
-# These say where and whether to run, not what.
-_NOT_OPTIONS = ("grid", "warmup", "stream", "device", "device_type")
+from triton_compat.harness.adapters.capture.excerpt import ALIGNMENT, Excerpt
+from triton_compat.harness.adapters.identity import is_option
+from triton_compat.harness.protocol.launches import Launch, Storage, View
+
 # Variables that change what the compiler does.
 _VARIABLE = re.compile(
     r"TRITON_(?!COMPAT_|INTERPRET$)\w+|AMDGCN_\w+|DISABLE_(LLVM_OPT|PTXAS_OPT|FAST_REDUCTION|MMA_V\d)|ENABLE_(MMA_V3|TMA)"
@@ -18,25 +20,49 @@ _VARIABLE = re.compile(
 _SWITCHES = ("0", "1", "true", "false", "on", "off", "ieee", "tf32", "tf32x3")
 
 
-def capture(jit_function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> dict[str, Any]:
-    """The fields of `matrix.reproducer.script.Launch`. Never raises: what could not be recorded is listed in `gaps`."""
+def capture(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> tuple[Launch, list[Any]]:
+    """The launch, and a tensor in each of its storages. Never raises: what could not be recorded is in `gaps`."""
+    launch, tensors = Launch(name=str(getattr(function, "__name__", "kernel"))), list[Any]()
     try:
-        excerpt = Excerpt(jit_function)
-        names = list(jit_function.arg_names)
-        keywords = {name: value for name, value in kwargs.items() if name in names or name not in _NOT_OPTIONS}
-        return {
-            "kernel": excerpt.expression(jit_function),
-            "parameters": names,
-            "arguments": [excerpt.expression(value) for value in args],
-            "keywords": {name: excerpt.expression(value) for name, value in keywords.items()},
-            "grid": _grid(grid, {**_defaults(jit_function.fn), **dict(zip(names, args)), **keywords}),
-            "variables": _variables(),
-            "imports": excerpt.imports,
-            "definitions": excerpt.definitions,
-            "gaps": excerpt.gaps,
-        }
+        excerpt, names = Excerpt(function), list(function.arg_names)
+        keywords = {name: value for name, value in kwargs.items() if name in names or is_option(name, value)}
+        keywords.update({"extern_libs": kwargs["extern_libs"]} if kwargs.get("extern_libs") else {})
+        launch.grid = _grid(grid, {**_defaults(function.fn), **dict(zip(names, args)), **kwargs})
+
+        def argument(name: str, value: Any) -> str:
+            excerpt.tensors.clear()
+            expression = excerpt.expression(value)
+            launch.views += [_view(name, *made, launch, tensors) for made in excerpt.tensors]
+            return expression
+
+        with torch._C.DisableTorchFunction():
+            kernel = excerpt.expression(function)
+            launch.arguments = [argument(name, value) for name, value in zip([*names, *["?"] * len(args)], args)]
+            launch.keywords = {name: argument(name, value) for name, value in keywords.items()}
     except Exception as error:
-        return {"gaps": [f"the launch could not be recorded ({type(error).__name__})"]}
+        return Launch(name=launch.name, gaps=[f"the launch could not be recorded ({type(error).__name__})"]), []
+    launch.kernel, launch.parameters, launch.variables = kernel, names, _variables()
+    launch.imports, launch.definitions, launch.places = excerpt.imports, excerpt.definitions, excerpt.places
+    launch.gaps += excerpt.gaps
+    return launch, tensors
+
+
+def _view(name: str, layout: str, tensor: Any, launch: Launch, tensors: list[Any]) -> View:
+    """Adds the tensor's storage to the launch, if it is a new one."""
+    storage = None if tensor is None else tensor.untyped_storage()
+    if storage is None or not storage.nbytes():
+        return View(name, layout, None)
+    dtype = str(tensor.real.dtype if tensor.is_complex() else tensor.dtype).removeprefix("torch.")
+    addresses = [each.untyped_storage().data_ptr() for each in tensors]
+    if storage.data_ptr() not in addresses:
+        addresses.append(storage.data_ptr())
+        tensors.append(tensor)
+        launch.storages.append(Storage(storage.nbytes(), dtype))
+    number = addresses.index(storage.data_ptr())
+    launch.storages[number].mixed |= launch.storages[number].dtype != dtype
+    if storage.data_ptr() % ALIGNMENT:
+        launch.gaps.append(f"the memory under {name} is not aligned as torch would align it")
+    return View(name, layout, number, tensor.storage_offset())
 
 
 def _defaults(function: Any) -> dict[str, Any]:

@@ -16,7 +16,9 @@ from typing import Any
 
 import torch
 
+from triton_compat.harness.adapters import sources
 from triton_compat.harness.adapters.capture.free_names import free_names, rename
+from triton_compat.harness.protocol.launches import Place
 
 # The reproducer's own names, in `matrix/reproducer/script.py.jinja`.
 _RESERVED = frozenset(
@@ -25,7 +27,7 @@ _RESERVED = frozenset(
 _STANDARD_MODULES = ("builtins", "collections", "dataclasses", "enum", "functools", "math", "operator", "typing")
 _KERNEL_CLASSES = ("JITFunction", "InterpretedFunction")
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
-_ALIGNMENT = 16  # in bytes: Triton specialises on whether a pointer is a multiple of this
+ALIGNMENT = 16  # in bytes: Triton specialises on whether a pointer is a multiple of this
 
 
 class Excerpt:
@@ -38,6 +40,8 @@ class Excerpt:
         self.imports: list[str] = []
         self.definitions: list[str] = []  # each after those that it needs
         self.gaps: list[str] = []
+        self.places: dict[str, Place] = {}  # where each function was copied from
+        self.tensors: list[tuple[str, Any]] = []  # each expression that makes one, with the tensor if there is one
         self._values: dict[str, Any] = {}
         self._copied: dict[int, str] = {}
         self._filled: set[str] = set()
@@ -55,7 +59,7 @@ class Excerpt:
         if isinstance(value, float):
             return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
         if isinstance(value, torch.Tensor):
-            return _tensor(value)
+            return self._tensor(_layout(value), value)
         if isinstance(value, (tuple, list, dict)):
             return self._collection(value)
         if isinstance(value, tl.constexpr):
@@ -67,7 +71,7 @@ class Excerpt:
         if kind.__name__ == "TensorWrapper":
             return f"triton.reinterpret({self.expression(value.base)}, {self.expression(value.dtype)})"
         if kind.__name__ == "MockTensor":
-            return f"make_tensor({self.expression(value.dtype)}, (1,), (1,))"
+            return self._tensor(f"make_tensor({self.expression(value.dtype)}, (1,), (1,))", None)
         if dataclasses.is_dataclass(kind):
             names = [field.name for field in dataclasses.fields(value) if field.init]
             fields = ", ".join(f"{name}={self.expression(getattr(value, name))}" for name in names)
@@ -78,6 +82,10 @@ class Excerpt:
             return self._copy(value)
         self.gaps.append(f"a value of type {kind.__name__} could not be written down, and None stands in for it")
         return "None"
+
+    def _tensor(self, layout: str, tensor: Any) -> str:
+        self.tensors.append((layout, tensor))
+        return layout
 
     def _collection(self, value: Any) -> str:
         if isinstance(value, dict):
@@ -92,6 +100,8 @@ class Excerpt:
         is_module = isinstance(value, types.ModuleType)
         module = value.__name__ if is_module else getattr(value, "__module__", None)
         if str(module).partition(".")[0] not in (self._triton.__name__, "torch", *_STANDARD_MODULES):
+            return None
+        if str(module).startswith("torch._inductor"):  # its kernels and their helpers differ from one torch to the next
             return None
         if is_module:
             return str(module), None
@@ -162,6 +172,9 @@ class Excerpt:
             self.definitions.append(f"{name} = {factory}.namedtuple({name!r}, {value._fields!r})")
             return name
         decorator, source = self._source(value)
+        if isinstance(code, types.FunctionType):
+            defined = sources.def_line(code)
+            self.places[name] = Place(defined.file, defined.line)
         scope = _scope(code)
         uses, local_names = free_names(source)
         renamed = {}
@@ -190,8 +203,8 @@ class Excerpt:
         return f"@{owner}.jit" + (f"({', '.join(options)})" if options else "") + "\n", source
 
 
-def _tensor(tensor: Any) -> str:
-    skipped = tensor.data_ptr() % _ALIGNMENT // tensor.element_size()
+def _layout(tensor: Any) -> str:
+    skipped = tensor.data_ptr() % ALIGNMENT // tensor.element_size()
     offset = f", offset={skipped}" if skipped else ""
     return f"make_tensor({tensor.dtype}, {tuple(tensor.shape)}, {tuple(tensor.stride())}{offset})"
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from triton_compat.harness.adapters import sources, tracking
 from triton_compat.harness.adapters.identity import Call
-from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol import events, launches
 
 BAND = 1 << 16  # how many bytes before and after a tensor are watched for stores
 
@@ -68,7 +68,7 @@ class Launch(ABC):
         """As `again`, with other launch options. None if the kernel cannot have them."""
         return None
 
-    def record(self) -> dict[str, Any] | None:
+    def record(self) -> launches.Launch | None:
         """What `reproduce` needs to make it."""
         return None
 
@@ -90,10 +90,10 @@ class Called(Launch):
     def text(self) -> str:
         return sources.text(self.call.function)
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> launches.Launch:
         from triton_compat.harness.adapters.capture import capture
 
-        return capture(self.call.function, self.call.args, self.call.kwargs, self._grid)
+        return capture(self.call.function, self.call.args, self.call.kwargs, self._grid)[0]
 
     def moved(self, move: Move, **changes: Any) -> tuple[list[Any], dict[str, Any]]:
         """The call's arguments. The grid is the one that its function gave, which is not asked again."""

@@ -48,6 +48,11 @@ class Sketcher:
             moved = (values * (1 + step * self._weighted(chunk)[: len(chunk)])).clamp(-most, most)
             chunk.copy_(torch.where(values.abs() < most, moved, values))
 
+    def scramble(self, flat: torch.Tensor) -> None:
+        """Fill it with small numbers of either sign, the same in every process."""
+        for chunk in _chunks(flat):
+            chunk.copy_(self._weighted(chunk)[: len(chunk)] / 8)
+
     def _sums(self, chunk: torch.Tensor) -> Any:
         """The weighted sum in each bin, the counts of the extremes, and the sum of the squares."""
         values = torch.zeros(_rounded_up(len(chunk)), dtype=torch.float64, device=chunk.device)

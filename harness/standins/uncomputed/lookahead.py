@@ -19,7 +19,6 @@ import warnings
 from dataclasses import astuple, dataclass
 from typing import Any, Literal, NoReturn
 
-import pytest
 import torch
 
 from triton_compat.harness import recorder
@@ -161,10 +160,10 @@ class Path:
             last = last.tb_next
         if isinstance(error, SystemExit):
             return bool(error.code)
-        if isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception)):
+        if (pytest := sys.modules.get("pytest")) and isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception)):
             return False
         here = last and last.tb_frame is self.scope.frame and frames.is_at(last.tb_frame, "RAISE", last.tb_lasti)
-        return bool(here) or isinstance(error, (AssertionError, pytest.fail.Exception))
+        return bool(here) or recorder.is_a_check(error)
 
     def _event(self, event: events.Event) -> None:
         if isinstance(event, events.Outcome):

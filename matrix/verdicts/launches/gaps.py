@@ -14,7 +14,7 @@ OTHER_INPUTS = "its inputs were not the same"
 
 _KINDS: tuple[Kind, ...] = ("none", "unknown", "small", "large")
 _MARGIN = 2  # on the sum of noise and rounding
-_LARGE, _LARGE_TIMES = 0.02, 4  # a large gap exceeds this distance, and this many times what is explained
+LARGE, _LARGE_TIMES = 0.02, 4  # a large gap exceeds this distance, and this many times what is explained
 _GROSS, _GROSS_TIMES = 0.25, 8  # the same where the inputs differ by rounding
 _MOST_ROUNDINGS = 64  # inputs that are further apart are other inputs
 _VAGUE = 0.25  # an allowance this wide would hide a wrong result
@@ -42,10 +42,27 @@ def between(one: Replay, other: Replay) -> Gap:
         return Gap("unknown", why=obstacle)
     moved = _inputs_moved(one, other)
     gaps = [_of_output(name, one, other, moved) for name in {**one.outputs, **other.outputs}]
-    gap = max(gaps, key=lambda each: (_KINDS.index(each.kind), each.distance), default=Gap("none"))
+    gap = max(gaps, key=gravity, default=Gap("none"))
     if gap.kind != "none" and (leeway := one.leeway or other.leeway):
         return gap.unknown(leeway)
     return replace(gap, kind="small") if gap.kind == "large" and one.source != other.source else gap
+
+
+def gravity(gap: Gap) -> tuple[int, float]:
+    return _KINDS.index(gap.kind), gap.distance
+
+
+def on_equal_inputs(name: str, distance: float, noise: float, rounding: float, floor: float, rounds: bool) -> Gap:
+    """`floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` is of the output."""
+    least = floor if rounds else 0.0  # an integer has no last place: only what was seen to move it may do so
+    explained = _MARGIN * (noise + max(rounding, least))
+    gap = Gap("none", name, distance, explained)
+    if distance <= _MARGIN * least and least:
+        return gap
+    if distance <= explained and explained:
+        return gap if explained <= _VAGUE else gap.unknown("noise or rounding alone changes its result as much")
+    is_large = not floor or distance > max(LARGE, _LARGE_TIMES * explained)  # with no floats, nothing rounds
+    return replace(gap, kind="large" if is_large else "small")
 
 
 def same_inputs(one: Replay, other: Replay) -> bool:
@@ -90,19 +107,12 @@ def _of_output(name: str, one: Replay, other: Replay, moved: float) -> Gap:
     distance = sketches.distance(ours.sketch, theirs.sketch)
     floor = max(one.rounding, other.rounding)
     noise, rounding = max(ours.noise, theirs.noise), max(ours.rounding, theirs.rounding)
-    # An integer has no last place: only what was seen to move it may do so.
-    least = floor if sketches.rounding(ours.sketch.dtype) else 0.0
-    explained = _MARGIN * (noise + max(rounding, least))
-    gap = Gap("none", name, distance, explained)
-    if distance <= _MARGIN * least and least:
+    rounds = bool(sketches.rounding(ours.sketch.dtype))
+    gap = on_equal_inputs(name, distance, noise, rounding, floor, rounds)
+    if not moved or gap.kind in ("none", "unknown"):
         return gap
-    if distance <= explained and explained:
-        return gap if explained <= _VAGUE else gap.unknown("noise or rounding alone changes its result as much")
-    if moved:
-        gap = replace(gap, explained=_MARGIN * (noise + max(rounding * min(moved, _MOST_ROUNDINGS), least)))
-        if moved <= _MOST_ROUNDINGS and distance <= gap.explained <= _LARGE:
-            return gap
-        is_gross = moved <= _MOST_ROUNDINGS and distance > max(_GROSS, _GROSS_TIMES * gap.explained)
-        return replace(gap, kind="large") if is_gross else gap.unknown(OTHER_INPUTS)
-    is_large = not floor or distance > max(_LARGE, _LARGE_TIMES * explained)  # with no floats, nothing rounds
-    return replace(gap, kind="large" if is_large else "small")
+    gap = Gap("none", name, distance, _MARGIN * (noise + max(rounding * min(moved, _MOST_ROUNDINGS), floor * rounds)))
+    if moved <= _MOST_ROUNDINGS and distance <= gap.explained <= LARGE:
+        return gap
+    is_gross = moved <= _MOST_ROUNDINGS and distance > max(_GROSS, _GROSS_TIMES * gap.explained)
+    return replace(gap, kind="large") if is_gross else gap.unknown(OTHER_INPUTS)

@@ -14,6 +14,7 @@ import msgspec
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.events import Replay
 from triton_compat.matrix.verdicts.facts import Facts
+from triton_compat.matrix.verdicts.recorded import save_launch
 from triton_compat.reports.folder import attach
 from triton_compat.reports.model import Launches, Tensors
 
@@ -36,12 +37,16 @@ def write_up(facts: Facts, folder: Path, shorten: Callable[[str], str]) -> Launc
     tensors = [
         Tensors(
             each.key,
-            attach(folder, "launches", msgspec.json.encode(each.launch), ".json"),
+            save_launch(folder, each.launch, shorten),
             *map(keep, (each.inputs, each.outputs, each.variant_outputs)),
         )
         for each in facts.all(events.Tensors)
     ]
-    return Launches(len(replays), save(replays, folder), tensors=tensors) if replays else None
+    return (
+        Launches(len(replays), save(replays, folder) if replays else None, tensors=tensors)
+        if replays or tensors
+        else None
+    )
 
 
 def save(replays: list[Replay], folder: Path) -> str:

@@ -101,8 +101,9 @@ def _by_case(results: Results, *, in_baseline: bool) -> dict[object, list[tuple[
     """An `untested` cell's numbers mean nothing, as where the interpreter met bf16."""
     ordered = {each.id: (place, each) for place, each in enumerate(environments_in_order(results))}
     found: dict[object, list[tuple[Result, Environment, bool]]] = defaultdict(list)
+    of_commands = {run.id for run in results.runs if run.command is not None}  # judged as their launches were made
     for result in sorted(results.results, key=lambda each: ordered[each.environment][0]):
-        if result.launches and result.verdict != "untested":
+        if result.launches and result.verdict != "untested" and result.run not in of_commands:
             cell = result, ordered[result.environment][1], in_baseline
             found[result.case, result.mode, result.target, result.gpu].append(cell)
     return dict(found)

@@ -34,6 +34,10 @@ class Commands:
         where = [self.folder, _as_argument(cell.case), "--triton", column.environment.column, "--arch", cell.target]
         if any(failure and failure.launch for failure in failures):
             commands["reproduce"] = [*where, "--out", "reproducer.py"]
+        if run.command is not None:  # its cases are kernels, which have no test to run again
+            commands.pop("run")
+            commands["replay"] = [self.folder, "--triton", _split_triton(column.environment)[0], "--arch", cell.target]
+            return _spelt_out(commands)
         cause = CAUSES.get(cell.failure.cause) if cell.failure else None
         if cause and cause.tunable and cell.standing == "fails" and cell.mode != "interpret":
             commands["workaround"] = where
@@ -41,7 +45,7 @@ class Commands:
             bad, others = _split_triton(column.environment)
             ends = ["--good", _split_triton(good.environment)[0], "--bad", bad]
             commands["bisect"] = [*self._node(cell), *ends, *others, *settings]
-        return {name: shlex.join(["triton-compat", name, *words]) for name, words in commands.items()}
+        return _spelt_out(commands)
 
     def _node(self, cell: Result) -> list[str]:
         run = self._runs[cell.run]
@@ -60,6 +64,10 @@ class Commands:
             if cell and cell.verdict in ("passed", "compiled") and column.platform == own.platform and alike:
                 return column
         return None
+
+
+def _spelt_out(commands: dict[str, list[str]]) -> dict[str, str]:
+    return {name: shlex.join(["triton-compat", name, *words]) for name, words in commands.items()}
 
 
 def _aim(cell: Result) -> list[str]:

@@ -3,6 +3,7 @@
 const panel = byId("panel");
 const COMMANDS = {
   run: "Run it again",
+  replay: "Try its launches again",
   reproduce: "Write a file to send upstream",
   workaround: "Search for a change that makes it work",
   bisect: "Find the build that changed it",
@@ -127,7 +128,7 @@ function failurePart(failure, group) {
 // A report is often read far from where it was written. A page on disk knows where its folder is now.
 function withFolder(name, command) {
   const start = `triton-compat ${name} ${packed.folder} `;
-  if (location.protocol !== "file:" || !["reproduce", "workaround"].includes(name)) return command;
+  if (location.protocol !== "file:" || !["replay", "reproduce", "workaround"].includes(name)) return command;
   const folder = decodeURIComponent(new URL(".", location).pathname).replaceAll("'", "'\\''");
   return `triton-compat ${name} '${folder}' ${command.slice(start.length)}`;
 }

@@ -1,0 +1,22 @@
+"""`triton-compat check`: run a command once, and try its launches on other releases."""
+
+from __future__ import annotations
+
+import argparse
+
+from triton_compat.cli import launches
+from triton_compat.matrix.launches.check import Check
+from triton_compat.matrix.launches.command import check_exists
+
+_OPTIONS = (*launches.OPTIONS, "stop-after", "keep-data", "against")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND ..."
+    launches.add_options(parser, _OPTIONS, "The command goes after --, as in: check -- python train.py")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    check_exists(command := arguments.pytest_args)
+    settings = launches.settings_from(arguments, _OPTIONS)
+    return launches.run(Check(settings, command, launches.tell), settings)

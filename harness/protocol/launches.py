@@ -1,0 +1,165 @@
+"""A launch as a value, a request to try one, and what came of that. Standard library only: both sides import it."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any, Optional
+
+# In the folder that `check` puts on a command's PYTHONPATH. A process that cannot report appends to the last.
+JOB, SOCKET, LOST = "job.json", "socket", "lost"
+
+
+@dataclass
+class Place:
+    file: str
+    line: int
+
+
+@dataclass
+class Storage:
+    """A block of memory that arguments lie in. A kernel may reach all of it through any of them."""
+
+    size: int  # in bytes
+    dtype: str
+    mixed: bool = False  # it holds other types too, so only its bits can be compared
+
+
+@dataclass
+class View:
+    """One tensor among the arguments."""
+
+    name: str  # of its parameter
+    layout: str  # its expression, which has its type, shape, strides and alignment
+    storage: int | None  # None if it has no memory
+    start: int = 0  # in elements
+
+
+@dataclass
+class Launch:
+    """A kernel with all that it refers to, and one call of it. Values are Python expressions, and data are not here."""
+
+    kernel: str | None = None  # None: nothing could be recorded
+    parameters: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    keywords: dict[str, str] = field(default_factory=dict)  # compile-time arguments and launch options
+    grid: list[int] | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    imports: list[str] = field(default_factory=list)
+    definitions: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)  # how the record differs from the launch
+    name: str = ""
+    places: dict[str, Place] = field(default_factory=dict)  # of the functions in `definitions`, by their names there
+    storages: list[Storage] = field(default_factory=list)
+    views: list[View] = field(default_factory=list)  # in the order in which the expressions make them
+    site: Place | None = None  # of the call
+    generated: bool = False  # Inductor wrote the kernel
+    ahead: bool = False  # the program only had it compiled, and may launch the binary by itself
+    tuning: str | None = None  # shared by the configurations among which an autotuner chose for one call
+    failed: bool = False  # the program's own launch raised, or ended its process
+    guessed: bool = False  # it came after a made-up value had chosen the program's path
+    triton: str = ""  # the build that the program made it with, as --triton takes it
+    target: str = ""  # and the kind of card
+    calls: int = 1  # at least
+    other_calls: int = 0  # those that differed only in the values of scalars, and have no record of their own
+
+    @property
+    def id(self) -> str:
+        what = (self.name, self.definitions, self.arguments, self.keywords, self.grid, self.variables, self.gaps)
+        return hashlib.sha256(repr((*what, self.storages, self.views, self.ahead)).encode()).hexdigest()[:16]
+
+    def name_of(self, storage: int) -> str:
+        return next(view.name for view in self.views if view.storage == storage)
+
+
+@dataclass
+class Buffer:
+    """Bytes that another process can read: on the GPU through CUDA IPC, or in a file."""
+
+    size: int
+    handle: str | None = None
+    file: str | None = None
+    offset: int = 0  # in the file
+
+
+Outputs = list[Optional[Buffer]]  # for each storage, what a launch left in it; None where it changed nothing
+Distances = list[Optional[float]]  # for each storage; None where every bit is the same
+
+
+@dataclass
+class Start:
+    """How the data are changed before a launch, so that its result shows something. Both lists number storages."""
+
+    poisoned: list[int] = field(default_factory=list)  # never read, so an element that stays unwritten shows
+    scrambled: list[int] = field(default_factory=list)  # all zeros, as in a warm-up, and so given other numbers
+
+
+@dataclass
+class Try:
+    """Make a launch on the release of the process that gets this."""
+
+    launch: Launch | None  # None: only let go of the outputs that were kept
+    data: list[Buffer] | None = None  # of each storage; None: only compile
+    device: str | None = None  # the UUID of the GPU
+    start: Start = field(default_factory=Start)
+    examine: bool = False  # choose the start, and poison no more than `start` does
+    options: dict[str, Any] = field(default_factory=dict)  # in place of the launch's own
+    nudge: int = 0  # move the inputs by one rounding, one way or the other
+    compare: dict[str, Outputs] = field(default_factory=dict)
+    keep: str | None = None  # keep the outputs, unless they equal some in `compare`; without a GPU, in this folder
+    save: bool = False  # write the inputs and the outputs for a reproducer
+    export: str | None = None  # a file to write the data to, one storage after another
+    timed: bool = False
+
+
+@dataclass
+class Tried:
+    """The event that ends a try."""
+
+    start: Start = field(default_factory=Start)
+    apart: dict[str, Distances] = field(default_factory=dict)  # from each entry of `Try.compare`
+    outputs: Outputs | None = None  # if they were kept
+    unfit: str | None = None  # why it was not run
+    unread: list[int] = field(default_factory=list)  # the storages that it writes, and never reads
+    rounding: float = 0.0  # of the narrowest type that it computes in
+    ambiguous: str | None = None  # why it may rightly have more than one answer
+    any_warps: bool = False  # whether its result should be the same with any number of warps
+    seconds: float | None = None
+    skippable: bool = False  # it failed, in a way that makes this release's autotuner pass over a configuration
+
+
+def launch_from(fields: dict[str, Any]) -> Launch:
+    return Launch(
+        **{
+            **fields,
+            "places": {name: Place(**place) for name, place in fields["places"].items()},
+            "storages": [Storage(**each) for each in fields["storages"]],
+            "views": [View(**each) for each in fields["views"]],
+            "site": fields["site"] and Place(**fields["site"]),
+        }
+    )
+
+
+def try_from(fields: dict[str, Any]) -> Try:
+    def buffers(items: list[Any] | None) -> Any:
+        return None if items is None else [each and Buffer(**each) for each in items]
+
+    return Try(
+        **{
+            **fields,
+            "launch": fields["launch"] and launch_from(fields["launch"]),
+            "data": buffers(fields["data"]),
+            "start": Start(**fields["start"]),
+            "compare": {name: buffers(outputs) for name, outputs in fields["compare"].items()},
+        }
+    )
+
+
+def padded(size: int) -> int:
+    """The room for a storage in a file of several, so that the next can be read as any type."""
+    return -(-size // 16) * 16
+
+
+def source_of(launch: Launch) -> str:
+    """The module that defines its kernel."""
+    return "\n".join([*launch.imports, *launch.definitions, ""])

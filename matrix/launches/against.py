@@ -1,0 +1,69 @@
+"""`--against`: finds, for a launch of an edited kernel, the launch of its old version that does the same work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triton_compat.harness.protocol.launches import Launch, View
+from triton_compat.matrix.launches.places import case_of
+from triton_compat.reports.wording import listed
+
+_FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?|-?\d+e[-+]?\d+")
+
+
+def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | None] | None:
+    """The old launch, set to use the new one's storages, and why it may rightly give another result.
+
+    Tensors must have the same layouts. They are paired by the names of their parameters, or else by their order.
+    """
+    named = [each for each in recorded if each.name == new.name and each.kernel and not each.gaps and not each.ahead]
+    candidates = [each for each in named if case_of(each) == case_of(new)] or named
+    fitting = [(old, views) for old in candidates if not old.failed and (views := _paired(old, new)) is not None]
+    if not fitting:
+        return None
+    old, views = min(fitting, key=lambda each: (len(_differing(each[0], new)), -each[0].calls))
+    reasons = []
+    if [view.name for view in views] != [view.name for view in old.views]:
+        reasons.append("their tensors have other names, and were paired by their order")
+    if differing := _differing(old, new):
+        reasons.append(f"they were launched with other values of {listed(differing)}")
+    values = _values(new)
+
+    def current(name: str, value: str) -> str:
+        """A learning rate or a scale is data."""
+        return values[name] if _FLOAT.fullmatch(value) and _FLOAT.fullmatch(values.get(name, "")) else value
+
+    launch = replace(
+        old,
+        storages=new.storages,
+        views=[replace(view, name=own.name) for view, own in zip(views, old.views, strict=True)],
+        arguments=list(map(current, old.parameters, old.arguments)),
+        keywords={name: current(name, value) for name, value in old.keywords.items()},
+    )
+    return launch, " and ".join(reasons) or None
+
+
+def _paired(old: Launch, new: Launch) -> list[View] | None:
+    """The new launch's views, in the order of the old one's."""
+    views = list(new.views)
+    if sorted(view.name for view in views) == sorted(view.name for view in old.views):
+        order = [view.name for view in old.views]
+        views.sort(key=lambda view: order.index(view.name))
+    return views if [view.layout for view in views] == [view.layout for view in old.views] else None
+
+
+def _values(launch: Launch) -> dict[str, str]:
+    return dict(zip(launch.parameters, launch.arguments, strict=False)) | launch.keywords
+
+
+def _differing(old: Launch, new: Launch) -> list[str]:
+    """The parameters of both that are neither tensors nor floats, and have other values."""
+    ours, theirs = _values(old), _values(new)
+    return [
+        name
+        for name in old.parameters
+        if name in ours and name in theirs and ours[name] != theirs[name]
+        if "make_tensor(" not in ours[name] and not (_FLOAT.fullmatch(ours[name]) and _FLOAT.fullmatch(theirs[name]))
+    ]

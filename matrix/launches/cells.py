@@ -1,0 +1,142 @@
+"""From the results of single launches to a cell for each kernel. Pure functions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from triton_compat.harness.protocol.launches import Launch
+from triton_compat.matrix.launches.judging import OLD_VERSION
+from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES
+from triton_compat.reports.model import SEVERITY, Kernel, Launches, Mode, Result, Timing
+from triton_compat.reports.wording import counted
+
+Place = tuple[str, str, Mode]  # an environment, a target and a mode
+Tries = Mapping[Place, Result]  # of one launch
+
+_MOST_FINDINGS = 3  # of each outcome, in a cell
+_MOST_NOTES = 8
+
+
+def is_proven(launch: Launch, tries: Tries, place: Place) -> bool:
+    """Whether a failure in this place is the release's. The record may be at fault, unless it works somewhere."""
+    failure = tries[place].failure
+    if launch.failed or tries[place].verdict == "wrong":
+        return True
+    if failure is not None and failure.stage in (*COMPILER_STAGES, "load"):
+        return any(kernel.verdict in ("passed", "compiled") for result in tries.values() for kernel in result.kernels)
+    return any(result.standing == "holds" for other, result in tries.items() if other[2] == place[2])
+
+
+def settled(launch: Launch, tries: Tries, place: Place, recorded: Place | None) -> Result:
+    """`recorded` is where the program itself made the launch."""
+    result = tries[place]
+    if result.standing != "fails" or result.failure is None:
+        return result
+    if launch.guessed:
+        note = f"On a path that a GPU may never take, it failed: {result.failure.message}"
+        return replace(result, verdict="partial", notes=[note])
+    worked_here = place == recorded and not launch.failed and result.verdict != "wrong"
+    if worked_here or not is_proven(launch, tries, place):
+        note = f"The program's own launch worked, so our record of it may be why it fails: {result.failure.message}"
+        return replace(result, verdict="untested", failure=None, kernels=[], notes=[note])
+    return result
+
+
+def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
+    """The worst of a kernel's launches in one place, with what all of them showed."""
+    launched = {_binary(launch) for launch, _ in launches if not launch.ahead}
+    launches = [(launch, result) for launch, result in launches if not launch.ahead or _binary(launch) not in launched]
+    groups: dict[str | None, list[Result]] = defaultdict(list)
+    for launch, result in launches:
+        groups[launch.tuning].append(result)
+    results = [_as_tuned(result, groups[launch.tuning]) if launch.tuning else result for launch, result in launches]
+    worst = max(results, key=lambda each: (SEVERITY[each.verdict] * (each.standing != "holds"), _depth(each)))
+    notes = list(dict.fromkeys([*worst.notes, *(note for result in results for note in result.notes)]))
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [f"Its other launches have {counted(len(notes) - _MOST_NOTES, 'more note')}"]
+    calls, others = (sum(getattr(launch, name) for launch, _ in launches) for name in ("calls", "other_calls"))
+    notes.append(f"Distinct launches: {len(launches):,}, from {counted(calls, 'call')}")
+    if others:
+        notes.append(f"{counted(others, 'more call')} differed from these only in the values of scalars")
+    timings, speed = _timings(launches)
+    return replace(
+        worst,
+        case=case,
+        kernels=_kernels(results),
+        notes=notes + speed,
+        timings=timings,
+        seconds=round(sum(result.seconds for result in results), 3),
+        launches=None if worst.mode == "compile" else _counts(results, worst),
+        idle=False,
+    )
+
+
+def _depth(result: Result) -> int:
+    """Among launches that hold, one that ran says more than a configuration that was passed over."""
+    return ("compiled", "passed", "drifted").index(result.verdict) if result.standing == "holds" else 0
+
+
+def _binary(launch: Launch) -> object:
+    return tuple(value for value in (*launch.arguments, *launch.keywords.values()) if "make_tensor(" not in value)
+
+
+def _as_tuned(result: Result, group: Sequence[Result]) -> Result:
+    """`group` has the configurations that the autotuner tried for the same call."""
+    skippable = result.standing == "fails" and any(kernel.skipped for kernel in result.kernels)
+    skipped = skippable and (len(group) == 1 or not all(each.standing == "fails" for each in group))
+    result = replace(result, kernels=[replace(kernel, tuned=True, skipped=skipped) for kernel in result.kernels])
+    if not skipped or result.failure is None:
+        return result
+    if len(group) > 1:
+        return replace(result, verdict="compiled", failure=None, notes=["The autotuner skips configurations that fail"])
+    why = "An autotuner chose this configuration, and here it would have to choose another, which only `run` can try"
+    return replace(result, verdict="partial", failure=None, notes=[f"{why}: {result.failure.message}"])
+
+
+def _kernels(results: Sequence[Result]) -> list[Kernel]:
+    found: dict[object, Kernel] = {}
+    for kernel in (kernel for result in results for kernel in result.kernels):
+        key = kernel.name, kernel.signature, repr(kernel.config)
+        found[key] = max(found.get(key, kernel), kernel, key=lambda each: SEVERITY[each.verdict])
+    return list(found.values())
+
+
+def _counts(results: Sequence[Result], worst: Result) -> Launches:
+    parts = [result.launches for result in results if result.launches]
+    findings = [
+        finding
+        for outcome in ("wrong", "drifted")
+        for finding in [each for part in parts for each in part.findings if each.outcome == outcome][:_MOST_FINDINGS]
+    ]
+    return Launches(
+        len(results),
+        None,
+        compared=sum(part.compared for part in parts),
+        drifted=sum(part.drifted for part in parts),
+        wrong=sum(part.wrong for part in parts),
+        findings=findings,
+        overruled=worst.launches.overruled if worst.launches else None,
+        unjudged=list(dict.fromkeys(name for part in parts for name in part.unjudged)),
+        tensors=[each for part in parts for each in part.tensors][:_MOST_FINDINGS],
+    )
+
+
+def _timings(launches: Sequence[tuple[Launch, Result]]) -> tuple[list[Timing], list[str]]:
+    """Under --against: the time of all its calls, now and in its old version."""
+    timed = [(launch, result.timings) for launch, result in launches if result.timings]
+    if not timed:
+        return [], []
+    fastest: dict[object, tuple[Launch, list[Timing]]] = {}
+    for launch, timings in sorted(timed, key=lambda each: -each[1][0].seconds):
+        fastest[launch.tuning or launch.id] = launch, timings
+    weights = [1 if launch.tuning else launch.calls for launch, _ in fastest.values()]
+    now, then = (
+        sum(weight * timings[side].seconds for weight, (_, timings) in zip(weights, fastest.values(), strict=True))
+        / sum(weights)
+        for side in (0, 1)
+    )
+    note = f"A call takes {now * 1e6:,.1f} µs, which is {now / then:.2f} times as long as in its {OLD_VERSION}"
+    return [Timing(timed[0][0].name, now, 0.0)], [note]

@@ -1,0 +1,44 @@
+"""Where a launch's kernel stands in the user's files. A worker knows only the copy of it that the launch holds."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+
+from triton_compat.harness.protocol.launches import Launch, source_of
+from triton_compat.reports.model import Result, Source
+
+GENERATED = "torch.compile"  # in place of a file, whose name would be a digest
+_COPY = re.compile(r"launch_[0-9a-f]{16}\.py$")
+
+
+def case_of(launch: Launch) -> str:
+    place = launch.places.get(str(launch.kernel)) or launch.site
+    return f"{GENERATED if launch.generated else place.file if place else 'unknown'}::{launch.name}"
+
+
+def source_of_kernel(launch: Launch) -> Source | None:
+    place = None if launch.generated else launch.places.get(str(launch.kernel))
+    return Source(place.file, place.line) if place else None
+
+
+def files_of(launch: Launch) -> set[str]:
+    """Before its paths are made short."""
+    places = [] if launch.generated else [*launch.places.values(), *filter(None, [launch.site])]
+    return {place.file for place in places if os.path.isfile(place.file)}
+
+
+def relocate(result: Result, launch: Launch) -> Result:
+    for failure in (result.failure, *(kernel.failure for kernel in result.kernels)):
+        if failure and failure.source and _COPY.search(failure.source.file):
+            failure.source = _original(failure.source, launch)
+    return result
+
+
+def _original(copied: Source, launch: Launch) -> Source | None:
+    for node in ast.parse(source_of(launch)).body if not launch.generated else ():
+        if isinstance(node, ast.FunctionDef) and node.lineno <= copied.line <= (node.end_lineno or 0):
+            place = launch.places.get(node.name)
+            return Source(place.file, place.line + copied.line - node.lineno, copied.text) if place else None
+    return None

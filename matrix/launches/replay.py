@@ -1,0 +1,107 @@
+"""One `replay`: try the launches of a results folder, without their program."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from triton_compat.matrix import environments
+from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
+from triton_compat.matrix.launches import columns, stored
+from triton_compat.matrix.launches.columns import version_in
+from triton_compat.matrix.launches.stored import Stored, spec_of
+from triton_compat.matrix.launches.tryout import Tell, Tryout
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.targets import Platform, choose_mode, platforms, target
+from triton_compat.reports.analysis.drift import check_anchor, is_anchor
+from triton_compat.reports.errors import CompatError, UsageError
+from triton_compat.reports.model import Results
+from triton_compat.reports.wording import listed
+
+
+class Replay:
+    def __init__(self, settings: Settings, folder: Path, tell: Tell) -> None:
+        self._recording = stored.read(folder)
+        launches = self._recording.launches
+        if not any(each.data for each in launches):
+            if settings.mode in ("gpu", "interpret"):
+                raise UsageError(f"{folder} has no data to run its kernels on. `check --keep-data` keeps them")
+            settings = replace(settings, mode="compile")
+        self.mode, self.gpus = choose_mode(settings)
+        if self.mode != "gpu" and not settings.arch:
+            settings = replace(settings, arch=tuple(dict.fromkeys(each.launch.target for each in launches)))
+        self._settings, self._folder, self._tell = settings, folder, tell
+        self._platforms = platforms(settings, self.mode, self.gpus)
+        self._origins = sorted({each.launch.triton for each in launches}, key=version_in)
+        self._complete = False
+
+    def run(self) -> Results:
+        own = [] if self.mode == "compile" else self._origins  # the others' results are compared with theirs
+        gpu = self.gpus[0] if self.gpus else None
+        plan = columns.plan(self._settings, self.mode, gpu, own, self._origins[-1])
+        if self._settings.anchor is not None:
+            check_anchor(self._settings.anchor, [column.record() for column in plan.columns])
+        for note in plan.notes:
+            self._tell(note)
+        with tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True) as scratch:
+            self._tryout = Tryout(self._settings, self._platforms, Path(scratch), self._tell)
+            with suppress(KeyboardInterrupt):
+                run_until_interrupted(self._run(plan))
+        results = self._tryout.results(None, self._recording.unseen, f"replay {self._folder.name}", self._complete)
+        run, recording = results.runs[0], self._recording
+        run.notes, run.releases, run.code, run.cases_left_out = (
+            plan.notes,
+            plan.releases,
+            recording.code,
+            recording.cases_left_out,
+        )
+        run.unfinished = [f"When these launches were recorded: {reason}" for reason in recording.unfinished]
+        where = listed(
+            dict.fromkeys(
+                f"{each.launch.target} with Triton {version_in(each.launch.triton)}" for each in recording.launches
+            )
+        )
+        run.cautions.append(
+            f"These are the launches that the program chose on {where}. Elsewhere it may choose others."
+        )
+        return results
+
+    async def _run(self, plan: environments.Plan) -> None:
+        tryout = self._tryout
+        tryout.launches = {each.launch.id: each.launch for each in self._recording.launches}
+        try:
+            await tryout.build(plan.columns)
+            await tryout.warm_up()
+            for each in self._recording.launches if tryout.live else ():
+                await self._run_one(each)
+            await tryout.compile_all()
+            await self._prove()
+            self._complete = True
+        finally:
+            await tryout.close()
+
+    async def _run_one(self, each: Stored) -> None:
+        wanted, built = self._settings.anchor, self._tryout.built
+        own = next((it for it in built if spec_of(it.record) == each.launch.triton), None)
+        anchor = next((it for it in built if wanted and is_anchor(it.record, wanted)), own)
+        data = "its data were not kept" if each.data is None else each.data
+        await self._tryout.run(each.launch, asyncio.sleep(0, data), None, anchor)
+
+    async def _prove(self) -> None:
+        """A launch that fails everywhere is also compiled as it was recorded, to show whether its record is sound."""
+        doubted = {launch.id for launch in self._tryout.unproven()}
+        groups: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+        for each in self._recording.launches:
+            if each.launch.id in doubted:
+                groups[each.launch.triton, each.launch.target].append(each)
+        for (spec, name), own in groups.items():
+            settings = replace(self._settings, triton=(spec,), fill=False, extras=(), libraries=())
+            with suppress(CompatError):  # then the failures stay without an answer
+                plan = await in_thread(functools.partial(environments.plan, settings, "compile", None))
+                built = await self._tryout.provide(plan.columns[0])
+                await self._tryout.compile([each.launch for each in own], built, Platform("compile", target(name)))

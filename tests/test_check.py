@@ -1,0 +1,288 @@
+"""`check`: a command runs once in its own environment, and its launches are tried on other releases."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from support import COMMAND, GPU_TRITON, SAMPLES, Observed, compat, inside, python_with, write
+from triton_compat.matrix.launches import columns, stored
+from triton_compat.matrix.settings import Settings
+from triton_compat.reports.pin import pin
+
+OLD, OWN, NEW = "3.2.0", "3.6.0", "3.9.0"
+PLANTED = SAMPLES / "check" / "planted.py"
+OPS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fill(X, step, N: tl.constexpr):
+    tl.store(X + tl.arange(0, N), step)
+
+@triton.jit
+def load_block(X):
+    return tl.load(tl.make_block_ptr(X, (16,), (1,), (0,), (16,), (0,)))
+
+@triton.jit
+def by_block(X):
+    tl.store(X + tl.arange(0, 16), load_block(X))
+
+@triton.autotune([triton.Config({"N": n}, num_stages=1) for n in (16, 128)], key=["n"])
+@triton.jit
+def tuned(X, n, N: tl.constexpr):
+    at = X + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+    tl.store(at, tl.dot(tl.load(at), tl.load(at + N * N)))
+
+def unused():
+    return tl.advance
+
+x = torch.empty(2 * 128 * 128, device="cuda")
+"""
+
+
+def check(folder, *words, own=OWN):
+    """The words after `--` may name `python`, which is then the user's."""
+    path = f"{python_with(own).parent}{os.pathsep}{os.environ['PATH']}"
+    process = compat("check", "--out", "report", *words, cwd=folder, env={"PATH": path, "CUDA_VISIBLE_DEVICES": ""})
+    return Observed(folder / "report", process)
+
+
+def verdicts(seen, triton):
+    own = next(each.id for each in seen.results.environments if each.triton == triton)
+    return {cell.case.rpartition("::")[2]: cell.verdict for cell in seen.results.results if cell.environment == own}
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    files = {
+        "ops.py": OPS,
+        "site/sitecustomize.py": "import builtins; builtins.CUSTOMISED = True",
+        "train.py": """
+            import sys, ops, triton.language as tl
+            for step in range(1000):
+                ops.fill[(1,)](ops.x, 2 + 16 * step, 16)
+            for size in (32, 64):
+                ops.fill[(1,)](ops.x, 2, tl.constexpr(size))
+            ops.tuned[(1,)](ops.x, 16)
+            print("trained", CUSTOMISED, "pytest" in sys.modules)
+        """,
+        "later.py": "import ops; ops.by_block[(1,)](ops.x)",
+        "all.sh": 'PYTHONPATH=".:$PYTHONPATH:site" python train.py --hf-token "$2" && python later.py',
+    }
+    folder = write(tmp_path_factory.mktemp("check"), files)
+    return check(folder, "--triton", NEW, "--require", f">={OWN}", "--", "sh", "all.sh", "--token", "zq81Kv0mWx7Lp2")
+
+
+def test_each_kernel_of_each_process_is_a_case_and_the_programs_triton_is_a_column(compiled):
+    assert verdicts(compiled, OWN) == {"fill": "compiled", "tuned": "compiled", "by_block": "compiled"}
+    assert verdicts(compiled, NEW) == {"fill": "compiled", "tuned": "compiled", "by_block": "compile-error"}
+    assert (compiled.process.returncode, pin(compiled.results).requirement) == (1, f"triton=={OWN}")
+    assert compiled.process.stdout.startswith("trained True False\n")
+
+
+def test_a_failure_and_a_removed_name_are_placed_in_the_users_file(compiled):
+    source = compiled.cell("ops.py::by_block", NEW).failure.source
+    assert (source.file, OPS.splitlines()[source.line - 1].strip()) == ("ops.py", source.text)
+    assert "make_block_ptr" in source.text
+    missing = {(each.name.rpartition(".")[2], each.source.file) for each in compiled.results.runs[0].missing_names}
+    assert missing == {("make_block_ptr", "ops.py"), ("advance", "ops.py")}
+    assert "`triton-compat run` covers the rest" in compiled.process.stdout
+
+
+def test_a_scalar_that_changes_with_each_step_is_counted_and_a_constant_is_tried(compiled):
+    cell = compiled.cell("fill", NEW)
+    assert sorted(kernel.config["N"] for kernel in cell.kernels) == [16, 32, 64]
+    assert cell.notes == [
+        "Distinct launches: 6, from 6 calls",
+        "996 more calls differed from these only in the values of scalars",
+    ]
+
+
+def test_the_folder_has_no_secret_no_path_and_no_tensor(compiled):
+    recording = repr(stored.read(compiled.folder))
+    text = recording + "".join(path.read_text(errors="replace") for path in compiled.folder.glob("*.*"))
+    assert "def by_block" in text and "zq81Kv0mWx7Lp2" not in text
+    assert str(compiled.folder.parent) not in recording and not (compiled.folder / "outputs").exists()
+
+
+def test_reproduce_and_report_work_on_its_folder(compiled, tmp_path):
+    process = compat("reproduce", compiled.folder, "by_block", "--triton", NEW, "--out", tmp_path / "bug.py")
+    assert (process.returncode, "shows the same failure" in process.stdout) == (0, True)
+    assert compat("report", compiled.folder, "--out", tmp_path / "again", "--require", f"=={OWN}").returncode == 0
+
+
+def test_replay_compiles_for_another_card_without_the_program(compiled, tmp_path):
+    process = compat("replay", compiled.folder, "--triton", NEW, "--arch", "T4", cwd=tmp_path)
+    seen = Observed(tmp_path / "compat-report", process)
+    assert verdicts(seen, NEW) == {"fill": "compiled", "tuned": "compiled", "by_block": "compile-error"}
+    assert {kernel.config["N"]: kernel.skipped for kernel in seen.cell("tuned").kernels} == {16: False, 128: True}
+    assert f"the launches that the program chose on sm_90 with Triton {OWN}" in process.stdout
+
+
+def test_a_command_that_fails_is_told_first_and_no_release_holds(tmp_path):
+    write(
+        tmp_path, {"ops.py": OPS, "fails.py": "import ops; ops.fill[(1,)](ops.x, 2, 16); ops.fill[(1,)](ops.x, 2, 3)"}
+    )
+    seen = check(tmp_path, "--triton", OWN, "--", "python", "fails.py")
+    assert (seen.process.returncode, seen.cell("fill").verdict) == (3, "compile-error")
+    assert seen.results.incomplete[0].startswith("The command exited with status 1")
+
+
+def test_what_cannot_be_seen_or_recorded_is_never_green(tmp_path):
+    odd = """
+        import ops, triton, triton.language as tl
+        ops.fill[(1,)](ops.x, 2, 16)
+
+        class Pointer:
+            dtype, data_ptr = ops.x.dtype, ops.x.data_ptr
+
+        @triton.jit
+        def odd(X):
+            tl.store(X, 1.0)
+
+        odd[(1,)](Pointer())
+        if float(ops.x.sum()) > 0:
+            ops.fill[(1,)](ops.x, 2, 32)
+    """
+    write(tmp_path, {"ops.py": OPS, "odd.py": odd})
+    hidden = "PYTHONPATH=. python -c 'import triton, time; time.sleep(1)'"
+    seen = check(tmp_path, "--triton", OWN, "--require", ">=3", "--", "sh", "-c", f"python odd.py; {hidden}")
+    assert (seen.process.returncode, pin(seen.results).requirement) == (3, None)
+    assert "odd cannot be tried without its program" in seen.cell("odd").notes[0]
+    notes = " ".join(seen.cell(stored.REST).notes)
+    assert "could not be watched" in notes and "only a GPU can give" in notes
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["--", "no-such-program"], 2, "no-such-program was not found"),
+        (["python", "train.py"], 2, "The command goes after --"),
+        (["--triton", "9.9.9", "--", "touch", "ran"], 2, "9.9.9"),
+        (["--keep-data", "--", "touch", "ran"], 2, "--keep-data needs kernels that run"),
+        (["--triton", OWN, "--", "true"], 3, "the command launched no Triton kernel"),
+    ],
+)
+def test_bad_input_gets_a_message(words, code, message, tmp_path):
+    process = check(tmp_path, *words).process
+    assert (process.returncode, message in process.stderr) == (code, True), process.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_with_no_triton_it_tries_the_newest_patch_of_each_newer_minor_release():
+    plan = columns.plan(Settings(), "compile", None, [f"triton=={OWN}"], f"triton=={OWN}")
+    assert [column.label for column in plan.columns][:4] == [OWN, "3.7.1", "3.8.0", NEW]
+
+
+SERVER = """
+import ops, time
+ops.fill[(1,)](ops.x, 2, 16)
+print("serving", flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(("ending", "code"), [("--stop-after=1", 0), (signal.SIGINT, 0), (signal.SIGTERM, 3)])
+def test_a_server_is_stopped_and_only_a_cancelled_one_leaves_the_results_incomplete(ending, code, tmp_path):
+    write(tmp_path, {"ops.py": OPS, "server.py": SERVER})
+    options = [ending] if isinstance(ending, str) else []
+    words = [*COMMAND, "check", "--mode=compile", "--triton", OWN, *options, "--", python_with(OWN), "server.py"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
+        assert process.stdout.readline() == "serving\n"
+        if not options:
+            process.send_signal(ending)
+        output = process.communicate(timeout=300)[0]
+    assert (process.returncode, f"Pin: triton=={OWN}" in output) == (code, code == 0)
+    assert "stopped before its end" in output
+
+
+def test_inductors_kernels_are_tried_on_a_release_that_this_torch_cannot_compile_with(tmp_path):
+    program = "import torch; torch.compile(lambda x: x.softmax(-1))(torch.randn(64, 1000, device='cuda'))"
+    seen = check(tmp_path, "--triton", "3.1.0", "--", "python", "-c", program)
+    assert [(cell.case.partition("::")[0], cell.verdict) for cell in seen.results.results] == [
+        ("torch.compile", "compiled")
+    ] * 2
+    assert seen.process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def interpreted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    shutil.copy(PLANTED, folder)
+    return check(folder, "--mode=interpret", "--keep-data", "--triton", OLD, "--", "python", "planted.py")
+
+
+def test_each_planted_fault_is_found_and_no_right_kernel_is_accused(interpreted):
+    kernels = re.findall(r"^def (\w+_(?:wrong|drifted|passed|partial|crash))\(", PLANTED.read_text(), re.MULTILINE)
+    assert verdicts(interpreted, OLD) == {name: name.rpartition("_")[2] for name in kernels}
+    assert verdicts(interpreted, OWN) == dict.fromkeys(kernels, "passed")
+    assert interpreted.process.stdout.startswith("the program's own result: True\n")
+
+
+def test_the_reproducer_of_wrong_numbers_fails_on_the_bad_release_alone(interpreted, tmp_path):
+    process = compat("reproduce", interpreted.folder, "backwards_wrong", "--triton", OLD, "--out", tmp_path / "bug.py")
+    assert f"shows the wrong numbers on {OLD}" in process.stdout
+    assert inside(OWN, tmp_path / "bug.py").returncode == 0
+
+
+def test_judging_its_folder_again_changes_no_verdict(interpreted, tmp_path):
+    again = Observed(
+        tmp_path, compat("report", interpreted.folder, "--out", tmp_path, "--baseline", interpreted.folder)
+    )
+    assert (again.process.returncode, verdicts(again, OLD)) == (0, verdicts(interpreted, OLD))
+
+
+def test_replay_runs_the_data_that_were_kept(interpreted, tmp_path):
+    process = compat("replay", interpreted.folder, "--mode=interpret", "--triton", OLD, "--out", tmp_path)
+    assert verdicts(Observed(tmp_path, process), OLD) == verdicts(interpreted, OLD)
+
+
+VERSIONS = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def same(X, Y, scale, N: tl.constexpr):
+    tl.store(Y + tl.arange(0, N), {load} * scale)
+
+@triton.jit
+def edited(X, Y, scale, N: tl.constexpr):
+    tl.store(Y + tl.arange(0, N), {load} * scale {slip})
+
+@triton.jit
+def {name}(X, Y, scale, N: tl.constexpr):
+    same(X, Y, scale, N)
+
+for kernel in (same, edited, {name}):
+    kernel[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), torch.rand(1).item(), 64)
+"""
+
+
+def test_against_compares_an_edited_kernel_with_its_old_version_on_the_old_release(tmp_path):
+    block = "tl.load(tl.make_block_ptr(X, (N,), (1,), (0,), (N,), (0,)))"
+    write(tmp_path, {"ops.py": VERSIONS.format(load=block, slip="", name="before")})
+    assert compat("run", "ops.py", "--mode=compile", "--triton", OWN, "--out=old", cwd=tmp_path).returncode == 0
+    write(tmp_path, {"ops.py": VERSIONS.format(load="tl.load(X + tl.arange(0, N))", slip="+ 1", name="renamed")})
+    seen = check(tmp_path, "--mode=interpret", "--against=old", "--", "python", "ops.py", own=NEW)
+    assert verdicts(seen, NEW) == {"same": "passed", "edited": "wrong", "renamed": "partial"}
+    assert "other values than in its old version" in seen.cell("edited", NEW).failure.message
+    assert "did not launch these kernels of" in seen.process.stdout and "ops.py::before" in seen.process.stdout
+
+
+@pytest.mark.gpu
+def test_two_processes_of_torchrun_name_a_kernel_that_an_old_release_miscompiles_for_hopper(tmp_path):
+    program = """
+        import torch.distributed, test_unchecked as sample
+        torch.distributed.init_process_group("gloo")
+        (sample.test_only_a_loss_is_looked_at, sample.test_only_a_shape_is_looked_at)[torch.distributed.get_rank()]()
+        torch.distributed.barrier()
+    """
+    shutil.copy(SAMPLES / "launches" / "test_unchecked.py", write(tmp_path, {"train.py": program}))
+    words = ["--triton", OLD, "--triton", GPU_TRITON, "--", "torchrun", "--nproc-per-node=2", "train.py"]
+    seen = Observed(tmp_path / "compat-report", compat("check", *words, cwd=tmp_path))
+    if seen.results.results[0].target != "sm_90":
+        pytest.skip("these kernels are miscompiled for Hopper")
+    assert verdicts(seen, OLD) == {"halve": "passed", "value_gradient": "wrong", "count_positive": "wrong"}
+    assert set(verdicts(seen, GPU_TRITON).values()) == {"passed"}
