@@ -58,6 +58,8 @@ class Trials:
         """One that the others may have crowded out of the GPU's memory is run again alone."""
         with multiprocessing.get_context("fork").Pool(self.width, _leave_signals_to_the_parent, (), 1) as pool:
             trials = pool.starmap(_run, [(each, next(self._folders)) for each in requests], chunksize=1)
+            pool.close()  # leaving the block would signal the workers, and one that was just forked can miss that
+            pool.join()
         return [
             self.run(request)[0] if len(requests) > 1 and any(map(_crowded, trial.results)) else trial
             for request, trial in zip(requests, trials, strict=True)
