@@ -18,6 +18,7 @@ from result_tables import table
 from small_world import world_fixture  # noqa: F401
 
 from support import SAMPLES, Observed, compat, write
+from triton_compat.matrix.suite.scripts import added_options
 from triton_compat.reports import folder
 from triton_compat.reports.analysis.causes import CAUSES
 from triton_compat.reports.errors import UsageError
@@ -66,6 +67,14 @@ def pieces_in(text, *values):
         ("--with 'a @ git+https://hunter2@host/a@main'", "--with 'a @ git+https://<secret:WITH_LOGIN>@host/a@main'"),
         ("https://host/a.whl?sig=hunter2#sha256=1", "https://host/a.whl?<secret:QUERY>#sha256=1"),
         (f"--index https://host/{X}/simple", "--index https://host/<secret:INDEX_TOKEN>/simple"),
+        (f"--tokens {X} {X[::-1]} last", "--tokens <secret:TOKENS> <secret:TOKENS_2> last"),
+        (f"-token {X} --set hf_token {X[::-1]}", "-token <secret:TOKEN> --set hf_token <secret:HF_TOKEN>"),
+        (f"--opts WANDB.API_KEY {X}", "--opts WANDB.API_KEY <secret:WANDB_API_KEY>"),
+        (f"--cfg '{{api_keys: [{X}]}}'", "--cfg '{api_keys: [<secret:API_KEYS>]}'"),
+        (
+            f"DBPASS={X} 'AUTH_HEADER=Basic {X[::-1]}'",
+            "DBPASS=<secret:DBPASS> 'AUTH_HEADER=Basic <secret:AUTH_HEADER>'",
+        ),
         ("--proxy me:hunter2@host:80", "--proxy <secret:PROXY_LOGIN>@host:80"),
     ],
 )
@@ -90,6 +99,19 @@ def test_what_is_taken_for_a_secret(given, shown):
 )
 def test_what_is_not(given):
     assert list(in_words(shlex.split(given))) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pyproject.toml", f'[tool.pytest.ini_options]\naddopts = "-q --api-key {X}"'),
+        ("pyproject.toml", f'[tool.pytest.ini_options]\naddopts = [\n  "-q",\n  "--api-key", "{X}",\n]'),
+        ("pytest.ini", f"[pytest]\naddopts =\n    -q\n    --api-key={X}"),
+    ],
+)
+def test_pytests_own_settings_may_hold_one(name, text, tmp_path):
+    write(tmp_path, {name: text, "tests/test_a.py": ""})
+    assert knowing(*added_options(tmp_path / "tests")).hide(X) == "<secret:API_KEY>"
 
 
 def test_a_secret_is_named_after_the_variable_that_holds_it():

@@ -19,8 +19,10 @@ from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.environments import home
 from triton_compat.matrix.project import PROJECT_MARKS
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.suite.scripts import as_scripts, holds_no_tests
+from triton_compat.matrix.suite.scripts import added_options, as_scripts, holds_no_tests
 from triton_compat.reports.errors import UsageError
+from triton_compat.reports.secrets import SECRETS
+from triton_compat.reports.secrets.finding import in_words
 
 PACKAGE = Path(harness.__file__).parent.parent
 # These come last, so they override the project's. pytest's own capture would lose what native code writes as it aborts.
@@ -94,6 +96,8 @@ def _tests(settings: Settings) -> Suite:
     if None not in ours:
         return _built_in(settings, [entry for entry in ours if entry])
     select = tuple(map(_absolute, settings.paths))
+    for path in dict.fromkeys(Path(entry.partition("::")[0]) for entry in select):
+        SECRETS.learn(in_words(added_options(path)))
     search_path = (os.getcwd(), *_python_path())  # as under `python -m pytest`
     return Suite(False, select, (*_root_option(select), *settings.pytest_args, *_OURS), search_path)
 

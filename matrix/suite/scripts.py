@@ -17,6 +17,7 @@ from triton_compat.reports.secrets import SECRETS
 
 # pytest's settings for the names of tests, as a TOML list or as the lines of an ini value.
 _NAMES_SETTING = re.compile(r"python_(?:functions|classes)\s*=\s*(\[[^\]]*\]|.*(?:\n[ \t]+[^\s=][^=\n]*$)*)", re.M)
+_ADDOPTS = re.compile(r"^addopts\s*=\s*(\[[^\]]*\]|\"{3}[^\"]*|.*(?:\n[ \t]+\S.*)*)", re.M)
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -48,6 +49,12 @@ def holds_no_tests(path: Path, pytest_args: Sequence[str]) -> bool:
     patterns = [word for value in _NAMES_SETTING.findall(settings) for word in re.findall(r"[\w*?]+", value)]
     names = _every_name(tree) if _TEST_FILE.fullmatch(path.name) else _possible_tests(tree)
     return not any(fnmatch.fnmatchcase(name, f"{start}*") for name in names for start in ("test", "Test", *patterns))
+
+
+def added_options(path: Path) -> list[str]:
+    """The words of `addopts` in pytest's settings for the tests at `path`."""
+    values = _ADDOPTS.findall("\n".join(_settings_above(path / "test" if path.is_dir() else path)))
+    return re.findall(r"""[^\s"',\[\]]+""", " ".join(values))
 
 
 def _settings_above(path: Path) -> list[str]:

@@ -21,6 +21,8 @@ _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEYS?)(_|\d*$)"
     r"|(^|_)(KEY|PAT|PASS|PWD?|AUTH|AUTHORIZATION|COOKIE|JWT)_?\d*$"
 )
+# Such a name is only a hint, which counts before a word that looks random.
+_HINT = re.compile(r"(TOKENS?|SECRETS?|PASS\w*|CRED\w*|KEYS?|AUTH|AUTHORIZATION|(^|_)PAT|HEADERS?)(_|\d*$)")
 _ORDINARY = re.compile(r".{0,2}|[-+\d.]{1,5}(?<!\.\d\.\d)|true|false|yes|off|none|null|auto", re.IGNORECASE)
 _OPTION = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]")
 _ASSIGNMENT = re.compile(r"([-+]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
@@ -43,6 +45,7 @@ def in_words(words: Sequence[str], name: str = "") -> Iterator[Found]:
     for before, word in zip(["", *words], words, strict=False):
         is_value = _OPTION.fullmatch(before) and not _OPTION.fullmatch(word.partition("=")[0])
         yield from in_value(before if is_value else name, word)
+    yield from _after_hints(" ".join(words))
 
 
 def in_value(name: str, value: str) -> Iterator[Found]:
@@ -62,6 +65,17 @@ def in_value(name: str, value: str) -> Iterator[Found]:
         yield from (Found(_joined(name, "TOKEN"), token) for token in TOKEN.findall(value))
     for match in _INNER.finditer(URL.sub("", value)):
         yield from in_value(*filter(None, match.groups()))
+    yield from _after_hints(f"{name} {value}")
+
+
+def _after_hints(text: str) -> Iterator[Found]:
+    """Whatever the punctuation between them, as in `--set api_key X`, `--tokens X Y` or `{api_keys: [X]}`."""
+    name = ""
+    for word in re.findall(r"[\w./+~-]+(?:=+(?!\S))?", URL.sub("", REFERENCE.sub(HIDDEN, text))):
+        if name and _is_random(word.lstrip("-")) and not _is_path(word):
+            yield Found(name, word)
+        elif word not in ("Basic", "Bearer"):
+            name = variable if _HINT.search(variable := _as_variable(word)) else ""
 
 
 def in_url(url: str, name: str = "") -> Iterator[Found]:
