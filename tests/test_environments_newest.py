@@ -153,6 +153,16 @@ def test_the_newest_is_never_a_release_that_happens_to_be_here(world, outage):
         assert outage != "no index" or UNCHECKED in " ".join(plan.notes)
 
 
+def test_another_source_does_not_stand_in_for_an_index_that_lists_no_triton(world):
+    other = world.serve("other")
+    other.add("triton", "3.7.1", small_triton("3.7.1"))
+    world.index.before_listing = lambda project: 404 if project == "triton" else None
+    world.set(PIP_EXTRA_INDEX_URL=other.url)
+    assert "the index lists no Triton" in world.failure("--triton", "latest").error
+    world.set(PIP_INDEX_URL=other.url, PIP_EXTRA_INDEX_URL=world.index.url)
+    assert "The index ends at Triton 3.7.1" in " ".join(world.plan("--triton", "latest").notes)
+
+
 def test_one_index_of_several_that_is_down_may_have_the_newest(world):
     feeds = [world.serve("feed"), world.serve("other")]
     feeds[0].add("triton", "3.10.0+gitaaaa", uploaded="2026-05-02T00:00:00Z")

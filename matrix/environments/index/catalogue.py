@@ -31,6 +31,7 @@ from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel, wheel_at
 from triton_compat.matrix.environments.layers import layers_in
 from triton_compat.matrix.environments.packages import Package
+from triton_compat.reports.analysis.bounds import PUBLISHED
 from triton_compat.reports.errors import UsageError
 
 _FAR_OFF = Version("9999")  # only a range with no end holds it
@@ -157,10 +158,20 @@ class Catalogue:
         """With no index, a folder of wheels may stand for a range that has an end, and never for the newest of all."""
         is_endless = spec.form == "latest" or _FAR_OFF in SpecifierSet(spec.value)
         unasked = "pip is set to use no index" if self.index.sources.no_index and is_endless else None
-        if why := self.index.error(spec.name) or unasked:
+        if why := self.index.error(spec.name) or unasked or (is_endless and self._why_stale(spec.name)):
             here = ", ".join(map(str, sorted({*self._versions(spec.name), *also})))
             advice = f". Name exact versions instead; this machine has {here}" if here else ""
             raise NoAnswer(f"the newest {spec.name}{spec.value} cannot be looked up: {why}{advice}")
+
+    def _why_stale(self, name: str) -> str | None:
+        """A mirror that lags behind is still the user's index. Other sources do not stand in for one that is silent."""
+        newest = max(self._versions(name), default=None)
+        if name != "triton" or newest is None or newest >= max(PUBLISHED):
+            return None
+        if not self.index.main_lists(name):
+            return f"the index lists no Triton, and pip's other sources end at {newest}"
+        self.notes.append(f"The index ends at Triton {newest}, though {max(PUBLISHED)} has been released.")
+        return None
 
     def _from_git(self, spec: Spec, url: git.GitUrl) -> Offer:
         """At the commit that its branch stands at, or else at the one that was built last."""

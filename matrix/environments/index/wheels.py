@@ -49,6 +49,7 @@ class Index:
         self.sources = sources
         self.listed: dict[str, list[Wheel]] = {}
         self._errors: dict[str, str] = {}
+        self._in_main: set[str] = set()  # the names of which the first index lists a wheel
 
     def wheels(self, name: str) -> list[Wheel]:
         if name not in self.listed:
@@ -57,10 +58,12 @@ class Index:
             for place in [*self.sources.several("find-links"), *pages]:
                 try:
                     with _reading(place), suppress(FileNotFoundError):
-                        found += [
+                        own = [
                             wheel_at(link.url, link.requires_python, uploaded, link.is_yanked)
                             for link, uploaded in self._client.links(place)
                         ]
+                        found += own
+                        self._in_main.update([name] if [place] == pages[:1] and any(own) else [])
                 except Unavailable as error:
                     self._errors.setdefault(name, str(error))
             self.listed[name] = [wheel for wheel in found if wheel and wheel.name == name]
@@ -70,6 +73,11 @@ class Index:
         """Of the first place that did not answer, and may hold more wheels of `name`."""
         self.wheels(name)
         return self._errors.get(name)
+
+    def main_lists(self, name: str) -> bool:
+        """A page that is not there, or one that asks for a login, is an answer with no wheel in it."""
+        self.wheels(name)
+        return name in self._in_main
 
     def requirements(self, wheel: Wheel) -> list[str]:
         """A wheel's requirements never change, so they are read once and kept."""
