@@ -45,7 +45,7 @@ def test_it_changes_with_the_code(tmp_path, digest, marks):
     write(tmp_path, {"shared/linked.py": ""})
     (project / "shared").symlink_to("../shared")
     seen = [digest(project)]
-    for name in [*CODE, *marks, "csrc/a.cu", "shared/linked.py", "caf\udce9.py"]:
+    for name in [*CODE, *marks, "csrc/a.cu", "src/mine/build/h100.json", "shared/linked.py", "caf\udce9.py"]:
         seen.append(digest(write(project, {name: "def test_b(): pass\n"})))
     (project / "kernel.py").rename(project / "renamed.py")
     seen.append(digest(project))

@@ -16,7 +16,8 @@ from triton_compat.matrix.suite import PACKAGE, Suite
 
 # Data and IR are left out, since a run may write those, and nothing tells them from what was checked out.
 _SOURCE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".jinja")
-_GENERATED = ("_version.py",)  # by setuptools-scm and hatch-vcs, as the project is installed
+_SETTINGS = (".json", ".yaml", ".yml")  # inside a package, these are taken for source, such as a table of block sizes
+_GENERATED = ("_version.py", "results.json")  # by setuptools-scm as the project is installed, and by us
 _DEPTH_WITHOUT_A_PROJECT = 3  # the folder may be a home, with all else that is in it
 
 
@@ -42,9 +43,13 @@ def _sources(root: Path) -> Iterator[tuple[bytes, bytes]]:
         too_deep = len(folder.relative_to(root).parts) > _DEPTH_WITHOUT_A_PROJECT and not is_project
         return folder == store or (too_deep and not os.path.exists(folder / "__init__.py"))
 
+    def in_a_package(path: Path) -> bool:
+        return any(os.path.exists(root / folder / "__init__.py") for folder in path.relative_to(root).parents)
+
     is_project = project.is_project(root)
     for path in project.walk(root, skip):
-        if (path.suffix in _SOURCE or path.name in project.PROJECT_MARKS) and path.name not in _GENERATED:
+        is_source = path.suffix in _SOURCE or path.name in project.PROJECT_MARKS
+        if (is_source or (path.suffix in _SETTINGS and in_a_package(path))) and path.name not in _GENERATED:
             with suppress(OSError):
                 if path.is_file() and project.REPRODUCER_MARK.encode() not in (source := path.read_bytes()):
                     yield bytes(path.relative_to(root)), hashlib.sha256(source.replace(b"\r\n", b"\n")).digest()
