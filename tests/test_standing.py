@@ -164,7 +164,7 @@ def test_a_run_on_a_gpu_of_some_cases_adds_to_a_compile_of_all():
 
 
 SUITE = """
-import pytest, torch, triton, triton.language as tl
+import os, subprocess, sys, pytest, torch, triton, triton.language as tl
 
 @triton.jit
 def fill(X, N: tl.constexpr):
@@ -201,26 +201,44 @@ def test_broken_then_skipped():
 
 @pytest.mark.xfail
 def test_broken_expected(): filled(3)
+
+def test_idle_child(): subprocess.run([sys.executable, "-c", "import json"], check=True)
+def test_open_child(): os.system("python -c 'import triton'")
 """
+PROBE = """
+import pytest, test_suite
+try:
+    test_suite.filled({size})
+    WORKS = True
+except Exception:
+    WORKS = False
+"""
+FILES = {
+    "test_suite.py": SUITE,
+    "test_idle_file.py": "import pytest\npytest.importorskip('not_installed')",
+    "test_broken_file.py": PROBE.format(size=5) + "pytest.skip('no', allow_module_level=True)",
+    "test_broken_probe.py": PROBE.format(size=6) + "def test_fallback(): test_suite.filled()",
+    "broken/conftest.py": PROBE.format(size=7),
+    "broken/test_below.py": "def test_python(): pass",
+}
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    files = {"test_suite.py": SUITE, "test_idle_file.py": "import pytest\npytest.importorskip('not_installed')"}
-    folder = write(tmp_path_factory.mktemp("standing"), files)
+    folder = write(tmp_path_factory.mktemp("standing"), FILES)
     return observe(folder, folder, args=["--require", ">=3.6", "--allow-unknown", "test_open_value"])
 
 
 def test_only_a_test_that_would_launch_nothing_on_a_gpu_either_is_idle(seen):
     cells = seen.results.results
-    assert len(cells) == 10
+    assert len(cells) == 15
     assert {each.case for each in cells if each.idle} == {each.case for each in cells if "idle" in each.case}
     assert {each.case for each in cells if each.kernel_failed} == {each.case for each in cells if "broken" in each.case}
 
 
 def test_a_real_suite_is_green_once_its_open_cases_are_accepted_and_its_broken_ones_left_out(seen, capsys):
     assert seen.process.returncode == 3
-    assert seen.process.stderr.count("--allow-unknown test_suite.py::") == 1
+    assert seen.process.stderr.count("--allow-unknown test_suite.py::") == 2
     assert "--allow-unknown test_suite.py::test_open_skip_on_a_value" in seen.process.stderr
     for name in ("test_broken_caught", "test_broken_then_skipped", "test_broken_expected"):
         assert command("pin", seen.folder, "test_kernel", name, "--allow-unknown", name) == 3

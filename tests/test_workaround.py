@@ -30,7 +30,7 @@ def test_an_abort_with_eight_warps(tmp_path):
     process = workaround(tmp_path, failed.case, "3.2.0")
     assert process.returncode == 0, process.stdout + process.stderr
     answer = process.stdout.partition("Workaround:")[2]
-    assert "test_eight_warps.py:" in answer and re.search(r"launch \w+ with num_warps=4", answer)
+    assert "test_eight_warps.py:" in answer and "configurations of carried_state that have num_warps=8" in answer
     assert "Nothing ran on a GPU" in answer
 
 

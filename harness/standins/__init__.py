@@ -12,7 +12,7 @@ import torch
 
 from triton_compat.harness import adapters, recorder
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.standins import blame, modes, state
+from triton_compat.harness.standins import blame, children, modes, state
 from triton_compat.harness.standins.device import cuda, operators, placement, profiler
 from triton_compat.harness.standins.uncomputed import checks, proxies, values
 
@@ -39,6 +39,7 @@ def install(job: Job) -> None:
 @contextmanager
 def case() -> Iterator[None]:
     state.case = state.Case()
+    children.notice()
     yield
 
 

@@ -21,8 +21,8 @@ from triton_compat.matrix.verdicts import full_disk, verdict
 from triton_compat.matrix.verdicts.collection import (
     BrokenEnvironment,
     CaseList,
+    before_each_case,
     case_list,
-    limits_at_import,
     worth_retrying,
 )
 from triton_compat.matrix.verdicts.facts import Facts
@@ -41,7 +41,7 @@ class _Ready:
     worker: Worker
     gpu: Gpu | None
     cases: CaseList
-    limits: dict[str, list[events.Limit]]
+    before: Callable[[str], list[events.Event]]  # what happened at import, and bears on a case
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Scheduler:
                     retried = True
                 elif cases := case_list(facts, self._writer, self._fatal):
                     self._collected(cases, facts)
-                    yield _Ready(worker, gpu, cases, limits_at_import(facts))
+                    yield _Ready(worker, gpu, cases, before_each_case(facts, cases))
                     if cases.fixtures and worker.alive:
                         await worker.run(None, lambda event: None)
                     return
@@ -146,7 +146,7 @@ class Scheduler:
                 case = self.pending.popleft()
                 keep = ready.cases.fixtures_in_common(case, self.pending[0]) if self.pending else 0
                 facts = await ready.worker.run(case, functools.partial(self._count_configurations, set()), keep)
-            facts.events[:0] = ready.limits.get(case.partition("::")[0], [])
+            facts.events[:0] = ready.before(case)
             result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
             if result.standing != "holds" and (fault := full_disk.fault(facts)):
                 result = self._writer.decided(case, verdict.Decision("untested", fault), facts, ready.cases.root)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.cases import function_of
@@ -69,30 +71,57 @@ def worth_retrying(facts: Facts) -> bool:
     return causes.CAUSES[_diagnose(_fault(facts, facts.last(events.Stage) or events.Stage("import", 0))).cause].retry
 
 
-def limits_at_import(facts: Facts) -> dict[str, list[events.Limit]]:
-    """Those that were met while importing each test file."""
-    limits: dict[str, list[events.Limit]] = {}
+def at_import(facts: Facts) -> dict[str, list[events.Event]]:
+    """By the node that was being collected: the limits that were met, and the kernels that failed."""
+    found: dict[str, list[events.Event]] = defaultdict(list)
+    last_words = {id(kernel) for kernel in verdict.kernels_of(facts) if not kernel.skipped}
     node = EVERY_CASE
     for event in facts.events:
         if isinstance(event, events.Collecting):
             node = event.node
-        elif isinstance(event, events.Limit):
-            limits.setdefault(node, []).append(event)
-    return limits
+        elif isinstance(event, events.Limit) or (id(event) in last_words and _has_failed(event)):
+            found[node].append(event)
+    return found
+
+
+def before_each_case(facts: Facts, cases: CaseList) -> Callable[[str], list[events.Event]]:
+    """What a case starts with. A kernel's failure that an import caught may have chosen the path of the file's tests.
+
+    If no case is under that node, the import may have been a library's or a conftest's, which any case can use.
+    """
+    found = at_import(facts)
+    known = [*cases.cases, *(result.case for result in cases.uncollected)]
+    kernels = {node: own for node, each in found.items() if (own := list(filter(_has_failed, each)))}
+    everywhere = {node for node in kernels if not any(_is_under(case, node) for case in known)}
+
+    def of(case: str) -> list[events.Event]:
+        limits = [each for each in found.get(case.partition("::")[0], []) if isinstance(each, events.Limit)]
+        failed = [own for node, own in kernels.items() if node in everywhere or _is_under(case, node)]
+        return [*limits, *chain(*failed)]
+
+    return of
+
+
+def _has_failed(event: events.Event) -> bool:
+    return isinstance(event, events.Kernel) and verdict.kernel_fault(event) is not None
+
+
+def _is_under(case: str, node: str) -> bool:
+    return case == node or case.startswith((f"{node}/", f"{node}::"))
 
 
 def _uncollected(facts: Facts, writer: Writer, root: str) -> Iterator[Result]:
-    limits = limits_at_import(facts)
+    found = at_import(facts)
     for event in facts.all(events.Uncollected):
+        own = Facts(facts.folder, [*found.get(event.node.partition("::")[0], [])])
         if event.raised is not None:
-            own = Facts(facts.folder, [*limits.get(event.node.partition("::")[0], [])])
-            fault = full_disk.fault(facts) or verdict.raised_fault(event.raised, launched=False)
-            yield _failed(event.node, fault, own, writer, root)
+            yield _failed(event.node, verdict.raised_fault(event.raised, launched=False), own, writer, root)
+        elif event.skipped is None:
+            yield writer.blank(event.node, "skipped", NO_SUCH_TEST)
         else:
-            reason = NO_SUCH_TEST if event.skipped is None else f"Skipped: {event.skipped}"
-            result = writer.blank(event.node, "skipped", reason)
-            met = limits.get(event.node.partition("::")[0], [])
-            result.idle = event.skipped is not None and all(limit.kind == "note" for limit in met)
+            result = writer.blank(event.node, "skipped", f"Skipped: {event.skipped}")
+            result.kernels = writer.kernels(result, own, root)
+            result.idle = verdict.is_idle(result, own)
             yield result
 
 

@@ -55,7 +55,7 @@ class Writer:
         decision = verdict.decide(facts, self.platform.mode)
         result = self.decided(case, decision, facts, root)
         checks = facts.all(events.Numbers)
-        result.kernels = [self._kernel(kernel, result, facts, root) for kernel in verdict.kernels_of(facts)]
+        result.kernels = self.kernels(result, facts, root)
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
         result.launches = saving.write_up(facts, self.folder, lambda file: shorten(file, root))
@@ -87,6 +87,9 @@ class Writer:
         if log := facts.log():
             result.log = attach(self.folder, "logs", _tidy(log, root).encode(), ".txt")
         return result
+
+    def kernels(self, case: model.Result, facts: Facts, root: str) -> list[model.Kernel]:
+        return [self._kernel(kernel, case, facts, root) for kernel in verdict.kernels_of(facts)]
 
     def _kernel(self, event: events.Kernel, case: model.Result, facts: Facts, root: str) -> model.Kernel:
         named = event.kernel
