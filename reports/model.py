@@ -128,6 +128,7 @@ class Timing(Struct):
     slower_than: str | None = None  # an environment that was faster by more than the noise
     slowdown: float | None = None  # this time over that one's
     compared: bool | None = None  # with an earlier release or the baseline; null in results that did not record it
+    old_seconds: float | None = None  # of the kernel's old version, under `check --against`
 
 
 Outcome = Literal["wrong", "drifted", "warning", "unjudged"]

@@ -208,6 +208,26 @@ def test_inductors_kernels_are_tried_on_a_release_that_this_torch_cannot_compile
     assert seen.process.returncode == 0
 
 
+def test_a_users_kernel_under_torch_compile_is_recorded_with_the_constants_that_it_was_compiled_with(tmp_path):
+    program = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def add(X, Y, Bias, KIND: tl.constexpr):
+            x = tl.load(X) if Bias is None else tl.load(X) + tl.load(Bias)
+            tl.store(Y, x if KIND == "same" else -x)
+
+        def step(x):
+            add[(1,)](x, y := torch.empty_like(x), None, "same")
+            return y
+
+        torch.compile(step)(torch.randn(16, device="cuda"))
+    """
+    seen = check(write(tmp_path, {"step.py": program}), "--triton", OLD, "--", "python", "step.py")
+    assert verdicts(seen, OLD) == {"add": "compiled"}
+    assert "'Bias': 'None', 'KIND': \"'same'\"" in repr(stored.read(seen.folder))
+
+
 @pytest.fixture(scope="module")
 def interpreted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("planted")

@@ -76,7 +76,7 @@ def _record(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str
     function, config, meta = _function(kernel), launcher.config, kernel.triton_meta
     given = {**dict(zip(_parameters(launcher), args)), **kwargs}
     constants = {function.arg_names[key] if isinstance(key, int) else key: it for key, it in meta["constants"].items()}
-    values = {**constants, **config.kwargs, **given}
+    values = {**given, **constants, **config.kwargs}  # the launcher gets -1 in place of None, a string or a type
     keywords = {name: values[name] for name in function.arg_names if name in values}
     keywords.update(num_warps=config.num_warps, num_stages=config.num_stages)
     if meta.get("enable_fp_fusion") is False:

@@ -139,4 +139,4 @@ def _timings(launches: Sequence[tuple[Launch, Result]]) -> tuple[list[Timing], l
         for side in (0, 1)
     )
     note = f"A call takes {now * 1e6:,.1f} µs, which is {now / then:.2f} times as long as in its {OLD_VERSION}"
-    return [Timing(timed[0][0].name, now, 0.0)], [note]
+    return [Timing(timed[0][0].name, now, 0.0, old_seconds=then)], [note]

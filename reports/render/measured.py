@@ -8,7 +8,7 @@ from typing import NamedTuple
 from triton_compat.reports.analysis.drift import IN_BASELINE
 from triton_compat.reports.model import Result, Results
 from triton_compat.reports.render.labels import names
-from triton_compat.reports.wording import counted, percent
+from triton_compat.reports.wording import counted, listed, percent
 
 
 class Movement(NamedTuple):
@@ -45,6 +45,9 @@ def of_times(results: Results) -> str:
     timings = [timing for result in results.results for timing in result.timings]
     if not timings:
         return "Speed was not measured: only `compare` times a kernel, on a GPU."
+    if edited := sorted(((each.seconds / each.old_seconds, each.name) for each in timings if each.old_seconds)):
+        ratios = [f"{name} {ratio:.2f}" for ratio, name in reversed(edited)]
+        return f"Times, as multiples of the old version's and the highest first: {listed(ratios, 5)}."
     slower = sum(timing.slower_than is not None for timing in timings)
     if any(timing.compared is None for timing in timings):
         return f"Times: {len(timings):,} measured, {slower:,} slower."
