@@ -54,7 +54,7 @@ def old_pythons(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check all code with ruff, and the source with import-linter and mypy."""
-    # These tools find the five folders under `triton_compat` only through the links that a strict install makes.
+    # These tools find the folders under `triton_compat` only through the links that a strict install makes.
     session.install("-e", ".", "--config-settings", "editable_mode=strict")
     session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from triton_compat.core.model import Results
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import worker_package
 from triton_compat.matrix.targets import choose_mode
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Results
 
 TORCH = "2.13.0"
 # No release aborts on the built-in suite there. An abort would end the baseline's pytest early, and flatter it.

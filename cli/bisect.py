@@ -13,6 +13,9 @@ from rich.console import Console
 
 from triton_compat.cli.options import add_run_options, settings_from
 from triton_compat.cli.progress import Display
+from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
+from triton_compat.core.model import Result
+from triton_compat.core.wording import counted, listed
 from triton_compat.matrix.bisection import upstream
 from triton_compat.matrix.bisection.bisection import Bisection, Found, Step
 from triton_compat.matrix.bisection.neighbours import describe_ir
@@ -22,10 +25,7 @@ from triton_compat.matrix.targets import choose_mode
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import attachments, folder
 from triton_compat.reports.analysis import completeness
-from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
-from triton_compat.reports.model import Result
 from triton_compat.reports.publish import publish
-from triton_compat.reports.wording import counted, listed
 
 # Options of `run` that would contradict a bisection. The same keys in pyproject.toml are passed over.
 _NOT_HERE = ("triton", "shard", "baseline", "require", "allow-unknown", "anchor", "fill")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.console import Console
 
+from triton_compat.core.model import Results
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import require
-from triton_compat.reports.model import Results
 from triton_compat.reports.publish import Published, earlier_results, publish
 from triton_compat.reports.render.terminal import print_summary
 

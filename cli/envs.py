@@ -7,11 +7,11 @@ import os
 import time
 from collections.abc import Iterable
 
+from triton_compat.core.errors import COMPLETE
 from triton_compat.matrix.cache import journal
 from triton_compat.matrix.config.values import positive
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.environments.layers import Layer
-from triton_compat.reports.errors import COMPLETE
 
 DAY = 24 * 60 * 60
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from triton_compat.reports.wording import counted
+from triton_compat.core.wording import counted
 
 _FEWEST_CELLS = 5
 

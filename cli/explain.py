@@ -9,13 +9,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from triton_compat.reports import architectures
-from triton_compat.reports.analysis.causes import CAUSES, advice_for
+from triton_compat.core import architectures
+from triton_compat.core.causes import CAUSES, advice_for
+from triton_compat.core.errors import COMPLETE, UsageError
+from triton_compat.core.model import Failure
+from triton_compat.core.wording import printable
 from triton_compat.reports.analysis.explain import sightings
 from triton_compat.reports.analysis.explain.pasted import failures_in, is_known, is_vague, users_file
-from triton_compat.reports.errors import COMPLETE, UsageError
-from triton_compat.reports.model import Failure
-from triton_compat.reports.wording import printable
 
 MOST_OTHERS = 4
 _TARGET = re.compile(r"\b(?:sm_|gfx)\w+")

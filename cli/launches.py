@@ -11,13 +11,13 @@ from pathlib import Path
 from triton_compat.cli.closing import check_early, conclude, judge
 from triton_compat.cli.log import show_log
 from triton_compat.cli.options import add_options as add_options
+from triton_compat.core.secrets.stored import hide_in_results
 from triton_compat.matrix import config
 from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.launches.check import Check
 from triton_compat.matrix.launches.replay import Replay
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports import folder
-from triton_compat.reports.secrets.stored import hide_in_results
 
 OPTIONS = (
     "triton", "torch", "env", "nightly-index", "arch", "mode", "matrix", "out", "timeout", "memory", "jobs",

@@ -9,12 +9,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError
+from triton_compat.core.wording import counted, printable
 from triton_compat.matrix import environments
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.analysis.summary import cases_left_out
-from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError
-from triton_compat.reports.wording import counted, printable
 
 
 def list_cases(settings: Settings, plan: environments.Plan, console: Console) -> int:

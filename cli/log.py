@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 
-from triton_compat.reports.secrets import SECRETS
+from triton_compat.core.secrets import SECRETS
 
 
 class _Printer(logging.Handler):

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from triton_compat.cli.streams import guard_streams
+from triton_compat.core.errors import INCOMPLETE, CompatError
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import in_words
 from triton_compat.matrix.config.file import read_project
-from triton_compat.reports.errors import INCOMPLETE, CompatError
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.finding import in_words
 
 # Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
 COMMANDS = {

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from triton_compat.cli.log import show_log
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix import config
 from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import find_suites
-from triton_compat.reports.errors import UsageError
 
 OPTIONS = {name: key for name, key in KEYS.items() if key.help and name not in ("keep-data", "against")}  # of `run`
 

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
+from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.matrix.config.keys import convert
 from triton_compat.reports.analysis.selection import select_cases
-from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import load
 from triton_compat.reports.pin import pin
 

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.text import Text
 
 from triton_compat.cli.estimate import Estimate
+from triton_compat.core.model import Result
 from triton_compat.matrix.progress import Progress
-from triton_compat.reports.model import Result
 
 _SECONDS_BETWEEN_ESTIMATES = 60  # in a log
 

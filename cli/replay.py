@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_compat.cli import launches
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.launches.replay import Replay
-from triton_compat.reports.errors import UsageError
 
 _OPTIONS = (*launches.OPTIONS, "python")
 

@@ -6,6 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
+from triton_compat.core.ordering import describe
+from triton_compat.core.secrets import SECRETS
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.gpus import visible_gpus
@@ -15,10 +18,7 @@ from triton_compat.matrix.reproducer.script import load_launch, render
 from triton_compat.matrix.reproducer.subject import WHEN_KEPT, Subject, bare_column, find_subjects
 from triton_compat.matrix.reproducer.trial import Trial, run_trial
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.reports.folder import load
-from triton_compat.reports.ordering import describe
-from triton_compat.reports.secrets import SECRETS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -13,6 +13,8 @@ from triton_compat.cli.closing import check_early, conclude, judge
 from triton_compat.cli.listing import list_cases
 from triton_compat.cli.options import add_run_options, settings_from
 from triton_compat.cli.progress import Display
+from triton_compat.core.errors import COMPLETE
+from triton_compat.core.model import Results
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.execution import shards
@@ -23,8 +25,6 @@ from triton_compat.matrix.targets import amd_notice, choose_mode, platforms
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import drift
-from triton_compat.reports.errors import COMPLETE
-from triton_compat.reports.model import Results
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import io
 import sys
 from typing import TYPE_CHECKING
 
-from triton_compat.reports.secrets import SECRETS
+from triton_compat.core.secrets import SECRETS
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer

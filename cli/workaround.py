@@ -9,6 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from triton_compat.core.causes import advice_for
+from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, CompatError, UsageError
+from triton_compat.core.model import Result, Results
+from triton_compat.core.ordering import describe
+from triton_compat.core.wording import counted, first_line, listed, printable
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.gpus import Gpu
@@ -17,12 +22,7 @@ from triton_compat.matrix.workarounds.edits import edits, in_words
 from triton_compat.matrix.workarounds.launches import trusted_for
 from triton_compat.matrix.workarounds.search import Search, cures
 from triton_compat.matrix.workarounds.trials import Request, Trial, Trials, blamed, site
-from triton_compat.reports.analysis.causes import advice_for
-from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, CompatError, UsageError
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Result, Results
-from triton_compat.reports.ordering import describe
-from triton_compat.reports.wording import counted, first_line, listed, printable
 
 MOST_AT_ONCE = 4  # each holds torch in memory
 MOST_OTHER_CASES = 12

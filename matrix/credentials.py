@@ -2,7 +2,7 @@
 
 import re
 
-from triton_compat.reports.secrets.finding import LOGIN, URL
+from triton_compat.core.secrets.finding import LOGIN, URL
 
 
 def without_login(text: str) -> str:

@@ -9,8 +9,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from triton_compat.reports import architectures
-from triton_compat.reports.errors import CompatError
+from triton_compat.core import architectures
+from triton_compat.core.errors import CompatError
 
 _NO_DEVICES = 6  # nvidia-smi's exit code where the driver works and there is no card
 _FIELDS = ("index", "uuid", "name", "compute_cap", "driver_version", "memory.total", "compute_mode")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from triton_compat.reports.model import Result
+from triton_compat.core.model import Result
 
 
 class Progress:

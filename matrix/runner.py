@@ -18,6 +18,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from triton_compat.core.model import Environment, Results, Run
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.stored import hide_in_results
 from triton_compat.harness.protocol.filenames import on_disk, spelt
 from triton_compat.matrix import names, project
 from triton_compat.matrix.cache.journal import Journal
@@ -36,9 +39,6 @@ from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 from triton_compat.reports.analysis.baseline import regressed_cells
-from triton_compat.reports.model import Environment, Results, Run
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.stored import hide_in_results
 
 _BUILDS_AT_ONCE = 2
 _log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_compat.core.architectures import ARCHITECTURES, architecture, capability, maker
+from triton_compat.core.errors import CompatError
 from triton_compat.harness.protocol.job import Mode, Target
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.architectures import ARCHITECTURES, architecture, capability, maker
-from triton_compat.reports.errors import CompatError
 
 DEFAULT_ARCH = "sm_90"
 AMD_TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")  # AMD's driver lists processors here, CPUs as version 0

@@ -1,1 +1,1 @@
-"""The results format, and everything that is drawn or decided from a results folder."""
+"""Results folders, and everything that is drawn or decided from one."""

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, get_args
 
-from triton_compat.reports.model import Result, Results
-from triton_compat.reports.secrets.stored import hide_in_attachment
+from triton_compat.core.model import Result, Results
+from triton_compat.core.secrets.stored import hide_in_attachment
 
 Kind = Literal["logs", "outputs", "launches"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -12,13 +12,13 @@ from pathlib import Path
 import filelock
 import msgspec
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import FORMAT, Results
+from triton_compat.core.secrets.stored import hide_in_results
 from triton_compat.reports.attachments import KINDS, forget_absent, remove_others, staged
 from triton_compat.reports.attachments import attach as attach
 from triton_compat.reports.attachments import copy_attachments as copy_attachments
-from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.migration import migrate
-from triton_compat.reports.model import FORMAT, Results
-from triton_compat.reports.secrets.stored import hide_in_results
 
 RESULTS = "results.json"
 DOCUMENTS = ("index.html", "junit.xml", "summary.md")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from triton_compat.core.model import SEVERITY, Cell, Environment, Result, Results, Run
 from triton_compat.reports import folder
-from triton_compat.reports.model import SEVERITY, Cell, Environment, Result, Results, Run
 
 DISAGREEMENT = "Merged runs disagree, and the worse verdict stands"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from triton_compat.reports.model import NO_SUCH_TEST, Result, Results
+from triton_compat.core.model import NO_SUCH_TEST, Result, Results
 
 
 def migrate(results: Results) -> None:

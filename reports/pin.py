@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Results
+from triton_compat.core.ordering import describe, release_of, targets_in_order
+from triton_compat.core.wording import counted, listed
 from triton_compat.reports.analysis import completeness, summary
 from triton_compat.reports.analysis.bounds import Bounds, bounds, untested
 from triton_compat.reports.analysis.selection import select_cases
 from triton_compat.reports.analysis.standing import Evidence, Findings, left_out, rows_of, ways_out, weigh
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import Results
-from triton_compat.reports.ordering import describe, release_of, targets_in_order
-from triton_compat.reports.wording import counted, listed
 
 
 @dataclass(frozen=True)

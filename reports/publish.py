@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
+from triton_compat.core.model import Results
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.stored import hide_in_results
+from triton_compat.core.wording import counted, listed
 from triton_compat.reports.analysis import completeness, jumps, slowdown
 from triton_compat.reports.analysis.baseline import by_change, compare, tally
 from triton_compat.reports.analysis.require import check
-from triton_compat.reports.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, is_first_night, load, write
-from triton_compat.reports.model import Results
 from triton_compat.reports.render import junit, markdown, page
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.stored import hide_in_results
-from triton_compat.reports.wording import counted, listed
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from triton_compat.cli.main import main
+from triton_compat.core.model import STANDING, Environment, Failure, Kernel, Result, Results, Run
 from triton_compat.reports import folder
-from triton_compat.reports.model import STANDING, Environment, Failure, Kernel, Result, Results, Run
 
 
 def environment(triton, column=None, torch="2.13.0", **fields):

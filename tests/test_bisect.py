@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import SAMPLES, compat
+from triton_compat.core.model import Environment, Failure, Kernel, Output, Result, Source
 from triton_compat.matrix.bisection import upstream
 from triton_compat.matrix.bisection.ir import first_difference
 from triton_compat.matrix.bisection.search import search
 from triton_compat.reports.analysis.judgement import judge
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Environment, Failure, Kernel, Output, Result, Source
 
 
 def bisect(tmp_path, sample, case, good, bad, *more):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from support import SAMPLES, observe
-from triton_compat.reports.analysis.causes import CAUSES, Evidence, diagnose, kernel_lines
+from triton_compat.core.causes import CAUSES, Evidence, diagnose, kernel_lines
 
 # What real releases wrote for our own kernels, under "kernel release target". Only the folders were renamed.
 RECORDED = {

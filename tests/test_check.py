@@ -306,3 +306,23 @@ def test_two_processes_of_torchrun_name_a_kernel_that_an_old_release_miscompiles
         pytest.skip("these kernels are miscompiled for Hopper")
     assert verdicts(seen, OLD) == {"halve": "passed", "value_gradient": "wrong", "count_positive": "wrong"}
     assert set(verdicts(seen, GPU_TRITON).values()) == {"passed"}
+
+
+@pytest.mark.gpu
+def test_against_gives_the_time_of_an_edited_kernel_as_a_multiple_of_the_old_ones(tmp_path):
+    program = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def spin(X, Y):
+            for _ in range({rounds}):
+                tl.store(Y, tl.load(X, volatile=True))
+
+        spin[(1,)](torch.randn(1, device="cuda"), torch.empty(1, device="cuda"))
+    """
+    for rounds, options in ((1000, ["--out=old"]), (4000, ["--against=old"])):
+        write(tmp_path, {"ops.py": program.format(rounds=rounds)})
+        process = compat("check", "--triton", GPU_TRITON, *options, "--", "python", "ops.py", cwd=tmp_path)
+    (cell,) = Observed(tmp_path / "compat-report", process).results.results
+    (timing,) = cell.timings
+    assert cell.verdict == "passed" and f"first: spin {timing.seconds / timing.old_seconds:.2f}." in process.stdout

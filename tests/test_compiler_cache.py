@@ -1,11 +1,12 @@
 """Every test runs every time, and only what an edit changed is compiled. One release of each generation."""
 
+import runpy
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from support import SAMPLES, observe, write
-from triton_compat.harness.adapters.cache import locations
+from support import ROOT, SAMPLES, observe, write
 
 RELEASES = ["2.0.0", "2.1.0", "2.3.1", "3.9.0"]
 KERNELS = """
@@ -104,6 +105,8 @@ def test_a_failure_whose_line_cannot_be_moved_is_compiled_again(runs, release):
 
 
 def test_locations_are_no_part_of_the_key_unless_an_assert_prints_them():
+    # By its path, because its package imports torch.
+    locations = SimpleNamespace(**runpy.run_path(ROOT / "harness/adapters/cache/locations.py"))
     ir = '#loc1 = loc("/\\C3\\A9/k.py":{0}:4)\n#loc2 = loc("/\\C3\\A9/k.py":{0}:41)'
     assert locations.without(ir.format(3)) == locations.without(ir.format(30))
     assert locations.without(f"tt.assert %0 {ir}".format(3)) != locations.without(f"tt.assert %0 {ir}".format(30))

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 import pytest
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Environment, Output, Result, Results, Run, Timing
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports.analysis import slowdown
-from triton_compat.reports.errors import UsageError
 from triton_compat.reports.folder import attach, write
-from triton_compat.reports.model import Environment, Output, Result, Results, Run, Timing
 
 EXACT = np.random.RandomState(0).standard_normal(496)
 

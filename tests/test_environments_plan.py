@@ -8,10 +8,10 @@ import pytest
 from small_world import settings, small_triton, world_fixture  # noqa: F401
 from wheels import write_wheel
 
+from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.matrix.environments import Store, builds_between, describe, home
 from triton_compat.matrix.environments.index.interpreters import Interpreters
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.reports.errors import CompatError, UsageError
 
 
 def labels(plan):

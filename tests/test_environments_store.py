@@ -16,8 +16,8 @@ from small_world import ask, small_triton, world_fixture  # noqa: F401
 from wheels import write_wheel
 
 from support import COMMAND, compat
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.environments import BuildError, Store, describe, home
-from triton_compat.reports.errors import UsageError
 
 TRITONS = "[name for name in have if 'triton' in name]"
 BACKEND = """

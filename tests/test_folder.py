@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from result_tables import command, environment, saved, table
 
 from support import COMMAND, SAMPLES, compat
+from triton_compat.core.errors import UsageError
 from triton_compat.reports import folder
-from triton_compat.reports.errors import UsageError
 from triton_compat.reports.publish import publish
 from triton_compat.reports.render import markdown
 

@@ -6,11 +6,11 @@ import pytest
 from msgspec.structs import replace
 from result_tables import cell, command, environment, nightly, saved, table
 
+from triton_compat.core.model import STANDING, Output
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import require
 from triton_compat.reports.analysis.baseline import classify, compare, regressed_cells, tally
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import STANDING, Output
 from triton_compat.reports.publish import publish
 
 

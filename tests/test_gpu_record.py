@@ -5,7 +5,7 @@ import csv
 import pytest
 import record_gpu
 
-from triton_compat.reports.model import STANDING
+from triton_compat.core.model import STANDING
 
 with record_gpu.RECORD.open() as file:
     RECORD = list(csv.DictReader(file))

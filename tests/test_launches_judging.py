@@ -7,13 +7,13 @@ import msgspec
 import pytest
 from result_tables import command, environment, saved, table
 
+from triton_compat.core.model import Kernel, Launches
 from triton_compat.harness.protocol import sketches
 from triton_compat.harness.protocol.events import KernelId, Replay, Variant, Written
 from triton_compat.matrix.verdicts.launches import saving
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports.folder import load
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import Kernel, Launches
 
 RELEASES = ["3.2.0", "3.6.0", "3.10.0"]
 FAR = 0.8
@@ -194,7 +194,7 @@ def test_a_lone_launch_is_not_counted_as_compared(judge):
     ("odd", "why"),
     [
         (replace(launch(obstacle="it prints"), outputs={}), "it prints"),
-        (launch(0.05, leeway="it draws random numbers"), "it draws random numbers"),
+        (launch(0.05, ambiguous="it draws random numbers"), "it draws random numbers"),
         (launch(0.05, rounding=0.2), "rounding alone changes its result as much"),
     ],
     ids=["not replayed", "more than one answer", "ill-conditioned"],

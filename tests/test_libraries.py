@@ -6,9 +6,9 @@ import pytest
 from small_world import ask, settings, world_fixture  # noqa: F401
 
 from support import ROOT, Observed, compat, write
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.libraries import LIBRARIES
 from triton_compat.matrix.config.libraries import tests_of as file_of
-from triton_compat.reports.errors import UsageError
 
 
 def test_each_library_is_one_entry_and_one_file():

@@ -4,11 +4,11 @@ import itertools
 
 from result_tables import command, environment, nightly, saved, table
 
+from triton_compat.core.model import Kernel
+from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import completeness, summary
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import Kernel
-from triton_compat.reports.ordering import environments_in_order, targets_in_order
 
 
 def test_the_worse_verdict_stands_in_any_order_and_the_report_says_so():

@@ -10,7 +10,7 @@ import pytest
 from support import ROOT
 from triton_compat.reports.folder import load
 
-FOLDERS = ["cli", "harness", "kernels", "matrix", "reports"]
+FOLDERS = ["cli", "core", "harness", "kernels", "matrix", "reports"]
 
 
 def call(*command, cwd=None):

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from result_tables import environment, saved, table
 
 from support import SAMPLES, compat
+from triton_compat.core.model import Failure, Kernel, Launches, Output, Timing
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import Failure, Kernel, Launches, Output, Timing
 
 
 def two_targets():

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from support import SAMPLES, compat, inside, observe
+from triton_compat.core.model import Environment, Failure, Result, Results
 from triton_compat.matrix.reproducer import bug_report
 from triton_compat.matrix.reproducer.subject import Subject
-from triton_compat.reports.model import Environment, Failure, Result, Results
 
 SAME = "the file shows the same failure"
 

@@ -18,14 +18,14 @@ from result_tables import table
 from small_world import world_fixture  # noqa: F401
 
 from support import SAMPLES, Observed, compat, write
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import NO_SUCH_TEST, VERDICTS
+from triton_compat.core.secrets import stored
+from triton_compat.core.secrets.finding import in_words
+from triton_compat.core.secrets.known import PIECE, Secrets
 from triton_compat.matrix.suite.scripts import added_options
 from triton_compat.reports import folder
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import NO_SUCH_TEST, VERDICTS
-from triton_compat.reports.secrets import stored
-from triton_compat.reports.secrets.finding import in_words
-from triton_compat.reports.secrets.known import PIECE, Secrets
 
 X = "Zq7vK2mW9xRt4LpB8nYc"
 HF = "hf_" + "MadeUpQwErTyUiOpAsDfGhJkLzXcVbNmQq"

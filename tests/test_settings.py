@@ -5,9 +5,9 @@ import pytest
 from small_world import settings
 
 from support import ROOT, compat, write
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import UsageError
 
 PROJECT = """\
 [tool.triton-compat]

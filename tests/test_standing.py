@@ -13,12 +13,12 @@ from packaging.requirements import Requirement
 from result_tables import cell, command, environment, nightly, saved, table
 
 from support import observe, write
+from triton_compat.core.model import STANDING, Failure
 from triton_compat.reports.analysis import require
 from triton_compat.reports.analysis.baseline import compare
 from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.folder import load
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import STANDING, Failure
 from triton_compat.reports.pin import pin
 
 RELEASES = ["3.0.0", "3.1.0", "3.2.0"]

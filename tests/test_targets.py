@@ -3,12 +3,12 @@
 import pytest
 
 from support import SAMPLES, compat, observe
+from triton_compat.core.architectures import ARCHITECTURES, named
+from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.matrix import targets
 from triton_compat.matrix.bisection.ir import first_difference
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.architectures import ARCHITECTURES, named
-from triton_compat.reports.errors import CompatError, UsageError
 
 FOLDER = SAMPLES / "targets"
 WITH_AMD = ["3.1.0", "3.6.0"]  # the first needs ROCm to link

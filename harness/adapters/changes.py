@@ -16,7 +16,7 @@ from typing import Any, Callable
 from triton_compat.harness.adapters import sources
 from triton_compat.harness.adapters.patching import Function, find, wrap
 from triton_compat.harness.protocol import changes
-from triton_compat.harness.protocol.changes import Change, Launch
+from triton_compat.harness.protocol.changes import Change, LaunchSite
 
 _OPTIONS = ("num_warps", "num_stages")
 
@@ -32,7 +32,7 @@ class _Trial:
         self._changes = [Change(**fields) for fields in json.loads((folder / changes.CHANGES).read_bytes())]
         self._originals: dict[int, tuple[Any, list[Any]]] = {}  # each autotuner, with the configurations that it had
         self._timed: set[str] | None = set() if (folder / changes.TIMED).exists() else None
-        self._last: Launch | None = None
+        self._last: LaunchSite | None = None
 
     def subscript(self, subscript: Function, kernel: Any, grid: Any) -> Function:
         """This is outside any heuristics, so they see a changed argument as they would an edited one."""
@@ -48,7 +48,7 @@ class _Trial:
                 else:
                     kwargs[change.name] = change.value
             defined = sources.definition(function)
-            record = Launch(*place, defined.file, defined.line, names, {})
+            record = LaunchSite(*place, defined.file, defined.line, names, {})
             values = {**dict(zip(names, args)), **kwargs}
             record.passed = _integers({name: values[name] for name in _fixed(function) if name in values})
             tunable = record.passed
@@ -67,7 +67,7 @@ class _Trial:
     def _at(self, *place: object) -> list[Change]:
         return [each for each in self._changes if (each.kernel, each.file, each.line) == place]
 
-    def _retune(self, tuner: Any, launch: Launch) -> list[Any]:
+    def _retune(self, tuner: Any, launch: LaunchSite) -> list[Any]:
         """Changes the autotuner's configurations, once, and returns those that it had."""
         if id(tuner) not in self._originals:
             self._originals[id(tuner)] = tuner, list(tuner.configs)
@@ -79,13 +79,13 @@ class _Trial:
                     tuner.configs = [_with(each, change.name, change.value) for each in tuner.configs]
         return self._originals[id(tuner)][1]
 
-    def _report(self, launch: Launch) -> None:
+    def _report(self, launch: LaunchSite) -> None:
         if launch != self._last:
             self._last = launch
             with open(self._folder / changes.LAUNCHES, "ab", buffering=0) as file:
                 file.write(json.dumps(asdict(launch)).encode() + b"\n")
 
-    def _time(self, launch: Launch, again: Function) -> None:
+    def _time(self, launch: LaunchSite, again: Function) -> None:
         """The repeats write to the test's own tensors, so nothing but the times is taken from such a trial."""
         key = f"{launch.kernel} {launch.file} {launch.line}"
         if self._timed is None or key in self._timed:

@@ -24,8 +24,8 @@ from triton_compat.harness.adapters.tracking import Specialisation
 from triton_compat.harness.protocol import events
 
 
-class Rehearsed(BaseException):
-    """Ends a rehearsal before anything is compiled or loaded. No `except Exception` of Triton's may catch it."""
+class DryRunEnded(BaseException):
+    """Ends a dry run before anything is compiled or loaded. No `except Exception` of Triton's may catch it."""
 
     def __init__(self, pending: tuple[Specialisation, Function] | None = None) -> None:
         self.pending = pending  # what is left to do, which touches no GPU; None if the binary is in memory
@@ -33,7 +33,7 @@ class Rehearsed(BaseException):
 
 class _Thread(threading.local):
     call: Call | None = None
-    rehearsing: Any = None  # the `@jit` function whose call is to be cut short
+    dry_run_of: Any = None  # the `@jit` function whose call is to be cut short
     seconds: float | None = None  # what the stages of the current compile have taken; None if none has run
 
 
@@ -49,22 +49,22 @@ def observe(generation: Generation, on_gpu: bool) -> None:
 
 
 @contextmanager
-def rehearsing(function: Any) -> Iterator[None]:
-    """In here, a launch of `function` raises `Rehearsed`."""
-    outer, _thread.rehearsing = _thread.rehearsing, function
+def dry_run(function: Any) -> Iterator[None]:
+    """In here, a launch of `function` raises `DryRunEnded`."""
+    outer, _thread.dry_run_of = _thread.dry_run_of, function
     try:
         yield
     finally:
-        _thread.rehearsing = outer
+        _thread.dry_run_of = outer
 
 
-def _in_rehearsal() -> bool:
-    return _thread.call is not None and _thread.call.function is _thread.rehearsing
+def _in_dry_run() -> bool:
+    return _thread.call is not None and _thread.call.function is _thread.dry_run_of
 
 
-def _end_rehearsal() -> None:
-    if _in_rehearsal():
-        raise Rehearsed
+def _end_dry_run() -> None:
+    if _in_dry_run():
+        raise DryRunEnded
 
 
 def _staged(name: events.StageName, step: Function) -> Function:
@@ -165,8 +165,8 @@ class _Observer:
 
         with _step("compile", specialisation):
             _read_source(request.function)
-            if _in_rehearsal():
-                raise Rehearsed((specialisation, functools.partial(compile_it, **self.generation.without_device())))
+            if _in_dry_run():
+                raise DryRunEnded((specialisation, functools.partial(compile_it, **self.generation.without_device())))
             binary = compile_it()
         tracking.report(specialisation, "compiled")
         if _current_call(request.function) is None and not specialisation.is_inductors():
@@ -182,7 +182,7 @@ class _Observer:
             load(binary)
             return
         specialisation = self._specialisation(binary)
-        _end_rehearsal()
+        _end_dry_run()
         try:
             with _step("load", specialisation):
                 self._load(load, binary)
@@ -238,7 +238,7 @@ class _Launcher:
         if replaying.is_aside():
             compiled.without_hooks(self._launch, *args, **kwargs)
             return
-        _end_rehearsal()
+        _end_dry_run()
         with replaying.examined(lambda: self._binary.met(_current_call(self._specialisation.function), args)):
             self._observe(args, kwargs)
 

@@ -53,7 +53,7 @@ class TunedConfig:
 
 
 @dataclass
-class Case:
+class CaseState:
     launched: set[Specialisation] = field(default_factory=set)  # those whose further launches need no event
     # From these two, an autotuner's observer learns what a configuration came to.
     last_launched: Specialisation | None = None
@@ -67,7 +67,7 @@ class Case:
     limits: set[str] = field(default_factory=set)
 
 
-case = Case()
+case = CaseState()
 
 
 def on_launch(callback: LaunchCallback) -> None:
@@ -87,7 +87,7 @@ def begin_case() -> None:
     global case
     for tuner in case.tuners.values():
         tuner.cache.clear()
-    case = Case()
+    case = CaseState()
 
 
 def end_case() -> None:

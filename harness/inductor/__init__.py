@@ -36,7 +36,7 @@ def install(job: Job) -> None:
 
 @contextmanager
 def case() -> Iterator[None]:
-    state.case = state.Case()
+    state.case = state.CaseState()
     try:
         yield
     finally:

@@ -103,7 +103,7 @@ def _try() -> None:
     """A softmax and its gradient must each launch a kernel, and the second call must reuse the graphs."""
     launches: list[str] = []
     adapters.on_launch(lambda name, *launch: launches.append(name))
-    state.case = state.Case()
+    state.case = state.CaseState()
     standins.install()
     with torch.inference_mode(False), torch.enable_grad(), modes.active():
         compiled = torch.compile(torch.nn.Softmax(-1), fullgraph=True)

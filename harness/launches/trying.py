@@ -17,7 +17,7 @@ import torch
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import replaying
 from triton_compat.harness.adapters.identity import Call
-from triton_compat.harness.adapters.replaying import Conduct, ir
+from triton_compat.harness.adapters.replaying import Effects, ir
 from triton_compat.harness.launches import buffers, loading
 from triton_compat.harness.launches.memory import Memory
 from triton_compat.harness.numbers import timing
@@ -63,15 +63,15 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     call.kwargs.update(request.options)
     tried = Tried(request.start)
     if request.examine:
-        conduct = _conduct(job, call, memory)
-        if conduct.obstacle == ir.FOREIGN:
+        effects = _effects(job, call, memory)
+        if effects.obstacle == ir.FOREIGN:
             return recorder.emit(Tried(unfit=ir.FOREIGN))
         numbers = {
             name: {views[id(each)].storage for each in tensors_in(value) if id(each) in views}
             for name, value in call.arguments().items()
         }
-        _examine(tried, conduct, numbers, memory)
-        tried.rounding = max([conduct.rounding, *(sketches.rounding(each.dtype) for each in launch.storages)])
+        _examine(tried, effects, numbers, memory)
+        tried.rounding = max([effects.rounding, *(sketches.rounding(each.dtype) for each in launch.storages)])
 
     memory.fill(tried.start, request.nudge)
     assert recorder.folder is not None
@@ -120,17 +120,17 @@ def _run(call: Call, *, warmup: bool = False) -> Any:
     return binary
 
 
-def _conduct(job: Job, call: Call, memory: Memory) -> Conduct:
+def _effects(job: Job, call: Call, memory: Memory) -> Effects:
     """From the kernel's IR; or, in the interpreter, from watching a first run."""
     if job.mode == "gpu":
-        return ir.conduct(_run(call, warmup=True).asm["ttir"], call.runtime_arguments())
-    seen: list[Conduct] = []
+        return ir.effects(_run(call, warmup=True).asm["ttir"], call.runtime_arguments())
+    seen: list[Effects] = []
 
     @contextmanager
-    def watch(launch: replaying.Launch) -> Iterator[None]:
+    def watch(launch: replaying.LiveLaunch) -> Iterator[None]:
         with launch.watched():
             yield
-        seen.append(launch.conduct())
+        seen.append(launch.effects())
 
     memory.fill(Start())
     replaying.examine_with(watch)
@@ -138,14 +138,14 @@ def _conduct(job: Job, call: Call, memory: Memory) -> Conduct:
     return seen[0]
 
 
-def _examine(tried: Tried, conduct: Conduct, numbers: dict[str, set[int | None]], memory: Memory) -> None:
+def _examine(tried: Tried, effects: Effects, numbers: dict[str, set[int | None]], memory: Memory) -> None:
     """`numbers` has the storages of each argument."""
     every = list(range(len(memory.storages)))
 
     def among(names: set[str] | None) -> list[int]:
         return [number for number in every if names is None or any(number in numbers[name] for name in names)]
 
-    read, written = among(conduct.read), among(conduct.written)
+    read, written = among(effects.read), among(effects.written)
     tried.unread = [number for number in written if number not in read]
     poisoned = [number for number in tried.start.poisoned if number in tried.unread]
     memory.fill(Start())
@@ -153,5 +153,5 @@ def _examine(tried: Tried, conduct: Conduct, numbers: dict[str, set[int | None]]
     inputs = [number for number in floats if number not in written] or floats
     # Weights that are not zero do not make up for activations that are, so one such input is enough.
     tried.start = Start(poisoned, memory.zeros(inputs))
-    tried.ambiguous = conduct.leeway
-    tried.any_warps = bool(conduct.program) and not conduct.leeway and not set(written) & set(among(conduct.loaded))
+    tried.ambiguous = effects.ambiguous
+    tried.any_warps = bool(effects.program) and not effects.ambiguous and not set(written) & set(among(effects.loaded))

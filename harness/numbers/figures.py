@@ -1,4 +1,4 @@
-"""The plain statistics of a tensor's errors, as fields of `reports.model.Output`."""
+"""The plain statistics of a tensor's errors, as fields of `core.model.Output`."""
 
 from __future__ import annotations
 

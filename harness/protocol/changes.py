@@ -31,7 +31,7 @@ class Change:
 
 
 @dataclass
-class Launch:
+class LaunchSite:
     """A line that launches a kernel. It is reported before the launch, which may end the process."""
 
     kernel: str

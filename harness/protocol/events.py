@@ -130,7 +130,7 @@ class Death:
 
 @dataclass
 class Numbers:
-    """One tensor, checked against its reference. The fields are those of `reports.model.Output`."""
+    """One tensor, checked against its reference. The fields are those of `core.model.Output`."""
 
     name: str
     within: bool
@@ -168,7 +168,7 @@ class Replay:
     sources: list[list[str]] = field(default_factory=list)  # the key and the output of each launch that wrote an input
     rounding: float = 0.0  # of the narrowest type that it computes in
     obstacle: str | None = None  # why it was not made again, and so has no outputs
-    leeway: str | None = None  # why it may rightly have more than one answer
+    ambiguous: str | None = None  # why it may rightly have more than one answer
     referenced: bool = False  # `compare` checks what comes of it
     family: str | None = None  # shared by launches of this case that may differ in speed alone
     variants: list[Variant] = field(default_factory=list)

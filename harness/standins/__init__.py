@@ -38,7 +38,7 @@ def install(job: Job) -> None:
 
 @contextmanager
 def case() -> Iterator[None]:
-    state.case = state.Case()
+    state.case = state.CaseState()
     children.notice()
     yield
 

@@ -10,7 +10,7 @@ from triton_compat.harness.protocol import events
 
 
 @dataclass
-class Case:
+class CaseState:
     told: set[str] = field(default_factory=set)  # the reasons of the limits that were emitted
     started_python: bool = False
     guessed: bool = False  # a made-up value has chosen what the test does
@@ -33,7 +33,7 @@ class Site:
     guesses: int = 0
 
 
-case = Case()
+case = CaseState()
 following = False  # whether uncomputed values are followed, as in compile mode
 
 

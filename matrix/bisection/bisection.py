@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Environment, Result, Results
+from triton_compat.core.wording import first_line
 from triton_compat.matrix.bisection.search import search
 from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.environments import Column
@@ -14,10 +17,7 @@ from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports.analysis.judgement import Judgement, is_bad_end, judge
-from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.merge import merge
-from triton_compat.reports.model import Environment, Result, Results
-from triton_compat.reports.wording import first_line
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from triton_compat.core.architectures import maker
+from triton_compat.core.errors import CompatError
+from triton_compat.core.model import Kernel, Result
 from triton_compat.matrix.bisection.bisection import Found, Step
 from triton_compat.matrix.bisection.ir import STAGES, Divergence, first_difference
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.reproducer.script import load_launch, render
 from triton_compat.matrix.reproducer.trial import Trial, run_trial
-from triton_compat.reports.architectures import maker
-from triton_compat.reports.errors import CompatError
-from triton_compat.reports.model import Kernel, Result
 
 _MOST_LINES = 40
 _WIDEST_LINE = 200

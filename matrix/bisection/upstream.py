@@ -2,8 +2,8 @@
 
 import re
 
-from triton_compat.reports.model import Environment
-from triton_compat.reports.ordering import release_of
+from triton_compat.core.model import Environment
+from triton_compat.core.ordering import release_of
 
 _REPOSITORY = "https://github.com/triton-lang/triton"
 _COMMIT = re.compile(r"\+(?:git)?([0-9a-f]{7,40})\b")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.causes import native
 from triton_compat.matrix.verdicts import verdict
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.reports.analysis.causes import native
 
 _IN_TRITON = re.compile(r"-packages/triton\w*/")
 _NATIVE_EXCEPTIONS = ("RuntimeError", "IndexError", "ValueError")  # what pybind11 makes of those of C++

@@ -16,12 +16,12 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.model import Result
 from triton_compat.matrix.cache import snapshot
 from triton_compat.matrix.environments import home
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import Suite
 from triton_compat.reports.attachments import copy_attachments
-from triton_compat.reports.model import Result
 
 _log = logging.getLogger(__name__)
 _SNAPSHOT = "snapshot.json"

@@ -43,7 +43,7 @@ _NO_INPUT = re.compile(
 
 def take(settings: Settings, suites: Sequence[Suite]) -> Snapshot:
     variables = {name: value for name, value in os.environ.items() if not _OF_THE_SESSION.fullmatch(name)}
-    own = chain(*(_files(PACKAGE / name, set()) for name in ("harness", "kernels", "matrix", "reports")))
+    own = chain(*(_files(PACKAGE / name, set()) for name in ("core", "harness", "kernels", "matrix", "reports")))
     snapshot = {
         "triton-compat itself": digest(sorted(map(_state, own))),
         "a limit of `ulimit`": digest(resource_limits()),

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config import secrets
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.spelling import closest, unknown
 from triton_compat.matrix.config.toml import read_toml
-from triton_compat.reports.errors import UsageError
 
 Table = dict[str, Any]
 SECTION = "triton-compat"

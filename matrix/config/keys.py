@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config import values
-from triton_compat.reports.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.specs import FILES_ONLY, Extra
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import UsageError
 
 ALL = "all"
 FOLDER = "kernels/libraries"

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import HIDDEN, Found, in_value, in_words
 from triton_compat.harness.protocol.cases import function_of
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.finding import HIDDEN, Found, in_value, in_words
 
 
 def learn(table: Mapping[str, object]) -> None:

@@ -13,9 +13,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.config.toml import read_toml
-from triton_compat.reports.errors import UsageError
 
 OVER = " over "
 FILES_ONLY = "files:"  # before a requirement of --with

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-from triton_compat.reports.errors import UsageError
+from triton_compat.core.errors import UsageError
 
 
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from triton_compat.reports.errors import UsageError
+from triton_compat.core.errors import UsageError
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from triton_compat.core.architectures import advice, named
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.libraries import parse_library
 from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.config.toml import TomlFloat
 from triton_compat.matrix.settings import Variables
-from triton_compat.reports.architectures import advice, named
-from triton_compat.reports.errors import UsageError
 
 MODES = ("auto", "gpu", "compile", "interpret")
 

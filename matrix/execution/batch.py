@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.cache import durations, failures
 from triton_compat.matrix.cache.journal import Entry
@@ -17,7 +18,6 @@ from triton_compat.matrix.verdicts.collection import CaseList
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.revision import after_repeat
 from triton_compat.matrix.verdicts.writer import Writer, shorten
-from triton_compat.reports.model import Result
 
 
 class Batch:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from triton_compat.core.model import Cell, Environment, Result
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.matrix.execution.batch import Batch
 from triton_compat.matrix.execution.shards import Share
 from triton_compat.matrix.verdicts.collection import EVERY_CASE
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 from triton_compat.reports.merge import spread
-from triton_compat.reports.model import Cell, Environment, Result
 
 
 def all_cells(

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from triton_compat.core.model import Cell, Result, Results
 from triton_compat.matrix.execution.batch import Batch
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.execution.context import Context
 from triton_compat.matrix.verdicts.launches import judging, saving
-from triton_compat.reports.model import Cell, Result, Results
 
 _MOST_CASES = 20
 

@@ -11,6 +11,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import together, while_wanted
@@ -27,8 +29,6 @@ from triton_compat.matrix.verdicts.collection import (
 )
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.model import Result
 
 _log = logging.getLogger(__name__)
 _CASES_A_GPU_WORKER = 2  # fewer do not repay an import of torch

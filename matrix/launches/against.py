@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.launches import Launch, View
 from triton_compat.matrix.launches.places import case_of
-from triton_compat.reports.wording import listed
 
 _FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?|-?\d+e[-+]?\d+")
 

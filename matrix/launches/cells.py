@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from triton_compat.core.causes.evidence import COMPILER_STAGES
+from triton_compat.core.model import SEVERITY, Kernel, Launches, Mode, Result, Timing
+from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches.judging import OLD_VERSION
-from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES
-from triton_compat.reports.model import SEVERITY, Kernel, Launches, Mode, Result, Timing
-from triton_compat.reports.wording import counted
 
 Place = tuple[str, str, Mode]  # an environment, a target and a mode
 Tries = Mapping[Place, Result]  # of one launch

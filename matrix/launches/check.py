@@ -13,6 +13,10 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Results
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch
@@ -33,10 +37,6 @@ from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.matrix.verdicts.recorded import with_short_paths
 from triton_compat.matrix.verdicts.writer import shorten
 from triton_compat.reports.analysis.drift import check_anchor, is_anchor
-from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.model import Results
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.wording import listed
 
 _STOPPED = "The command was stopped before its end, so a kernel that comes later was not tested."
 _AROUND = "`check` tries kernels, and not the Python around them. `triton-compat run` covers the rest."

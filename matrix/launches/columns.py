@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreters
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import CompatError, UsageError
 
 _PYTHON = re.compile(r"python[\d.]*")
 

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.errors import UsageError
 from triton_compat.harness.protocol import processes
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import JOB, LOST, SOCKET
 from triton_compat.matrix.suite import worker_package
-from triton_compat.reports.errors import UsageError
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 

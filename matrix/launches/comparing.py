@@ -9,11 +9,11 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from triton_compat.core.model import Launches, Result, Timing
 from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start, Tried, Try
 from triton_compat.matrix.launches.findings import judged, without_answer
 from triton_compat.matrix.launches.judging import OLD_VERSION, Judgement, Measures, judge
 from triton_compat.matrix.launches.servers import Attempt, Server
-from triton_compat.reports.model import Launches, Result, Timing
 
 _MOST_SAVED_BYTES = 32 << 20  # for a reproducer
 _PATIENCE, _LEAST_SECONDS = 50, 20.0  # a try that takes this many times as long as the first, and this long, has hung

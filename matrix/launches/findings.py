@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from triton_compat.core.model import Failure, Finding, Launches, Result
+from triton_compat.core.wording import percent
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches.judging import OLD_VERSION, Judgement
 from triton_compat.matrix.launches.places import source_of_kernel
-from triton_compat.reports.model import Failure, Finding, Launches, Result
-from triton_compat.reports.wording import percent
 
 
 def judged(result: Result, launch: Launch, judgement: Judgement, other: str) -> Result:

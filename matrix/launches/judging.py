@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from triton_compat.core.model import Outcome
+from triton_compat.core.wording import percent
 from triton_compat.harness.protocol import sketches
 from triton_compat.harness.protocol.launches import Distances, Launch, Tried
 from triton_compat.matrix.verdicts.launches import gaps
 from triton_compat.matrix.verdicts.launches.gaps import Gap
-from triton_compat.reports.model import Outcome
-from triton_compat.reports.wording import percent
 
 OLD_VERSION = "old version"  # takes part beside the environments, under --against
 

@@ -6,8 +6,8 @@ import ast
 import os
 import re
 
+from triton_compat.core.model import Result, Source
 from triton_compat.harness.protocol.launches import Launch, source_of
-from triton_compat.reports.model import Result, Source
 
 GENERATED = "torch.compile"  # in place of a file, whose name would be a digest
 _COPY = re.compile(r"launch_[0-9a-f]{16}\.py$")

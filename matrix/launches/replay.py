@@ -10,6 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Results
+from triton_compat.core.wording import listed
 from triton_compat.matrix import environments
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
 from triton_compat.matrix.launches import columns, stored
@@ -19,9 +22,6 @@ from triton_compat.matrix.launches.tryout import Tell, Tryout
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform, choose_mode, platforms, target
 from triton_compat.reports.analysis.drift import check_anchor, is_anchor
-from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.model import Results
-from triton_compat.reports.wording import listed
 
 
 class Replay:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch, Tried, Try
@@ -17,8 +19,6 @@ from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.launches.places import relocate
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment, case_list
 from triton_compat.matrix.verdicts.writer import Writer
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.model import Result
 
 _OUR_STAGES = ("import", "setup", "test", "check")
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Environment, Result, Results
+from triton_compat.core.ordering import environments_in_order
+from triton_compat.core.wording import counted, listed
 from triton_compat.harness.protocol.launches import Buffer, Launch, padded
 from triton_compat.matrix.verdicts.recorded import load_launches
 from triton_compat.reports.analysis import completeness
-from triton_compat.reports.errors import CompatError, UsageError
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Environment, Result, Results
-from triton_compat.reports.ordering import environments_in_order
-from triton_compat.reports.wording import counted, listed
 
 REST = "the rest of the program"  # the case that stands for launches which may have gone unseen
 

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from triton_compat.core.model import Environment, Result, Results, Run
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Buffer, Launch, Try, padded
 from triton_compat.matrix.environments import BuildError, Built, Column, Store, home
@@ -34,7 +35,6 @@ from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts.recorded import save_launches
 from triton_compat.matrix.verdicts.writer import Writer
 from triton_compat.reports.folder import attach
-from triton_compat.reports.model import Environment, Result, Results, Run
 
 MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # by --keep-data: of one launch, and of all
 Tell = Callable[[str], None]

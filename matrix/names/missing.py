@@ -11,13 +11,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triton_compat.core.causes.replacements import replacement_of
+from triton_compat.core.model import MissingName, Source
 from triton_compat.harness import __file__ as harness_file
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.matrix.environments import Built, home
 from triton_compat.matrix.environments.files import digest, load, remember
 from triton_compat.matrix.names.uses import Use, uses_in
-from triton_compat.reports.analysis.causes.replacements import replacement_of
-from triton_compat.reports.model import MissingName, Source
 
 _SCRIPT = Path(harness_file).parent / "adapters" / "names.py"
 _TIMEOUT = 300  # seconds, most of them for the import of torch that Triton 2 makes

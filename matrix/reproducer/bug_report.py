@@ -6,12 +6,12 @@ import re
 import shlex
 from itertools import takewhile
 
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Results, config_text
+from triton_compat.core.ordering import environments_in_order
 from triton_compat.matrix.project import REPRODUCER_MARK
 from triton_compat.matrix.reproducer.subject import Subject
-from triton_compat.reports.analysis.causes import CAUSES
 from triton_compat.reports.analysis.judgement import judge
-from triton_compat.reports.model import Results, config_text
-from triton_compat.reports.ordering import environments_in_order
 
 
 def render(subject: Subject, results: Results, script_name: str, outcome: str) -> str:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Environment, Finding, Result, Results, Tensors
+from triton_compat.core.ordering import describe
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.gpus import visible_gpus
 from triton_compat.matrix.reproducer import script
 from triton_compat.matrix.reproducer.subject import Subject, bare_column
 from triton_compat.matrix.reproducer.trial import run_trial
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import Environment, Finding, Result, Results, Tensors
-from triton_compat.reports.ordering import describe
 
 _SIGN = "wrong numbers."  # how the script's own complaint begins
 _SUFFIXES = (".inputs.npz", ".outputs.npz")  # of the two files, in the place of the script's own

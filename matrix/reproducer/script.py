@@ -8,11 +8,11 @@ import jinja2
 import msgspec
 from packaging.version import Version
 
+from triton_compat.core.errors import CompatError
+from triton_compat.core.model import Environment
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix import targets
 from triton_compat.matrix.project import REPRODUCER_MARK
-from triton_compat.reports.errors import CompatError
-from triton_compat.reports.model import Environment
 
 
 def load_launch(folder: Path, name: str) -> Launch:

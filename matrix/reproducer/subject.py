@@ -7,6 +7,11 @@ from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Environment, Failure, Result, Results, Verdict
+from triton_compat.core.ordering import environments_in_order, release_of
+from triton_compat.core.secrets.finding import HIDDEN, REFERENCE
+from triton_compat.core.wording import listed
 from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.secrets import supply
@@ -14,11 +19,6 @@ from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.analysis.selection import select_cases
-from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.model import Environment, Failure, Result, Results, Verdict
-from triton_compat.reports.ordering import environments_in_order, release_of
-from triton_compat.reports.secrets.finding import HIDDEN, REFERENCE
-from triton_compat.reports.wording import listed
 
 WHEN_KEPT = "A run keeps those of a @triton.jit launch, up to 32 MiB, if it tests a good and a bad release together."
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_compat.core.causes import Evidence, diagnose
+from triton_compat.core.model import Failure, Verdict
 from triton_compat.matrix.environments import Built
-from triton_compat.reports.analysis.causes import Evidence, diagnose
-from triton_compat.reports.model import Failure, Verdict
 
 _IR = (".ttir", ".ttgir", ".llir", ".ptx", ".amdgcn")
 

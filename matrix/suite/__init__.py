@@ -12,6 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_compat import harness
+from triton_compat.core.errors import UsageError
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import in_words
 from triton_compat.harness.protocol.filenames import on_disk
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config import libraries
@@ -20,9 +23,6 @@ from triton_compat.matrix.environments import home
 from triton_compat.matrix.project import PROJECT_MARKS
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite.scripts import added_options, as_scripts, holds_no_tests
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.finding import in_words
 
 PACKAGE = Path(harness.__file__).parent.parent
 # These come last, so they override the project's. pytest's own capture would lose what native code writes as it aborts.

@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from triton_compat.core.secrets import SECRETS
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.project import PROJECT_MARKS
-from triton_compat.reports.secrets import SECRETS
 
 # pytest's settings for the names of tests, as a TOML list or as the lines of an ini value.
 _NAMES_SETTING = re.compile(r"python_(?:functions|classes)\s*=\s*(\[[^\]]*\]|.*(?:\n[ \t]+[^\s=][^=\n]*$)*)", re.M)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
+from triton_compat.core import causes
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import NO_SUCH_TEST, Failure, Result
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.cases import function_of
 from triton_compat.matrix.verdicts import full_disk, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
-from triton_compat.reports.analysis import causes
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import NO_SUCH_TEST, Failure, Result
 
 EVERY_CASE = ""  # the node id of a failure that came before any test file
 

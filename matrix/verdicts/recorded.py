@@ -10,10 +10,10 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.errors import CompatError
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch, Place
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.reports.errors import CompatError
 from triton_compat.reports.folder import attach
 
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from triton_compat.core.model import SEVERITY, Result, Results
 from triton_compat.matrix.verdicts.launches import judging
 from triton_compat.matrix.verdicts.launches.sides import Trust
 from triton_compat.reports.analysis import drift
 from triton_compat.reports.folder import baseline_in, is_first_night
-from triton_compat.reports.model import SEVERITY, Result, Results
 
 
 def after_repeat(first: Result, second: Result) -> Result:

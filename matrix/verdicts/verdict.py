@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from triton_compat.core import causes
+from triton_compat.core.causes.evidence import COMPILER_STAGES
+from triton_compat.core.model import Result, Verdict
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.reports.analysis import causes
-from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES
-from triton_compat.reports.model import Result, Verdict
 
 _DUMPED_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 _ALARM = re.compile("Failed: Timeout")  # pytest-timeout's

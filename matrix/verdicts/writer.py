@@ -10,15 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core import causes, model
+from triton_compat.core.causes.location import GENERATED
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts import recorded, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.launches import saving
-from triton_compat.reports import model
-from triton_compat.reports.analysis import causes
-from triton_compat.reports.analysis.causes.location import GENERATED
 from triton_compat.reports.folder import attach
 
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|triton_compat)/")

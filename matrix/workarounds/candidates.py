@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
-from triton_compat.harness.protocol.changes import Change, Launch
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import STANDING, Kernel, Result
+from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix.workarounds.trials import Changes, Trial, blamed
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.model import STANDING, Kernel, Result
 
 _DEFAULTS = {"num_warps": 4, "num_stages": 3}
 _WARPS = (1, 2, 4, 8, 16)
@@ -33,7 +33,7 @@ def candidates(trial: Trial) -> list[Changes]:
     return [changes for changes in dict.fromkeys(combined) if set(changes) != set(trial.changes)]
 
 
-def _names(launches: Sequence[Launch]) -> list[str]:
+def _names(launches: Sequence[LaunchSite]) -> list[str]:
     return list(dict.fromkeys(launch.kernel for launch in launches))
 
 
@@ -44,7 +44,7 @@ def _combine(earlier: Changes, step: Changes) -> Changes:
     return tuple({subject(change): change for change in (*earlier, *step)}.values())
 
 
-def _drop(launch: Launch, trial: Trial) -> Change | None:
+def _drop(launch: LaunchSite, trial: Trial) -> Change | None:
     """Where one argument tells the failing configurations from those that work, all with its values go."""
     own = [kernel for kernel in trial.result.kernels if kernel.name == launch.kernel and kernel.tuned]
     failing = _positions(launch, [each for each in own if STANDING[each.verdict] == "fails" and not each.skipped])
@@ -64,7 +64,7 @@ def _drop(launch: Launch, trial: Trial) -> Change | None:
     return Change("drop", name, 0, *place, tuple(sorted(dropped))) if len(dropped) < len(configurations) else None
 
 
-def _positions(launch: Launch, kernels: Sequence[Kernel]) -> set[int]:
+def _positions(launch: LaunchSite, kernels: Sequence[Kernel]) -> set[int]:
     return {
         position
         for position, values in enumerate(launch.configurations)
@@ -73,7 +73,7 @@ def _positions(launch: Launch, kernels: Sequence[Kernel]) -> set[int]:
     }
 
 
-def _options(launches: Sequence[Launch], result: Result) -> Iterator[Changes]:
+def _options(launches: Sequence[LaunchSite], result: Result) -> Iterator[Changes]:
     """The two options in turn, each with its nearest values first."""
     assert result.failure is not None
     used = {**_DEFAULTS, **launches[0].passed, **next(iter(launches[0].configurations), {})}
@@ -88,7 +88,7 @@ def _options(launches: Sequence[Launch], result: Result) -> Iterator[Changes]:
                 yield _setting(launches, name, value)
 
 
-def _blocks(launches: Sequence[Launch]) -> Iterator[Changes]:
+def _blocks(launches: Sequence[LaunchSite]) -> Iterator[Changes]:
     """Only where the grid follows at every launch. Another compile-time size may be that of the data."""
     for divisor in (2, 4):
         for name in launches[0].blocks:
@@ -99,7 +99,7 @@ def _blocks(launches: Sequence[Launch]) -> Iterator[Changes]:
                 yield _setting(launches, name, min(sizes) // divisor)
 
 
-def _setting(launches: Sequence[Launch], name: str, value: int) -> Changes:
+def _setting(launches: Sequence[LaunchSite], name: str, value: int) -> Changes:
     changes = (
         Change("configurations", name, value, each.kernel, each.kernel_file, each.kernel_line)
         if any(name in values for values in each.configurations)

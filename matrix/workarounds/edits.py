@@ -11,8 +11,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import NamedTuple
 
-from triton_compat.harness.protocol.changes import Change, Launch
-from triton_compat.reports.model import config_text
+from triton_compat.core.model import config_text
+from triton_compat.harness.protocol.changes import Change, LaunchSite
 
 Position = tuple[int, int]  # a line from 1, and a column in bytes of UTF-8, as `ast` counts them
 
@@ -33,7 +33,7 @@ class Edit:
     diff: list[str]
 
 
-def in_words(change: Change, launches: Sequence[Launch]) -> str:
+def in_words(change: Change, launches: Sequence[LaunchSite]) -> str:
     assignment = f"{change.name}={change.value}"
     if change.kind == "switch":
         return f"set the environment variable {assignment}"
@@ -50,14 +50,14 @@ def in_words(change: Change, launches: Sequence[Launch]) -> str:
     return f"drop the autotune configurations of {change.kernel} that have {which} ({share})"
 
 
-def edits(changes: Sequence[Change], launches: Sequence[Launch]) -> list[Edit]:
+def edits(changes: Sequence[Change], launches: Sequence[LaunchSite]) -> list[Edit]:
     places: dict[tuple[str, int], list[Change]] = defaultdict(list)
     for change in changes:
         places[change.file, change.line].append(change)
     return [_edit(*place, own, launches) for place, own in places.items()]
 
 
-def _edit(file: str, line: int, changes: list[Change], launches: Sequence[Launch]) -> Edit:
+def _edit(file: str, line: int, changes: list[Change], launches: Sequence[LaunchSite]) -> Edit:
     sentences = [in_words(change, launches) for change in changes]
     try:
         source = decode_source(Path(file).read_bytes())
@@ -73,7 +73,7 @@ def _edit(file: str, line: int, changes: list[Change], launches: Sequence[Launch
     return Edit(file, min(splice.start[0] for splice in splices), sentences, diff)
 
 
-def _launch_of(change: Change, launches: Sequence[Launch]) -> Launch:
+def _launch_of(change: Change, launches: Sequence[LaunchSite]) -> LaunchSite:
     place = (change.file, change.line)
     own = (each for each in launches if place in ((each.file, each.line), (each.kernel_file, each.kernel_line)))
     return next(each for each in own if each.kernel == change.kernel)
@@ -83,7 +83,7 @@ def _dropped_values(change: Change, configurations: list[dict[str, int]]) -> lis
     return sorted({configurations[position][change.name] for position in change.dropped})
 
 
-def _splices(change: Change, launch: Launch, tree: ast.Module) -> list[_Splice]:
+def _splices(change: Change, launch: LaunchSite, tree: ast.Module) -> list[_Splice]:
     if change.kind == "argument":
         calls = [
             node
@@ -127,7 +127,7 @@ def _configs(tree: ast.Module, line: int) -> ast.expr | None:
     return None
 
 
-def _drop(configs: ast.expr, change: Change, launch: Launch) -> list[_Splice]:
+def _drop(configs: ast.expr, change: Change, launch: LaunchSite) -> list[_Splice]:
     if isinstance(configs, ast.List) and len(configs.elts) == len(launch.configurations):
         return list(_without(configs, change.dropped))
     if not change.name:

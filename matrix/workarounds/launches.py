@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_compat.core.model import Failure, Finding, Result, Results
 from triton_compat.harness.protocol.events import Replay
 from triton_compat.matrix.verdicts.launches import gaps, saving
-from triton_compat.reports.model import Failure, Finding, Result, Results
 
 
 @dataclass(frozen=True)

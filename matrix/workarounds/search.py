@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from triton_compat.core.model import STANDING, Result
 from triton_compat.matrix.workarounds.candidates import candidates
 from triton_compat.matrix.workarounds.trials import Changes, Request, Trial, Trials, blamed, site
-from triton_compat.reports.model import STANDING, Result
 
 MOST_TRIALS = 48
 

@@ -7,6 +7,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.model import Environment, Result, Results
+from triton_compat.core.ordering import environments_in_order
+from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
@@ -14,10 +18,6 @@ from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.reproducer.subject import matching_cells, settings_of
 from triton_compat.matrix.workarounds.trials import Request
-from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.model import Environment, Result, Results
-from triton_compat.reports.ordering import environments_in_order
-from triton_compat.reports.wording import listed
 
 _NEEDS_A_GPU = ("wrong", "flaky", "launch-error")
 

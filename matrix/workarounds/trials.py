@@ -13,16 +13,16 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.errors import CompatError
+from triton_compat.core.model import Result
 from triton_compat.harness.protocol import changes as protocol
-from triton_compat.harness.protocol.changes import Change, Launch
+from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix.environments import Column
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.matrix.workarounds.launches import Trusted, judge
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.errors import CompatError
-from triton_compat.reports.model import Result
 
 Changes = tuple[Change, ...]
 
@@ -42,7 +42,7 @@ class Request:
 class Trial:
     changes: Changes
     results: list[Result]  # in the order of the request's cases
-    launches: list[Launch]
+    launches: list[LaunchSite]
 
     @property
     def result(self) -> Result:
@@ -97,15 +97,15 @@ def _run(request: Request, folder: Path) -> Trial:
     if absent := [case for case in request.cases if case not in found]:
         why = next((f" {each.failure.message}" for each in found.values() if each.failure), "")
         raise CompatError(f"{absent[0]} could not be run again, since it is no longer found.{why}")
-    launches = msgspec.json.Decoder(Launch).decode_lines((folder / protocol.LAUNCHES).read_bytes())
+    launches = msgspec.json.Decoder(LaunchSite).decode_lines((folder / protocol.LAUNCHES).read_bytes())
     return Trial(request.changes, [found[case] for case in request.cases], launches)
 
 
-def site(launch: Launch) -> tuple[str, str, int]:
+def site(launch: LaunchSite) -> tuple[str, str, int]:
     return launch.kernel, launch.file, launch.line
 
 
-def blamed(trial: Trial) -> Sequence[Launch]:
+def blamed(trial: Trial) -> Sequence[LaunchSite]:
     """The launches that may be at fault. Wrong numbers and device faults can show long after the launch."""
     failure = trial.result.failure
     named = [launch for launch in trial.launches if failure and launch.kernel == failure.kernel]

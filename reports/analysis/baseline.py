@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, get_args
 
-from triton_compat.reports.merge import spread
-from triton_compat.reports.model import (
+from triton_compat.core.model import (
     STANDING,
     Cell,
     Change,
@@ -19,8 +18,9 @@ from triton_compat.reports.model import (
     Results,
     config_text,
 )
-from triton_compat.reports.ordering import age, describe, environments_in_order
-from triton_compat.reports.wording import counted
+from triton_compat.core.ordering import age, describe, environments_in_order
+from triton_compat.core.wording import counted
+from triton_compat.reports.merge import spread
 
 CHANGES: tuple[Change, ...] = get_args(Change)
 OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu"}

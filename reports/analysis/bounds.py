@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from triton_compat.core.model import Results
 from triton_compat.reports.analysis.standing import Findings
-from triton_compat.reports.model import Results
 
 # An index may be down, or mirror only some releases, so a range also leaves out those of these that were not tested.
 PUBLISHED = frozenset(

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from itertools import combinations, takewhile
 from operator import eq
 
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.model import NO_SUCH_TEST, Result, Results, Run
-from triton_compat.reports.ordering import describe, environments_in_order
-from triton_compat.reports.wording import counted, first_line, listed
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import NO_SUCH_TEST, Result, Results, Run
+from triton_compat.core.ordering import describe, environments_in_order
+from triton_compat.core.wording import counted, first_line, listed
 
 
 def is_lone_shard(results: Results) -> bool:

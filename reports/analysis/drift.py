@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from packaging.version import InvalidVersion, Version
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Cell, Environment, Output, Result, Results
+from triton_compat.core.ordering import age, describe, environments_in_order
+from triton_compat.core.wording import listed
 from triton_compat.reports.analysis.completeness import missing_shards
-from triton_compat.reports.errors import UsageError
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Cell, Environment, Output, Result, Results
-from triton_compat.reports.ordering import age, describe, environments_in_order
-from triton_compat.reports.wording import listed
 
 IN_BASELINE = " (baseline)"  # follows the id of an environment of the baseline
 PASSING = ("passed", "drifted")

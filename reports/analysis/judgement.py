@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.model import Finding, Result
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Finding, Result
 
 Judgement = Literal["good", "bad", "untestable"]
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from triton_compat.core.model import STANDING, Kernel, Result, Results, config_text
+from triton_compat.core.ordering import describe, environments_in_order
 from triton_compat.reports.analysis.slowdown import precedes
-from triton_compat.reports.model import STANDING, Kernel, Result, Results, config_text
-from triton_compat.reports.ordering import describe, environments_in_order
 
 _NOTE = "Jump: "
 _MOST_CONSTANTS = 5  # of a configuration; its blocks and options come last

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from triton_compat.reports.model import Environment, MissingName, Results
-from triton_compat.reports.ordering import environments_in_order
+from triton_compat.core.model import Environment, MissingName, Results
+from triton_compat.core.ordering import environments_in_order
 
 _IMPORTED_BY_NAME = "triton.language.extra."  # some releases load its modules only for `from ... import`
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Required, Results
+from triton_compat.core.wording import listed
 from triton_compat.reports.analysis.bounds import untested
 from triton_compat.reports.analysis.standing import left_out, ways_out, weigh
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import Required, Results
-from triton_compat.reports.wording import listed
 
 
 def parse(text: str) -> SpecifierSet:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Sequence
 
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.model import Results
-from triton_compat.reports.secrets import SECRETS
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Results
+from triton_compat.core.secrets import SECRETS
 
 
 def select_cases(results: Results, names: Sequence[str]) -> set[str]:

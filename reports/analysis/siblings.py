@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from triton_compat.reports.model import Config, Kernel, Result, Results, config_text
+from triton_compat.core.model import Config, Kernel, Result, Results, config_text
 
 _OPTIONS = {"num_warps", "num_stages"}
 _ONLY_WHEN_RUN = ("wrong", "flaky", "launch-error")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from triton_compat.core.model import Environment, Result, Results, Timing
+from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.reports.analysis.baseline import counterparts
 from triton_compat.reports.analysis.drift import IN_BASELINE
-from triton_compat.reports.model import Environment, Result, Results, Timing
-from triton_compat.reports.ordering import age, describe, environments_in_order
 
 _NOTE = "Slower: "
 _NOISE_FACTOR = 3.0

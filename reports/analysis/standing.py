@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from triton_compat.core.model import Environment, Result, Results, Standing, Verdict
+from triton_compat.core.ordering import environments_in_order, release_of
+from triton_compat.core.wording import counted, first_line, listed
 from triton_compat.reports.analysis import completeness
 from triton_compat.reports.analysis.selection import matching
 from triton_compat.reports.merge import spread
-from triton_compat.reports.model import Environment, Result, Results, Standing, Verdict
-from triton_compat.reports.ordering import environments_in_order, release_of
-from triton_compat.reports.wording import counted, first_line, listed
 
 MOST_OFFERED = 20
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from triton_compat.reports.analysis.completeness import is_lone_shard
-from triton_compat.reports.analysis.selection import matching, no_match
-from triton_compat.reports.merge import disagreements
-from triton_compat.reports.model import (
+from triton_compat.core.model import (
     Environment,
     Failure,
     Result,
@@ -16,8 +13,11 @@ from triton_compat.reports.model import (
     Verdict,
     worst,
 )
-from triton_compat.reports.ordering import age, describe, environments_in_order
-from triton_compat.reports.wording import counted, first_line, listed
+from triton_compat.core.ordering import age, describe, environments_in_order
+from triton_compat.core.wording import counted, first_line, listed
+from triton_compat.reports.analysis.completeness import is_lone_shard
+from triton_compat.reports.analysis.selection import matching, no_match
+from triton_compat.reports.merge import disagreements
 
 MOST_JUMPS = 5
 MOST_SUSPICIONS = 5

@@ -7,9 +7,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
+from triton_compat.core.model import Environment, Mode, Result, Results
+from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.reports.analysis import completeness, summary
-from triton_compat.reports.model import Environment, Mode, Result, Results
-from triton_compat.reports.ordering import environments_in_order, targets_in_order
 
 
 class Platform(NamedTuple):

@@ -6,9 +6,9 @@ import re
 from collections import Counter, defaultdict
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from triton_compat.reports.model import Result, Results
-from triton_compat.reports.ordering import environments_in_order
-from triton_compat.reports.wording import first_line
+from triton_compat.core.model import Result, Results
+from triton_compat.core.ordering import environments_in_order
+from triton_compat.core.wording import first_line
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 LONGEST_TEXT = 2000

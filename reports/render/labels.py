@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from triton_compat.reports.analysis.causes import CAUSES, Cause, advice_for
+from triton_compat.core.causes import CAUSES, Cause, advice_for
+from triton_compat.core.model import VERDICTS, Environment, Failure, Mark, Result, Results
+from triton_compat.core.ordering import targets_in_order
+from triton_compat.core.wording import counted
 from triton_compat.reports.analysis.siblings import working_sibling
 from triton_compat.reports.analysis.standing import Evidence
 from triton_compat.reports.analysis.summary import FailureGroup
-from triton_compat.reports.model import VERDICTS, Environment, Failure, Mark, Result, Results
-from triton_compat.reports.ordering import targets_in_order
 from triton_compat.reports.pin import Pin, pin
-from triton_compat.reports.wording import counted
 
 ABSENT = "not-observed"
 _NO_RESULT = Mark("unknown", "_", "∅", "These results have nothing for this cell: it was not run, or not collected.")

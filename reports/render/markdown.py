@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from triton_compat.core.model import Comparison, Required, Results
+from triton_compat.core.ordering import describe
+from triton_compat.core.wording import first_line, listed
 from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
 from triton_compat.reports.analysis.standing import weigh
-from triton_compat.reports.model import Comparison, Required, Results
-from triton_compat.reports.ordering import describe
 from triton_compat.reports.pin import pin
 from triton_compat.reports.render import labels, measured, targets
-from triton_compat.reports.wording import first_line, listed
 
 # These keep it far below the 1 MiB that GitHub takes for a step's summary.
 MOST_ROWS = 20

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from triton_compat.core.model import Result, Results
+from triton_compat.core.wording import counted, listed, percent
 from triton_compat.reports.analysis.drift import IN_BASELINE
-from triton_compat.reports.model import Result, Results
 from triton_compat.reports.render.labels import names
-from triton_compat.reports.wording import counted, listed, percent
 
 
 class Movement(NamedTuple):
@@ -45,7 +45,7 @@ def of_times(results: Results) -> str:
     timings = [timing for result in results.results for timing in result.timings]
     if not timings:
         return "Speed was not measured: only `compare` times a kernel, on a GPU."
-    if edited := sorted(((each.seconds / each.old_seconds, each.name) for each in timings if each.old_seconds)):
+    if edited := sorted((each.seconds / each.old_seconds, each.name) for each in timings if each.old_seconds):
         ratios = [f"{name} {ratio:.2f}" for ratio, name in reversed(edited)]
         return f"Times, as multiples of the old version's and the highest first: {listed(ratios, 5)}."
     slower = sum(timing.slower_than is not None for timing in timings)

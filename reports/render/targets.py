@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
+from triton_compat.core.architectures import ARCHITECTURES
+from triton_compat.core.model import Results
+from triton_compat.core.ordering import targets_in_order
 from triton_compat.reports.analysis.standing import weigh
-from triton_compat.reports.architectures import ARCHITECTURES
-from triton_compat.reports.model import Results
-from triton_compat.reports.ordering import targets_in_order
 from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.render import labels
 

@@ -28,14 +28,14 @@ class _CompilerAborted(BaseException):
 
 
 @dataclass
-class _Contest:
+class _Tuning:
     """One autotuner's choice for one tuning key. Configurations are known by `id`, as some releases' compare equal."""
 
     configs: list[Any]  # the sample comes first
     sampled: int
     keys_before: set[Any]
     tried: int = 0
-    fates: dict[int, probes.Fate] = field(default_factory=dict)
+    outcomes: dict[int, probes.Outcome] = field(default_factory=dict)
     usable: list[tuple[events.KernelId, Any]] = field(default_factory=list)
     postponed: list[Function] = field(default_factory=list)  # each meets a fatal configuration's failure
 
@@ -94,12 +94,12 @@ class _Observer:
         do_bench = generation.find("testing:do_bench")
         self.timer = timers.brief(do_bench) if job.mode == "gpu" else timers.constant(do_bench)
         self.losing_timer = timers.losing(do_bench)
-        self.contests: dict[int, _Contest | None] = {}  # for each running autotuner
+        self.tunings: dict[int, _Tuning | None] = {}  # for each running autotuner
 
     def run(self, run: Function, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         function = sources.innermost(tuner)
         tracking.case.tuning.append(function)
-        self.contests[id(tuner)] = None
+        self.tunings[id(tuner)] = None
         try:
             return run(tuner, *args, **kwargs)
         except Exception:
@@ -107,13 +107,13 @@ class _Observer:
                 raise
         finally:
             tracking.case.tuning.pop()
-            if (contest := self.contests.pop(id(tuner), None)) is not None:
-                self._remember(tuner, contest)
+            if (tuning := self.tunings.pop(id(tuner), None)) is not None:
+                self._remember(tuner, tuning)
 
     def prune(self, prune: Function, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         configs = prune(tuner, *args, **kwargs)
         function = sources.innermost(tuner)
-        if id(tuner) not in self.contests or function is None:  # `warmup` prunes too, and tunes nothing
+        if id(tuner) not in self.tunings or function is None:  # `warmup` prunes too, and tunes nothing
             return configs
         name, configs = function.__name__, list(configs)
         size = min(len(configs), self.job.configs or len(configs))
@@ -123,7 +123,7 @@ class _Observer:
             tracking.limit(kind, f"a sample of {size} of the {len(configs)} configurations of {name} was tried")
         recorder.emit(events.Tuning(name, size, len(configs)))
         tracking.case.tuners[id(tuner)] = tuner
-        self.contests[id(tuner)] = _Contest(configs, size, set(tuner.cache))
+        self.tunings[id(tuner)] = _Tuning(configs, size, set(tuner.cache))
         return configs
 
     def bench(self, bench: Function, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
@@ -131,64 +131,64 @@ class _Observer:
             with timers.used_by(tuner, self.module, timer):
                 return bench(tuner, *args, config=config, **kwargs)
 
-        contest = self.contests.get(id(tuner))
-        if contest is None:  # a subclass that prunes by itself
-            return self._try(config, measure, _Contest([config], 1, set()))
-        if contest.tried == 0 and contest.sampled > 1:
-            contest.fates = self._probe(sources.innermost(tuner), contest.configs[: contest.sampled], measure)
-        contest.tried += 1
+        tuning = self.tunings.get(id(tuner))
+        if tuning is None:  # a subclass that prunes by itself
+            return self._try(config, measure, _Tuning([config], 1, set()))
+        if tuning.tried == 0 and tuning.sampled > 1:
+            tuning.outcomes = self._probe(sources.innermost(tuner), tuning.configs[: tuning.sampled], measure)
+        tuning.tried += 1
         # Going on past a sample with nothing usable in it keeps the sample from failing a case that holds.
-        if contest.tried <= contest.sampled or not (contest.usable or contest.postponed):
-            timing = self._try(config, measure, contest)
+        if tuning.tried <= tuning.sampled or not (tuning.usable or tuning.postponed):
+            timing = self._try(config, measure, tuning)
         else:
             timing = measure(config, self.losing_timer)
-        if contest.tried == len(contest.configs):
-            for meet_failure in contest.postponed:
+        if tuning.tried == len(tuning.configs):
+            for meet_failure in tuning.postponed:
                 meet_failure()
         return timing
 
-    def _probe(self, function: Any, configs: list[Any], measure: Function) -> dict[int, probes.Fate]:
+    def _probe(self, function: Any, configs: list[Any], measure: Function) -> dict[int, probes.Outcome]:
         if self.job.mode == "interpret":
             return {}
         if self.generation.ignores_options:
             configs = list({repr(config.kwargs): config for config in reversed(configs)}.values())[::-1]
         work: dict[int, tuple[Specialisation, Function]] = {}
-        refused: dict[int, probes.Fate] = {}
+        refused: dict[int, probes.Outcome] = {}
         for config in configs:
             try:
-                with hooks.rehearsing(function):
+                with hooks.dry_run(function):
                     measure(config)
-            except hooks.Rehearsed as rehearsed:
-                if rehearsed.pending is not None:
-                    work[id(config)] = rehearsed.pending
+            except hooks.DryRunEnded as ended:
+                if ended.pending is not None:
+                    work[id(config)] = ended.pending
             except Exception:
                 refused[id(config)] = "raised"
         with tracking.ours("compiling configurations in processes of their own"):
             return {**refused, **probes.compile_apart(work, self.job.cores)}
 
-    def _try(self, config: Any, measure: Function, contest: _Contest) -> Any:
-        fate = contest.fates.get(id(config))
-        if fate == "died":
-            contest.postponed.append(_abort if self.job.mode == "gpu" else lambda: measure(config))
+    def _try(self, config: Any, measure: Function, tuning: _Tuning) -> Any:
+        outcome = tuning.outcomes.get(id(config))
+        if outcome == "died":
+            tuning.postponed.append(_abort if self.job.mode == "gpu" else lambda: measure(config))
             return measure(config, self.losing_timer)
 
         tracking.case.last_launched = tracking.case.last_failed = None
         try:
             timing = measure(config)
         except Exception as error:
-            if fate != "raised":  # a launch failed, and may have left the device unusable
+            if outcome != "raised":  # a launch failed, and may have left the device unusable
                 raise
-            contest.postponed.append(_raiser(error))
+            tuning.postponed.append(_raiser(error))
             return measure(config, self.losing_timer)
         if tracking.case.last_failed is not None:
             tracking.report_skipped(tracking.case.last_failed.id)
         elif tracking.case.last_launched is not None:
-            contest.usable.append((tracking.case.last_launched.id, config))
+            tuning.usable.append((tracking.case.last_launched.id, config))
         return timing
 
-    def _remember(self, tuner: Any, contest: _Contest) -> None:
-        for key in set(tuner.cache) - contest.keys_before:
-            for kernel, config in contest.usable:
+    def _remember(self, tuner: Any, tuning: _Tuning) -> None:
+        for key in set(tuner.cache) - tuning.keys_before:
+            for kernel, config in tuning.usable:
                 tracking.case.tuned.setdefault(repr(kernel), TunedConfig(kernel)).choices.append((tuner, key, config))
 
 

@@ -22,7 +22,7 @@ from triton_compat.harness.adapters.patching import Function
 from triton_compat.harness.adapters.tracking import Specialisation
 from triton_compat.harness.protocol import events, locks
 
-Fate = Literal["compiled", "raised", "died"]
+Outcome = Literal["compiled", "raised", "died"]
 
 _SLOT_POLL_SECONDS = 0.2
 
@@ -37,7 +37,7 @@ class _Probe:
     pipe: int  # readable once the process has a result, or is dead
 
 
-def compile_apart(work: dict[int, tuple[Specialisation, Function]], core_folder: str | None) -> dict[int, Fate]:
+def compile_apart(work: dict[int, tuple[Specialisation, Function]], core_folder: str | None) -> dict[int, Outcome]:
     if not work:
         return {}
     with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
@@ -46,7 +46,7 @@ def compile_apart(work: dict[int, tuple[Specialisation, Function]], core_folder:
 
 def _run(
     work: dict[int, tuple[Specialisation, Function]], core_folder: str | None, scratch: Path
-) -> Iterator[tuple[int, Fate]]:
+) -> Iterator[tuple[int, Outcome]]:
     waiting = list(work)
     running: list[_Probe] = []
 
@@ -115,7 +115,7 @@ def _compile_and_exit(
             os._exit(0)
 
 
-def _finish(probe: _Probe) -> Fate:
+def _finish(probe: _Probe) -> Outcome:
     result = os.read(probe.pipe, 4096)
     status = _reap(probe)
     specialisation = probe.specialisation

@@ -24,7 +24,9 @@ class Assembler:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Demands:
+    """What a launch asks of the card."""
+
     grid: tuple[int, ...]
     threads: int  # in a block
     registers: int  # of a thread
@@ -83,7 +85,7 @@ class Backend(ABC):
         """In a block of a kernel that uses so many registers."""
 
     @abstractmethod
-    def check_launch(self, launch: Launch) -> None:
+    def check_launch(self, launch: Demands) -> None:
         """Raise what Triton's launcher would."""
 
 
@@ -106,7 +108,7 @@ class Driver:
 
     def launch_kernel(self, grid: tuple[Any, ...], metadata: dict[str, Any], function: int) -> None:
         sizes = [1 if hasattr(size, "data_ptr") else operator.index(size) for size in grid]  # tensors hold no values
-        launch = Launch(
+        launch = Demands(
             grid=tuple(sizes),
             threads=metadata["num_warps"] * self._backend.target.warp_size,
             registers=self._registers.get(function, 1),

@@ -2,8 +2,8 @@
 
 from triton_compat.harness.adapters.replaying.launch import (
     BAND,
-    Conduct,
-    Launch,
+    Effects,
+    LiveLaunch,
     Move,
     Runner,
     aside,
@@ -12,4 +12,4 @@ from triton_compat.harness.adapters.replaying.launch import (
     is_aside,
 )
 
-__all__ = ["BAND", "Conduct", "Launch", "Move", "Runner", "aside", "examine_with", "examined", "is_aside"]
+__all__ = ["BAND", "Effects", "LiveLaunch", "Move", "Runner", "aside", "examine_with", "examined", "is_aside"]

@@ -16,7 +16,7 @@ from triton_compat.harness.adapters.generations import Generation
 from triton_compat.harness.adapters.identity import Call
 from triton_compat.harness.adapters.patching import Function
 from triton_compat.harness.adapters.replaying import ir
-from triton_compat.harness.adapters.replaying.launch import Called, Conduct, Launch, Move, Runner, aside
+from triton_compat.harness.adapters.replaying.launch import Called, Effects, LiveLaunch, Move, Runner, aside
 from triton_compat.harness.adapters.tracking import Specialisation
 from triton_compat.harness.protocol import events
 
@@ -28,10 +28,10 @@ class Compiled(Called):
         super().__init__(call, binary.specialisation, launcher_args[:3])
         self._binary, self._launcher_args = binary, launcher_args
 
-    def conduct(self) -> Conduct:
+    def effects(self) -> Effects:
         if self._binary.ttir is None:
-            return Conduct(obstacle="it has no Triton IR to say what it does")
-        return ir.conduct(self._binary.ttir, self.arguments)
+            return Effects(obstacle="it has no Triton IR to say what it does")
+        return ir.effects(self._binary.ttir, self.arguments)
 
     def again(self, move: Move) -> None:
         without_hooks(self._binary.launch, *map(move, self._launcher_args))
@@ -57,7 +57,7 @@ class Compiled(Called):
         return run if binary.asm.get("ttir") == self._binary.ttir else None
 
 
-class Direct(Launch):
+class Direct(LiveLaunch):
     """`binary[grid](...)`, where only the launcher knows which of its arguments are the kernel's."""
 
     def __init__(self, specialisation: Specialisation) -> None:
@@ -69,11 +69,11 @@ class Direct(Launch):
     def text(self) -> str:
         return ""
 
-    def conduct(self) -> Conduct:
-        return Conduct(obstacle="its binary was launched directly")
+    def effects(self) -> Effects:
+        return Effects(obstacle="its binary was launched directly")
 
     def again(self, move: Move) -> None:
-        raise AssertionError("its conduct forbids this")
+        raise AssertionError("its effects forbids this")
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Binary:
     launch: Function  # Triton's own launcher
     ttir: str | None
 
-    def met(self, call: Call | None, launcher_args: tuple[Any, ...]) -> Launch:
+    def met(self, call: Call | None, launcher_args: tuple[Any, ...]) -> LiveLaunch:
         return Direct(self.specialisation) if call is None else Compiled(call, self, launcher_args)
 
 

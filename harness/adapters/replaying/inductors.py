@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from triton_compat.harness.adapters.replaying import ir
-from triton_compat.harness.adapters.replaying.launch import Conduct, Launch, Move, aside
+from triton_compat.harness.adapters.replaying.launch import Effects, LiveLaunch, Move, aside
 from triton_compat.harness.protocol import events
 
 
-class Inductors(Launch):
+class Inductors(LiveLaunch):
     """`tuner` is Inductor's object for the kernel. It has chosen a configuration by the time that `name` is called."""
 
     def __init__(
@@ -36,11 +36,11 @@ class Inductors(Launch):
         """What Inductor writes gives one result with any configuration, and its name tells only what it fuses."""
         return {"text": self.text()} if self._tuner.fn.__name__.startswith("triton_") else super().constants()
 
-    def conduct(self) -> Conduct:
+    def effects(self) -> Effects:
         folder = Path(os.environ["TRITON_CACHE_DIR"], str(getattr(self._tuner.launchers[0], "cache_hash", None)))
         for file in folder.glob("*.ttir"):
-            return ir.conduct(file.read_text(encoding="utf-8"), self.arguments)
-        return Conduct(obstacle="Inductor left no Triton IR to say what it does")
+            return ir.effects(file.read_text(encoding="utf-8"), self.arguments)
+        return Effects(obstacle="Inductor left no Triton IR to say what it does")
 
     def again(self, move: Move) -> None:
         keywords = {name: value for name, value in self._kwargs.items() if name != "benchmark_run"}

@@ -1,4 +1,4 @@
-"""A launch under Triton's interpreter. There is no IR, so its conduct is learnt by watching it use memory."""
+"""A launch under Triton's interpreter. There is no IR, so its effects are learnt by watching it use memory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy
 from triton_compat.harness.adapters.identity import Call
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.adapters.replaying import ir
-from triton_compat.harness.adapters.replaying.launch import BAND, Called, Conduct, Move, Runner, aside
+from triton_compat.harness.adapters.replaying.launch import BAND, Called, Effects, Move, Runner, aside
 from triton_compat.harness.adapters.tracking import Specialisation
 from triton_compat.harness.protocol import events, sketches
 
@@ -28,7 +28,7 @@ class _Trace:
     accesses: int = 0
     rounding: float = 0.0
     obstacle: str | None = None
-    leeway: str | None = None
+    ambiguous: str | None = None
 
     def note(self, addresses: Any, *kinds: set[str]) -> None:
         self.accesses += 1
@@ -68,19 +68,19 @@ class Interpreted(Called):
         finally:
             _traces.clear()
 
-    def conduct(self) -> Conduct:
+    def effects(self) -> Effects:
         trace = self._trace
         if not self._is_flat():
-            return Conduct(obstacle="the interpreter's use of tuples and descriptors is not followed")
+            return Effects(obstacle="the interpreter's use of tuples and descriptors is not followed")
         slow = "it is too long a launch to interpret again" if trace.accesses > _MOST_ACCESSES else None
         constants = {name: value for name, value in self.kernel().config.items() if name in self.call.arguments()}
-        return Conduct(
+        return Effects(
             trace.written,
             trace.read,
             trace.loaded,
             rounding=trace.rounding,
             obstacle=trace.obstacle or slow,
-            leeway=trace.leeway,
+            ambiguous=trace.ambiguous,
             program=None if "num_warps" in self.call.arguments() else repr((self.text(), constants)),
             repeatable=True,
         )
@@ -107,7 +107,7 @@ def observe(module: Any) -> None:
     builder = module.InterpreterBuilder
     wrap(builder, "create_int_to_ptr", _marking("obstacle", ir.FOREIGN))
     wrap(builder, "create_print", _marking("obstacle", ir.PRINTS))
-    wrap(builder, "create_umulhi", _marking("leeway", ir.RANDOM))
+    wrap(builder, "create_umulhi", _marking("ambiguous", ir.RANDOM))
     wrap(module, "_get_np_dtype", _note_type)
 
 

@@ -1,4 +1,4 @@
-"""What a kernel's Triton IR says of its conduct."""
+"""What a kernel's Triton IR says of its effects."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from triton_compat.harness.adapters import stores
-from triton_compat.harness.adapters.replaying.launch import Conduct
+from triton_compat.harness.adapters.replaying.launch import Effects
 from triton_compat.harness.protocol import sketches
 
 FOREIGN = "it reaches memory through addresses that are not its arguments"
@@ -24,20 +24,20 @@ _KNOWS_ITS_THREADS = re.compile(r"inline_asm.*(%n?tid|%laneid|%n?warpid|shfl|vot
 _TENSOR_OF_INTEGERS = re.compile(r"tensor<[\dx]*(!tt\.ptr<)?i(8|16|32|64)\b")
 
 
-def conduct(ttir: str, arguments: dict[str, Any]) -> Conduct:
+def effects(ttir: str, arguments: dict[str, Any]) -> Effects:
     roundings = [sketches.rounding(name) for kind, name in _TYPES.items() if re.search(rf"[<x ]{kind}", ttir)]
-    return Conduct(
+    return Effects(
         written=stores.written(ttir, arguments),
         read=stores.read(ttir, arguments),
         loaded=stores.loaded(ttir, arguments),
         rounding=max(*roundings, sketches.TF32 if "tt.dot" in ttir else 0.0) if roundings else 0.0,
         obstacle=next((why for sign, why in _OBSTACLES.items() if re.search(sign, ttir)), None),
-        leeway=_leeway(ttir),
+        ambiguous=_why_ambiguous(ttir),
         program=None if _KNOWS_ITS_THREADS.search(ttir) else ttir,
     )
 
 
-def _leeway(ttir: str) -> str | None:
+def _why_ambiguous(ttir: str) -> str | None:
     if _PHILOX.search(ttir):
         return RANDOM
     if _ARGMAX.search(ttir):

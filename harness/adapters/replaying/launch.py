@@ -20,7 +20,7 @@ Runner = Callable[[Move], None]
 
 
 @dataclass
-class Conduct:
+class Effects:
     """What a kernel does with its arguments. A set of names is None if it could hold any of them."""
 
     written: set[str] | None = None
@@ -28,12 +28,12 @@ class Conduct:
     loaded: set[str] | None = None  # read, and not just by an atomic update
     rounding: float = 0.0  # of the narrowest type that it computes in
     obstacle: str | None = None  # why it must not be made again
-    leeway: str | None = None  # why it may rightly have more than one answer
+    ambiguous: str | None = None  # why it may rightly have more than one answer
     program: str | None = None  # the same where only the speed may differ; None if its options may matter
     repeatable: bool = False  # the same inputs surely give the same bits
 
 
-class Launch(ABC):
+class LiveLaunch(ABC):
     origin: object  # what is launched: with the arguments and the grid, it tells one launch from another
     arguments: dict[str, Any]  # those given at run time
     tuned: bool = False
@@ -47,7 +47,7 @@ class Launch(ABC):
         """The kernel's source."""
 
     @abstractmethod
-    def conduct(self) -> Conduct: ...
+    def effects(self) -> Effects: ...
 
     @abstractmethod
     def again(self, move: Move) -> None:
@@ -73,7 +73,7 @@ class Launch(ABC):
         return None
 
 
-class Called(Launch):
+class Called(LiveLaunch):
     """A launch that comes of `kernel[grid](...)`."""
 
     def __init__(self, call: Call, specialisation: tracking.Specialisation, grid: tuple[int, ...]) -> None:
@@ -107,15 +107,15 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_examiners: list[Callable[[Launch], AbstractContextManager[None]]] = []
+_examiners: list[Callable[[LiveLaunch], AbstractContextManager[None]]] = []
 
 
-def examine_with(examiner: Callable[[Launch], AbstractContextManager[None]]) -> None:
+def examine_with(examiner: Callable[[LiveLaunch], AbstractContextManager[None]]) -> None:
     """Make each launch inside `examiner(launch)`."""
     _examiners[:] = [examiner]
 
 
-def examined(describe: Callable[[], Launch]) -> AbstractContextManager[None]:
+def examined(describe: Callable[[], LiveLaunch]) -> AbstractContextManager[None]:
     """Goes round a launch. Those that it makes in turn, as Inductor's does while it tunes, are part of it."""
     return _examining(describe()) if _examiners and not _thread.examining else nullcontext()
 
@@ -135,7 +135,7 @@ def aside() -> Iterator[None]:
 
 
 @contextmanager
-def _examining(launch: Launch) -> Iterator[None]:
+def _examining(launch: LiveLaunch) -> Iterator[None]:
     _thread.examining = True
     try:
         with _examiners[0](launch):

@@ -14,7 +14,7 @@ import torch
 
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import replaying
-from triton_compat.harness.adapters.replaying import Launch
+from triton_compat.harness.adapters.replaying import LiveLaunch
 from triton_compat.harness.numbers.replays import sharing
 from triton_compat.harness.numbers.replays.examination import Examination
 from triton_compat.harness.numbers.replays.memory import Memory, Region, Unfit, tensors_in
@@ -91,7 +91,7 @@ def referenced() -> Iterator[None]:
 
 
 @contextmanager
-def _examine(launch: Launch) -> Iterator[None]:
+def _examine(launch: LiveLaunch) -> Iterator[None]:
     current = _case
     if current is None:
         yield
@@ -123,7 +123,7 @@ def _key(current: _Case, kernel: events.KernelId, constants: events.Config, shap
     return _digest((rest, stages.setdefault(constants.get("num_stages"), len(stages))))
 
 
-def _new_shape(current: _Case, launch: Launch) -> object:
+def _new_shape(current: _Case, launch: LiveLaunch) -> object:
     """All about a launch's arguments but the tensors' contents, or None if this case has had their like."""
     values = tuple(launch.arguments.values())
     layouts, text = tuple(map(_layout, tensors_in(values))), repr((launch.grid(), _scalars_in(values)))
@@ -153,7 +153,7 @@ def _scalars_in(value: Any) -> Any:
     return value.storage_offset() if type(value) in (torch.Tensor, torch.nn.Parameter) else None
 
 
-def _copies(current: _Case, launch: Launch) -> Memory | str:
+def _copies(current: _Case, launch: LiveLaunch) -> Memory | str:
     """Or why there can be none."""
     on_gpu = current.job.mode == "gpu"
     if on_gpu and torch.cuda.is_current_stream_capturing():
@@ -168,7 +168,7 @@ def _copies(current: _Case, launch: Launch) -> Memory | str:
         return "there was no memory for copies of its tensors"
 
 
-def _guarded(current: _Case, launch: Launch, memory: Memory, replay: events.Replay, shape: object) -> events.Replay:
+def _guarded(current: _Case, launch: LiveLaunch, memory: Memory, replay: events.Replay, shape: object) -> events.Replay:
     """No failure of a replay is the test's."""
     try:
         _replay(current, launch, memory, replay, shape)
@@ -179,15 +179,15 @@ def _guarded(current: _Case, launch: Launch, memory: Memory, replay: events.Repl
     return replay
 
 
-def _replay(current: _Case, launch: Launch, memory: Memory, replay: events.Replay, shape: object) -> None:
-    job, conduct = current.job, launch.conduct()
-    replay.obstacle, replay.leeway = conduct.obstacle, conduct.leeway
+def _replay(current: _Case, launch: LiveLaunch, memory: Memory, replay: events.Replay, shape: object) -> None:
+    job, effects = current.job, launch.effects()
+    replay.obstacle, replay.ambiguous = effects.obstacle, effects.ambiguous
     replay.shared = replay.key in job.suspects.get(current.name, ())
-    if conduct.obstacle or (job.suspects and not replay.shared):
+    if effects.obstacle or (job.suspects and not replay.shared):
         return
     if replay.shared:
         sharing.adopt(memory, Path(str(job.shared_inputs)), current.name, replay.key)
-    examination = Examination(launch, conduct, memory)
+    examination = Examination(launch, effects, memory)
     if where := examination.begin():
         recorder.emit(events.Overrun(replay.kernel, f"{replay.kernel.name} stores {where}"))
     examination.take_outputs()

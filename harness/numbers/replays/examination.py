@@ -6,7 +6,7 @@ import math
 
 import torch
 
-from triton_compat.harness.adapters.replaying import Conduct, Launch, Runner
+from triton_compat.harness.adapters.replaying import Effects, LiveLaunch, Runner
 from triton_compat.harness.numbers.replays.memory import Memory, Region
 from triton_compat.harness.numbers.replays.sketching import Sketcher, dtype_of
 from triton_compat.harness.protocol import events, sketches
@@ -20,28 +20,28 @@ _WORTH_A_THIRD_OPINION = 0.01
 class Examination:
     """`begin` comes first. The other steps add to `outputs`, or compare with it."""
 
-    def __init__(self, launch: Launch, conduct: Conduct, memory: Memory) -> None:
+    def __init__(self, launch: LiveLaunch, effects: Effects, memory: Memory) -> None:
         self.outputs: dict[str, events.Written] = {}
         self.first: dict[str, torch.Tensor] = {}  # the bytes that the first replay left
         self.first_variant: dict[str, torch.Tensor] = {}  # and the first variant, if it disagrees
-        self._launch, self._conduct, self._memory = launch, conduct, memory
+        self._launch, self._effects, self._memory = launch, effects, memory
         self._sketcher = Sketcher()
-        self._written = [region for region in memory.regions if _among(region, conduct.written)]
+        self._written = [region for region in memory.regions if _among(region, effects.written)]
         for region in memory.regions:
             region.prepare(region in self._written)
-            region.blank = region in self._written and not _among(region, conduct.read)
+            region.blank = region in self._written and not _among(region, effects.read)
         dtypes = [dtype_of(region.typed(region.before)) for region in memory.regions]
-        self.rounding = max([conduct.rounding, *map(sketches.rounding, dtypes)])
+        self.rounding = max([effects.rounding, *map(sketches.rounding, dtypes)])
 
     @property
     def _updated(self) -> list[Region]:
         """Those that it both loads and stores."""
-        return [region for region in self._written if _among(region, self._conduct.loaded)]
+        return [region for region in self._written if _among(region, self._effects.loaded)]
 
     @property
     def program(self) -> str | None:
         """None where the number of warps may rightly matter, as when one thread loads what another stored."""
-        return None if self._updated or self._conduct.leeway else self._conduct.program
+        return None if self._updated or self._effects.ambiguous else self._effects.program
 
     def begin(self) -> str | None:
         """Make the first replay. Returns where it stored outside a tensor, if it did."""
@@ -50,7 +50,7 @@ class Examination:
 
     def take_outputs(self) -> None:
         self._keep(self._sketches())
-        if not self._conduct.repeatable:
+        if not self._effects.repeatable:
             for name, apart in self._distances(self._run(self._launch.again)._sketches()).items():
                 self.outputs[name].noise = apart
         for region in self._updated:
@@ -58,7 +58,7 @@ class Examination:
                 self._try_blank(region)
 
     def inputs(self) -> Sketches:
-        read = [region for region in self._memory.regions if not region.blank and _among(region, self._conduct.read)]
+        read = [region for region in self._memory.regions if not region.blank and _among(region, self._effects.read)]
         return {region.name: self._sketcher.sketch(region.typed(region.before)) for region in read}
 
     def measure_rounding(self) -> None:

@@ -13,7 +13,7 @@ import numpy
 import torch
 
 from triton_compat.harness import recorder
-from triton_compat.harness.adapters.replaying import Launch
+from triton_compat.harness.adapters.replaying import LiveLaunch
 from triton_compat.harness.adapters.replaying.launch import Called
 from triton_compat.harness.numbers.replays.memory import Memory, tensors_in
 from triton_compat.harness.numbers.replays.sketching import dtype_of
@@ -38,7 +38,7 @@ def adopt(memory: Memory, folder: Path, case: str, key: str) -> None:
             region.before.copy_(torch.from_numpy(shared[_entry(region.name)]))
 
 
-def keep(launch: Launch, key: str, memory: Memory, outputs: Bytes, variant_outputs: Bytes) -> None:
+def keep(launch: LiveLaunch, key: str, memory: Memory, outputs: Bytes, variant_outputs: Bytes) -> None:
     """Write what a reproducer needs, unless that is too much. Each array holds the bytes of one storage."""
     folder, record = recorder.folder, launch.record()
     if folder is None or record is None or sum(len(region.before) for region in memory.regions) > _MOST_KEPT_BYTES:

@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.version import Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.specs import Spec
 from triton_compat.matrix.config.spelling import closest, unknown
 from triton_compat.matrix.credentials import without_login
@@ -32,7 +33,6 @@ from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unav
 from triton_compat.matrix.environments.layers import layers_in
 from triton_compat.matrix.environments.packages import Package
 from triton_compat.reports.analysis.bounds import PUBLISHED
-from triton_compat.reports.errors import UsageError
 
 _FAR_OFF = Version("9999")  # only a range with no end holds it
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
+from triton_compat.core.architectures import architecture
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.reports.architectures import architecture
 
 _RUNTIME = re.compile(r"(?:nvidia-cuda-runtime|cuda-toolkit)[^=;]*== *(\d+\.\d+)")
 
@@ -21,7 +21,7 @@ def cuda_of(torch: Version, requirements: Iterable[str]) -> Version | None:
     return next((Version(found[1]) for found in map(_RUNTIME.match, requirements) if found), None)
 
 
-def torch_misfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | None:
+def why_torch_is_unfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | None:
     """Why that build cannot use the card, and which index would serve."""
     if cuda is None or (lack := _lack(cuda, gpu)) is None:
         return None
@@ -31,7 +31,7 @@ def torch_misfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | None:
     return f"torch {torch} is built for CUDA {cuda}, which {lack}{advice}"
 
 
-def triton_misfit(release: Version, gpu: Gpu) -> str | None:
+def why_triton_is_unfit(release: Version, gpu: Gpu) -> str | None:
     if release < Version(architecture(gpu.arch).oldest_triton):
         return f"it is older than the {gpu.name}"
     uses_cuda_13 = any(release >= Version(first) and gpu.capability >= least for first, least in defaults.CUDA_13_PTXAS)

@@ -16,11 +16,11 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from python_discovery import DiskCache, PythonInfo, iter_interpreters
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.wheels import Wheel
 from triton_compat.matrix.environments.packages import InstalledPackage, installed
-from triton_compat.reports.errors import UsageError
 
 OLDEST_MINOR = 9  # the workers' code needs it
 _SITES = """

@@ -10,13 +10,13 @@ from datetime import datetime, timezone
 from msgspec.structs import replace
 from packaging.version import Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.pairing import declares, triton_pins
 from triton_compat.matrix.environments.index.sources import Sources
 from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel
 from triton_compat.matrix.environments.packages import Package
-from triton_compat.reports.errors import UsageError
 
 
 @dataclass(frozen=True)

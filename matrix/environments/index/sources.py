@@ -12,10 +12,10 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from triton_compat.core.errors import UsageError
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import in_value
 from triton_compat.matrix.environments.packages import parse_requirements
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.finding import in_value
 
 PYPI = "https://pypi.org/simple"
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}

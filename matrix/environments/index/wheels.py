@@ -16,10 +16,10 @@ from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from triton_compat.core.errors import CompatError
 from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index.sources import Sources
-from triton_compat.reports.errors import CompatError
 
 if TYPE_CHECKING:
     from triton_compat.matrix.environments.index.web import Client

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.specs import Spec, parse_triton
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.environments import defaults
@@ -16,7 +17,6 @@ from triton_compat.matrix.environments.planning.columns import Column
 from triton_compat.matrix.environments.planning.planner import Planner, distinct
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import UsageError
 
 Line = list[tuple[str, Spec]]  # versions and their builds, oldest first
 

@@ -9,6 +9,7 @@ from itertools import chain
 
 from packaging.version import Version
 
+from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.specs import OVER, Spec
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index import fitness, pairing
@@ -20,7 +21,6 @@ from triton_compat.matrix.environments.layers import Layer, layers_in
 from triton_compat.matrix.environments.packages import Package, installed
 from triton_compat.matrix.environments.planning.columns import Choice
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.reports.errors import UsageError
 
 
 class NoInterpreter(Unavailable):
@@ -126,12 +126,12 @@ class Chooser:
             each for each in sorted(self._offers(spec), key=preference, reverse=True) if each.runs_on(interpreter)
         ]
         usable = [offer for offer in offers if preference(offer)[0] == preference(offers[0])[0]]
-        misfits = [self._misfit(Version(offer.package.version), interpreter) for offer in usable]
-        if misfits and all(misfits):
-            raise Unavailable(misfits[0])
-        return next((offer.package for offer, misfit in zip(usable, misfits, strict=True) if not misfit), None)
+        reasons = [self._why_unfit(Version(offer.package.version), interpreter) for offer in usable]
+        if reasons and all(reasons):
+            raise Unavailable(reasons[0])
+        return next((offer.package for offer, reason in zip(usable, reasons, strict=True) if not reason), None)
 
-    def _misfit(self, torch: Version, interpreter: Interpreter) -> str | None:
+    def _why_unfit(self, torch: Version, interpreter: Interpreter) -> str | None:
         """Why that build of torch cannot use the card."""
         if self._gpu is None:
             return None
@@ -139,7 +139,7 @@ class Chooser:
         with suppress(Unavailable, StopIteration):
             wheels = (wheel for wheel in index.wheels("torch") if wheel.version == torch and interpreter.loads(wheel))
             requirements = index.requirements(next(wheels))
-        return fitness.torch_misfit(torch, fitness.cuda_of(torch, requirements), self._gpu)
+        return fitness.why_torch_is_unfit(torch, fitness.cuda_of(torch, requirements), self._gpu)
 
     def _paired(
         self, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
@@ -147,24 +147,24 @@ class Chooser:
         # What is installed over a release is meant for that release's torch.
         base, catalogue = triton[-1], self._catalogue
         if base.origin == "nightly" and (nightly := catalogue.nightlies.torch_for(base, interpreter)):
-            if not (misfit := self._misfit(Version(nightly.package.version), interpreter)):
+            if not (reason := self._why_unfit(Version(nightly.package.version), interpreter)):
                 return nightly.package
-            note(f"{misfit}.")
+            note(f"{reason}.")
         pins = {**pairing.of_releases(catalogue.index, interpreter), **_pins_of_built(interpreter)}
         best = pairing.paired(pins, base) or pairing.nearest(pins, base)
-        pins = {torch: declared for torch, declared in pins.items() if not self._misfit(torch, interpreter)}
+        pins = {torch: declared for torch, declared in pins.items() if not self._why_unfit(torch, interpreter)}
         constraint = catalogue.index.sources.constraint("torch")
         allowed = {torch: declared for torch, declared in pins.items() if torch in constraint}
         version = pairing.paired(allowed, base) or pairing.paired(pins, base)
         if version is None and (error := catalogue.index.error("torch")):
             raise Unavailable(f"the torch that pins {base.title} cannot be looked up: {error}")
         may_guess = not self._must_pair or base.kind != "release"
-        misfit = None if version or not best else self._misfit(best, interpreter)
+        reason = None if version or not best else self._why_unfit(best, interpreter)
         if version is None and may_guess and (version := pairing.nearest(allowed, base)):
-            why = f"{misfit}. So Triton {base.title}" if misfit else f"No torch pins Triton {base.title}, so it"
+            why = f"{reason}. So Triton {base.title}" if reason else f"No torch pins Triton {base.title}, so it"
             note(f"{why} gets the nearest: torch {version.public}.")
-        if version is None and misfit:
-            raise Unavailable(misfit)
+        if version is None and reason:
+            raise Unavailable(reason)
         return self._torch(Spec("exact", "torch", version.public), triton, interpreter, note) if version else None
 
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import msgspec
 from packaging.utils import canonicalize_name
 
+from triton_compat.core.model import Environment
+from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import REFERENCE
 from triton_compat.matrix.config.specs import OVER, Extra, Spec
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.files import digest
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.packages import Kind, Package
 from triton_compat.matrix.settings import Variables
-from triton_compat.reports.model import Environment
-from triton_compat.reports.secrets import SECRETS
-from triton_compat.reports.secrets.finding import REFERENCE
 
 
 class Choice(msgspec.Struct, frozen=True):

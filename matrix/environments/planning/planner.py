@@ -10,11 +10,14 @@ from itertools import product
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from triton_compat.core.errors import CompatError, UsageError
+from triton_compat.core.ordering import release_of
+from triton_compat.core.secrets import SECRETS
 from triton_compat.matrix.config import BUILT_IN_MATRICES, libraries
 from triton_compat.matrix.config.specs import FILES_ONLY, Extra, Spec, parse_extra, parse_torch, parse_triton
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.catalogue import Catalogue, NotOffered
-from triton_compat.matrix.environments.index.fitness import triton_misfit
+from triton_compat.matrix.environments.index.fitness import why_triton_is_unfit
 from triton_compat.matrix.environments.index.interpreters import Interpreters
 from triton_compat.matrix.environments.index.wheels import NoAnswer, Unavailable
 from triton_compat.matrix.environments.packages import parse_requirements
@@ -22,9 +25,6 @@ from triton_compat.matrix.environments.planning.choosing import Chooser, NoInter
 from triton_compat.matrix.environments.planning.columns import Choice, Column, Plan
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.errors import CompatError, UsageError
-from triton_compat.reports.ordering import release_of
-from triton_compat.reports.secrets import SECRETS
 
 Stack = tuple[Spec, ...]  # Tritons that are installed over each other; nearly always one
 
@@ -78,8 +78,8 @@ class Planner:
         return self.catalogue.matching(spec, also)
 
     def _resolved(self, stack: Stack, torch: Spec, python: str | None, one_of_many: bool) -> list[Column]:
-        if self.lenient and self._gpu and (misfit := triton_misfit(Version(stack[0].value), self._gpu)):
-            return self._leave_out(stack, misfit)
+        if self.lenient and self._gpu and (reason := why_triton_is_unfit(Version(stack[0].value), self._gpu)):
+            return self._leave_out(stack, reason)
         try:
             choice = self._chooser.choose(stack, torch, python)
         except NotOffered as error:

@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from triton_compat.core.secrets import SECRETS
 from triton_compat.matrix.config.specs import FILES_ONLY, OVER, Extra
 from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import defaults, files
@@ -23,7 +24,6 @@ from triton_compat.matrix.environments.packages import InstalledPackage, Package
 from triton_compat.matrix.environments.planning.columns import Choice, Column
 from triton_compat.matrix.environments.store import unbuilt
 from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
-from triton_compat.reports.secrets import SECRETS
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
 _WRITING_IN_PROJECT = threading.Lock()  # setuptools puts its .egg-info there
@@ -85,7 +85,7 @@ def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe
                 installer.resolve(usual, defaults.UNDER_TEST.union(_forks(column)))
         for line in files_only:
             unbuilt.unpack(line, installer.sources, installer.layer.sites[0])
-        _drop_impostors(installer.layer)
+        _drop_other_copies(installer.layer)
         return Manifest("with " + " ".join(SECRETS.hide(extra.text) for extra in column.extras), interpreter.abi)
 
     asked = sorted(map(_extra_identity, column.extras))
@@ -195,7 +195,7 @@ def _requirement(extra: Extra) -> str:
     )
 
 
-def _drop_impostors(layer: Layer) -> None:
+def _drop_other_copies(layer: Layer) -> None:
     """Removes a Triton or torch that came as a file, or under a name that we do not know."""
     for name, distribution in installed(layer.sites).items():
         record = f"\n{distribution.read_text('RECORD')}"

@@ -16,6 +16,8 @@ from pathlib import Path
 from msgspec.structs import replace
 from packaging.version import Version
 
+from triton_compat.core.errors import CompatError
+from triton_compat.core.model import Environment
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index import git, pairing
 from triton_compat.matrix.environments.index.sources import Sources
@@ -27,8 +29,6 @@ from triton_compat.matrix.environments.store import recipes, resolving
 from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
 from triton_compat.matrix.environments.store.recipes import Recipe
 from triton_compat.matrix.environments.store.resolving import Resolution
-from triton_compat.reports.errors import CompatError
-from triton_compat.reports.model import Environment
 
 _LOG = logging.getLogger(__name__)
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 
+from triton_compat.core.model import Finding, Outcome, config_text
+from triton_compat.core.ordering import age
+from triton_compat.core.wording import percent
 from triton_compat.harness.protocol.events import Replay
 from triton_compat.matrix.verdicts.launches import gaps, sides, witnesses
 from triton_compat.matrix.verdicts.launches.gaps import Gap
 from triton_compat.matrix.verdicts.launches.sides import Ruling, Trust
 from triton_compat.matrix.verdicts.launches.witnesses import Witness
 from triton_compat.reports.analysis.drift import is_anchor
-from triton_compat.reports.model import Finding, Outcome, config_text
-from triton_compat.reports.ordering import age
-from triton_compat.reports.wording import percent
 
 ALONE = "there is nothing to compare it with"
 

@@ -43,8 +43,8 @@ def between(one: Replay, other: Replay) -> Gap:
     moved = _inputs_moved(one, other)
     gaps = [_of_output(name, one, other, moved) for name in {**one.outputs, **other.outputs}]
     gap = max(gaps, key=gravity, default=Gap("none"))
-    if gap.kind != "none" and (leeway := one.leeway or other.leeway):
-        return gap.unknown(leeway)
+    if gap.kind != "none" and (ambiguous := one.ambiguous or other.ambiguous):
+        return gap.unknown(ambiguous)
     return replace(gap, kind="small") if gap.kind == "large" and one.source != other.source else gap
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
+from triton_compat.core.model import Cell, Failure, Finding, Outcome, Result, Results, Source
+from triton_compat.core.wording import listed
 from triton_compat.matrix.verdicts.launches import witnesses
 from triton_compat.matrix.verdicts.launches.findings import ALONE, Hearing
 from triton_compat.matrix.verdicts.launches.sides import Trust
 from triton_compat.matrix.verdicts.launches.witnesses import Witness
 from triton_compat.reports.folder import load
-from triton_compat.reports.model import Cell, Failure, Finding, Outcome, Result, Results, Source
-from triton_compat.reports.wording import listed
 
 _NOTE = "Launches: "
 _MOST_FINDINGS = 3  # of each outcome, in a cell

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
+from triton_compat.core.model import Launches, Tensors
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.events import Replay
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import save_launch
 from triton_compat.reports.folder import attach
-from triton_compat.reports.model import Launches, Tensors
 
 _MOST_BYTES = 16_000
 

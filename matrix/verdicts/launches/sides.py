@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from triton_compat.core.ordering import age, release_of
 from triton_compat.matrix.verdicts.launches import gaps
 from triton_compat.matrix.verdicts.launches.witnesses import Witness
 from triton_compat.reports.analysis.drift import is_anchor
-from triton_compat.reports.ordering import age, release_of
 
 Side = list[Witness]  # those that agree with each other
 

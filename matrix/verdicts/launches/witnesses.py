@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triton_compat.core.model import Environment, Result, Results, Verdict
+from triton_compat.core.ordering import describe, environments_in_order
 from triton_compat.harness.protocol.events import Replay
 from triton_compat.matrix.verdicts.launches import gaps, saving
 from triton_compat.matrix.verdicts.launches.gaps import Gap
 from triton_compat.reports.analysis.drift import IN_BASELINE
-from triton_compat.reports.model import Environment, Result, Results, Verdict
-from triton_compat.reports.ordering import describe, environments_in_order
 
 
 @dataclass(eq=False)

@@ -5,12 +5,12 @@ import signal
 from collections.abc import Iterator
 from itertools import takewhile
 
-from triton_compat.reports.analysis.causes import CAUSES, Evidence, diagnose, native
-from triton_compat.reports.analysis.causes.diagnosis import VAGUE, essence
-from triton_compat.reports.analysis.causes.location import FRONT_END_ERRORS, GENERATED, split_excerpt
-from triton_compat.reports.analysis.causes.message import SAYS_NOTHING
+from triton_compat.core.causes import CAUSES, Evidence, diagnose, native
+from triton_compat.core.causes.diagnosis import VAGUE, essence
+from triton_compat.core.causes.location import FRONT_END_ERRORS, GENERATED, split_excerpt
+from triton_compat.core.causes.message import SAYS_NOTHING
+from triton_compat.core.model import Failure
 from triton_compat.reports.analysis.explain.lines import Line, plain, telling_lines
-from triton_compat.reports.model import Failure
 
 _CLASS = r"(?<![\w.])(?:\w+\.)*(\w*(?:Error|Exception)|OutOfResources|\w+Failure|Unsupported\w+): "
 _EXCEPTION = re.compile(rf"(?:{_CLASS})+(.*)")  # of wrappers on one line, the innermost

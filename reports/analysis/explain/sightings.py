@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from triton_compat.reports.analysis.causes import CAUSES
-from triton_compat.reports.analysis.causes.diagnosis import essence
-from triton_compat.reports.analysis.causes.message import SAYS_NOTHING
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.causes.diagnosis import essence
+from triton_compat.core.causes.message import SAYS_NOTHING
+from triton_compat.core.model import Failure, Results
 from triton_compat.reports.analysis.explain.pasted import failures_in, is_known
-from triton_compat.reports.model import Failure, Results
 
 FOLDER = Path(__file__).with_name("seen")
 _FEWEST_WORDS = 5  # of a message that was pasted in part

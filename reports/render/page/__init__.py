@@ -12,11 +12,11 @@ from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from triton_compat.reports import wording
+from triton_compat.core import wording
+from triton_compat.core.model import Results
 from triton_compat.reports.analysis import baseline, completeness, names, summary
 from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.merge import spread
-from triton_compat.reports.model import Results
 from triton_compat.reports.pin import pin
 from triton_compat.reports.render import labels, measured, targets
 from triton_compat.reports.render.grid import lay_out

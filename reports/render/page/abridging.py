@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from triton_compat.reports.model import STANDING, Output, Result
+from triton_compat.core.model import STANDING, Output, Result
 
 NOTE = "To keep this page small, some kernels or figures of this cell are left out; results.json has them all."
 MOST_FAILING = 10  # kernels, and outputs

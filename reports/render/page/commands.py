@@ -8,9 +8,9 @@ import shlex
 from itertools import chain
 from pathlib import Path
 
-from triton_compat.reports.analysis.causes import CAUSES
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Environment, Result, Results
 from triton_compat.reports.analysis.judgement import is_bad_end
-from triton_compat.reports.model import Environment, Result, Results
 from triton_compat.reports.render.grid import Grid, GridColumn, Row
 
 _BESIDE_THE_REPORT = ("--fresh", "--out", "compat-report/again")  # one cell's report must not replace the whole

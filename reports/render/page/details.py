@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
+from triton_compat.core.model import Output, Result, Results, Timing
 from triton_compat.reports.analysis.summary import FailureGroup
-from triton_compat.reports.model import Output, Result, Results, Timing
 from triton_compat.reports.render.grid import Grid, Row
 from triton_compat.reports.render.page.abridging import ABRIDGEMENTS
 from triton_compat.reports.render.page.commands import Commands

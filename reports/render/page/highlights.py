@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from triton_compat.reports.architectures import ARCHITECTURES
-from triton_compat.reports.model import Result
+from triton_compat.core.architectures import ARCHITECTURES
+from triton_compat.core.model import Result
 from triton_compat.reports.render.grid import Grid
 
 

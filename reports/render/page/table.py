@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from triton_compat.reports.analysis.causes import CAUSES
+from triton_compat.core.architectures import ARCHITECTURES
+from triton_compat.core.causes import CAUSES
+from triton_compat.core.model import Cell, Difference, Environment, Result, Results
+from triton_compat.core.ordering import describe
 from triton_compat.reports.analysis.summary import FailureGroup, group_key
-from triton_compat.reports.architectures import ARCHITECTURES
 from triton_compat.reports.merge import disagreements
-from triton_compat.reports.model import Cell, Difference, Environment, Result, Results
-from triton_compat.reports.ordering import describe
 from triton_compat.reports.render import labels, targets
 from triton_compat.reports.render.grid import Grid, Row
 from triton_compat.reports.render.page.highlights import highlights

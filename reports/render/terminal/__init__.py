@@ -9,17 +9,17 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from triton_compat.core.model import Results
+from triton_compat.core.wording import counted, first_line, listed
 from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
 from triton_compat.reports.analysis.standing import weigh
 from triton_compat.reports.merge import spread
-from triton_compat.reports.model import Results
 from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.render import labels, measured, targets
 from triton_compat.reports.render.grid import Grid, lay_out
 from triton_compat.reports.render.terminal.cases import case_table
 from triton_compat.reports.render.terminal.text import FAILURE, plain, styled
-from triton_compat.reports.wording import counted, first_line, listed
 
 Names = dict[str, labels.Name]
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
+from triton_compat.core.wording import counted, listed
 from triton_compat.reports.render import labels
 from triton_compat.reports.render.grid import Grid, Row, split_case
 from triton_compat.reports.render.terminal.text import plain, styled
-from triton_compat.reports.wording import counted, listed
 
 MOST_CASES = 30
 ROOMY_NAME = 40  # characters: a layout that leaves less for longer names is passed over

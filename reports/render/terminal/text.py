@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.text import Text
 
+from triton_compat.core.wording import printable
 from triton_compat.reports.render.labels import ABSENT
-from triton_compat.reports.wording import printable
 
 FAILURE = "bold red"
 # What is not named here is a failure.

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.backends.amd.unlinked import stop_before_linking
-from triton_compat.harness.adapters.backends.base import MAX_THREADS, Backend, Launch
+from triton_compat.harness.adapters.backends.base import MAX_THREADS, Backend, Demands
 from triton_compat.harness.protocol import events
 
 _MAX_WORK_ITEMS = 2**32 - 1  # along one axis of the grid
@@ -35,7 +35,7 @@ class Amd(Backend):
     def max_threads(self, registers: int) -> int:
         return MAX_THREADS  # the compiler spills until the block that it was told of fits
 
-    def check_launch(self, launch: Launch) -> None:
+    def check_launch(self, launch: Demands) -> None:
         x, y, z = launch.grid
         if launch.threads > MAX_THREADS or max(x * launch.threads, y, z) > _MAX_WORK_ITEMS:
             raise RuntimeError("Triton Error [HIP]: invalid argument")

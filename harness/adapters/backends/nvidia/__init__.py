@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import ClassVar
 
 from triton_compat.harness.adapters import tracking
-from triton_compat.harness.adapters.backends.base import MAX_THREADS, REGISTER_FILE, Assembler, Backend, Launch
+from triton_compat.harness.adapters.backends.base import MAX_THREADS, REGISTER_FILE, Assembler, Backend, Demands
 from triton_compat.harness.adapters.backends.nvidia import cubin
 from triton_compat.harness.protocol import events
 
@@ -51,7 +51,7 @@ class Nvidia(Backend):
     def max_threads(self, registers: int) -> int:
         return min(MAX_THREADS, _threads_with_registers(registers))
 
-    def check_launch(self, launch: Launch) -> None:
+    def check_launch(self, launch: Demands) -> None:
         if refusal := self._refusal(launch):
             raise RuntimeError(f"Triton Error [CUDA]: {refusal}")
         if launch.cluster > _PORTABLE_CLUSTER:
@@ -59,7 +59,7 @@ class Nvidia(Backend):
         elif launch.cluster > 1 and launch.cooperative and math.prod(launch.grid) > 1:
             tracking.limit("partial", "whether a cooperative grid of clusters fits depends on the card")
 
-    def _refusal(self, launch: Launch) -> str | None:
+    def _refusal(self, launch: Demands) -> str | None:
         """In CUDA's words."""
         grid = (launch.grid[0] * launch.cluster, *launch.grid[1:])
         if launch.threads > MAX_THREADS or any(map(operator.gt, grid, _MAX_GRID)):
@@ -72,7 +72,7 @@ class Nvidia(Backend):
             return "too many blocks in cooperative launch"
         return None
 
-    def _resident_blocks(self, launch: Launch) -> int:
+    def _resident_blocks(self, launch: Demands) -> int:
         """How many a multiprocessor holds at a time."""
         target = self.target
         reserved = 1024 if target.capability >= 80 else 0  # of each block's shared memory, by the driver

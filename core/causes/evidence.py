@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from triton_compat.reports.model import Verdict
+from triton_compat.core.model import Verdict
 
 COMPILER_STAGES = ("compile", "front-end", "ttir", "ttgir", "llir", "ptx", "ptxas", "amdgcn", "hsaco")
 

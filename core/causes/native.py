@@ -2,7 +2,7 @@
 
 import re
 
-from triton_compat.reports.analysis.causes.evidence import Root
+from triton_compat.core.causes.evidence import Root
 
 # The last words of a process, or of a pass whose abort MLIR caught and turned into `PassManager::run failed`.
 FATAL = re.compile(

@@ -5,9 +5,9 @@ import re
 import signal
 from collections.abc import Iterator
 
-from triton_compat.reports.analysis.causes import native
-from triton_compat.reports.analysis.causes.evidence import Evidence, Root
-from triton_compat.reports.analysis.causes.location import FRONT_END_ERRORS, split_excerpt
+from triton_compat.core.causes import native
+from triton_compat.core.causes.evidence import Evidence, Root
+from triton_compat.core.causes.location import FRONT_END_ERRORS, split_excerpt
 
 _LONGEST = 400
 _SAYS_ENOUGH = 80  # a first line that is shorter than this is often only a heading

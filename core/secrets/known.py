@@ -19,8 +19,8 @@ import shlex
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
-from triton_compat.reports.errors import UsageError
-from triton_compat.reports.secrets.finding import HIDDEN, REFERENCE, TOKEN, URL, Found, in_url, in_value
+from triton_compat.core.errors import UsageError
+from triton_compat.core.secrets.finding import HIDDEN, REFERENCE, TOKEN, URL, Found, in_url, in_value
 
 PIECE = 8  # so many characters of a secret in a row are hidden too
 _STEP = 4  # text is probed this often, for the part of a piece that must lie there

@@ -15,8 +15,8 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import fields, replace
 
-from triton_compat.reports.model import NO_SUCH_TEST, Results
-from triton_compat.reports.secrets import SECRETS
+from triton_compat.core.model import NO_SUCH_TEST, Results
+from triton_compat.core.secrets import SECRETS
 
 Hide = Callable[[str], str]
 _OUTPUT = ("message", "notes", "error", "text", "machine_fault", "obstacle")  # the fields that quote programs

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from triton_compat.reports.analysis.causes import native, replacements
-from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES, Evidence
+from triton_compat.core.causes import native, replacements
+from triton_compat.core.causes.evidence import COMPILER_STAGES, Evidence
 
 FRONT_END_ERRORS = ("CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct")
 GENERATED = r"(?:^|/)c[a-z0-9]{51}\.py$"  # a file that Inductor wrote, which is gone after the run

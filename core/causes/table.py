@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES, Evidence, Root
-from triton_compat.reports.model import Failure, Verdict
+from triton_compat.core.causes.evidence import COMPILER_STAGES, Evidence, Root
+from triton_compat.core.model import Failure, Verdict
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -27,7 +27,7 @@ class Architecture(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 ARCHITECTURES = msgspec.toml.decode(
-    (files("triton_compat.reports") / "architectures.toml").read_bytes(), type=dict[str, Architecture]
+    (files("triton_compat.core") / "architectures.toml").read_bytes(), type=dict[str, Architecture]
 )
 _NVIDIA = re.compile(r"(?:sm|compute)?[_ -]?(\d+)\.?(\d)[af]?(?:\+ptx)?")
 _AMD = re.compile(r"gfx[_ -]?(\w+)(?::\w+[+-])*")  # ROCm appends features, as in gfx942:sramecc+:xnack-

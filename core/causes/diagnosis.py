@@ -4,13 +4,13 @@ import hashlib
 import re
 from dataclasses import replace
 
-from triton_compat.reports.analysis.causes import native, replacements
-from triton_compat.reports.analysis.causes.evidence import COMPILER_STAGES, Evidence, Root
-from triton_compat.reports.analysis.causes.location import FRONT_END_ERRORS
-from triton_compat.reports.analysis.causes.message import root_messages
-from triton_compat.reports.analysis.causes.table import CAUSES, Rule, cause_of
-from triton_compat.reports.model import Failure
-from triton_compat.reports.secrets import SECRETS
+from triton_compat.core.causes import native, replacements
+from triton_compat.core.causes.evidence import COMPILER_STAGES, Evidence, Root
+from triton_compat.core.causes.location import FRONT_END_ERRORS
+from triton_compat.core.causes.message import root_messages
+from triton_compat.core.causes.table import CAUSES, Rule, cause_of
+from triton_compat.core.model import Failure
+from triton_compat.core.secrets import SECRETS
 
 _THREADS_A_BLOCK, _REGISTERS_A_BLOCK = 1024, 65536
 

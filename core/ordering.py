@@ -6,7 +6,7 @@ import re
 
 from packaging.version import InvalidVersion, Version
 
-from triton_compat.reports.model import Environment, Results
+from triton_compat.core.model import Environment, Results
 
 KINDS = ("release", "nightly", "fork", "wheel")
 

@@ -6,6 +6,6 @@ hidden by value: in attachments as they are saved, in results before anything is
 
 import os
 
-from triton_compat.reports.secrets.known import Secrets
+from triton_compat.core.secrets.known import Secrets
 
 SECRETS = Secrets(os.environ)

@@ -1,0 +1,8 @@
+"""From what a failure left behind to its root message, its cause and its group."""
+
+from triton_compat.core.causes.diagnosis import diagnose
+from triton_compat.core.causes.evidence import Evidence
+from triton_compat.core.causes.location import kernel_lines, pointed_at
+from triton_compat.core.causes.table import CAUSES, Cause, advice_for
+
+__all__ = ["CAUSES", "Cause", "Evidence", "advice_for", "diagnose", "kernel_lines", "pointed_at"]

@@ -1,8 +1,0 @@
-"""From what a failure left behind to its root message, its cause and its group."""
-
-from triton_compat.reports.analysis.causes.diagnosis import diagnose
-from triton_compat.reports.analysis.causes.evidence import Evidence
-from triton_compat.reports.analysis.causes.location import kernel_lines, pointed_at
-from triton_compat.reports.analysis.causes.table import CAUSES, Cause, advice_for
-
-__all__ = ["CAUSES", "Cause", "Evidence", "advice_for", "diagnose", "kernel_lines", "pointed_at"]
