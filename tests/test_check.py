@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -36,6 +37,7 @@ def tuned(X, n, N: tl.constexpr):
     at = X + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
     tl.store(at, tl.dot(tl.load(at), tl.load(at + N * N)))
 
+@triton.jit
 def unused():
     return tl.advance
 
@@ -156,6 +158,36 @@ def test_what_cannot_be_seen_or_recorded_is_never_green(tmp_path):
     assert "could not be watched" in notes and "only a GPU can give" in notes
 
 
+def test_a_process_that_is_left_behind_is_waited_for_and_one_that_stays_leaves_no_answer(tmp_path):
+    program = """
+        import os, time, ops
+        if os.fork() == 0:
+            os.setsid()
+            time.sleep(2)
+            ops.fill[(1,)](ops.x, 2, 16)
+            os._exit(0)
+    """
+    late = """
+        import os, time
+        any(os.path.exists("go") or time.sleep(0.1) for _ in range(900))
+        import triton
+        open("unharmed", "w")
+    """
+    write(tmp_path, {"ops.py": OPS, "daemon.py": program, "late.py": late})
+    seen = check(tmp_path, "--triton", OWN, "--", "sh", "-c", "python late.py >/dev/null 2>&1 & python daemon.py")
+    assert (seen.cell("fill").verdict, pin(seen.results).requirement) == ("compiled", None)
+    assert "`python late.py` was still running" in seen.cell(stored.REST).notes[0]
+    (tmp_path / "go").touch()
+    assert any((tmp_path / "unharmed").exists() or time.sleep(0.1) for _ in range(600))
+
+
+def test_a_release_that_lacks_a_name_of_the_python_around_a_kernel_is_not_pinned(tmp_path):
+    write(tmp_path, {"ops.py": f"from triton.language import advance\n{OPS}\nfill[(1,)](x, 2, 16)"})
+    seen = check(tmp_path, "--triton", NEW, "--", "python", "ops.py")
+    assert (verdicts(seen, NEW), pin(seen.results).requirement) == ({"fill": "partial"}, f"triton=={OWN}")
+    assert "ops.py:1 uses triton.language.advance" in seen.cell("fill", NEW).notes[0]
+
+
 @pytest.mark.parametrize(
     ("words", "code", "message"),
     [
@@ -163,6 +195,7 @@ def test_what_cannot_be_seen_or_recorded_is_never_green(tmp_path):
         (["python", "train.py"], 2, "The command goes after --"),
         (["--triton", "9.9.9", "--", "touch", "ran"], 2, "9.9.9"),
         (["--keep-data", "--", "touch", "ran"], 2, "--keep-data needs kernels that run"),
+        (["--mode=interpret", "--against=a", "--out=./a", "--", "touch", "ran"], 2, "replace the old version in a"),
         (["--triton", OWN, "--", "true"], 3, "the command launched no Triton kernel"),
     ],
 )
@@ -238,7 +271,7 @@ def interpreted(tmp_path_factory):
 def test_each_planted_fault_is_found_and_no_right_kernel_is_accused(interpreted):
     kernels = re.findall(r"^def (\w+_(?:wrong|drifted|passed|partial|crash))\(", PLANTED.read_text(), re.MULTILINE)
     assert verdicts(interpreted, OLD) == {name: name.rpartition("_")[2] for name in kernels}
-    assert verdicts(interpreted, OWN) == dict.fromkeys(kernels, "passed")
+    assert verdicts(interpreted, OWN) == dict.fromkeys(kernels, "passed") | {"on_integer_zeros_partial": "partial"}
     assert interpreted.process.stdout.startswith("the program's own result: True\n")
 
 
@@ -275,18 +308,24 @@ def edited(X, Y, scale, N: tl.constexpr):
 def {name}(X, Y, scale, N: tl.constexpr):
     same(X, Y, scale, N)
 
+@triton.jit
+def rescaled(X, Y, scale, N: tl.constexpr):
+    same(X, Y, scale, N)
+
 for kernel in (same, edited, {name}):
-    kernel[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), torch.rand(1).item(), 64)
+    kernel[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), 0.5, 64)
+rescaled[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), {scale}, 64)
 """
 
 
 def test_against_compares_an_edited_kernel_with_its_old_version_on_the_old_release(tmp_path):
     block = "tl.load(tl.make_block_ptr(X, (N,), (1,), (0,), (N,), (0,)))"
-    write(tmp_path, {"ops.py": VERSIONS.format(load=block, slip="", name="before")})
+    write(tmp_path, {"ops.py": VERSIONS.format(load=block, slip="", name="before", scale=0.72)})
     assert compat("run", "ops.py", "--mode=compile", "--triton", OWN, "--out=old", cwd=tmp_path).returncode == 0
-    write(tmp_path, {"ops.py": VERSIONS.format(load="tl.load(X + tl.arange(0, N))", slip="+ 1", name="renamed")})
+    edited = VERSIONS.format(load="tl.load(X + tl.arange(0, N))", slip="+ 1", name="renamed", scale=0.5)
+    write(tmp_path, {"ops.py": edited})
     seen = check(tmp_path, "--mode=interpret", "--against=old", "--", "python", "ops.py", own=NEW)
-    assert verdicts(seen, NEW) == {"same": "passed", "edited": "wrong", "renamed": "partial"}
+    assert verdicts(seen, NEW) == {"same": "passed", "edited": "wrong", "renamed": "partial", "rescaled": "partial"}
     assert "other values than in its old version" in seen.cell("edited", NEW).failure.message
     assert "did not launch these kernels of" in seen.process.stdout and "ops.py::before" in seen.process.stdout
 

@@ -11,6 +11,7 @@ import pkgutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from triton_compat.harness.protocol.launches import JOB, LOST
@@ -35,8 +36,8 @@ def start(folder: str) -> None:
 
 
 def lose(folder: str, why: str) -> None:
-    """Say that launches of this process may go unseen."""
-    with open(os.path.join(folder, LOST), "a", encoding="utf-8", errors="replace") as file:
+    """Say that launches of this process may go unseen. The folder is gone if the process has outlived `check`."""
+    with suppress(OSError), open(os.path.join(folder, LOST), "a", encoding="utf-8", errors="replace") as file:
         print(" ".join(why.split()), file=file)
 
 

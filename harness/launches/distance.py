@@ -13,6 +13,7 @@ import torch
 _RUN = 64
 _CHUNK = 1 << 24  # elements at a time, which bounds the memory that this takes
 _HUGE = 1e20  # a mask's "minus infinity", beside which no other element would count
+_LEAST_FILLER = 1e3  # masks are also filled with such numbers as -1e4 and -1e9
 
 
 def same(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -47,8 +48,12 @@ def typed(data: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _chunks(one: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    for ours, theirs in zip(typed(one, dtype).split(_CHUNK), typed(other, dtype).split(_CHUNK)):
-        yield ours.double(), theirs.to(ours.device).double()
+    """Where both have their largest value, and that may be a mask's, they get NaN, so that it sets no scale."""
+    for pair in zip(typed(one, dtype).split(_CHUNK), typed(other, dtype).split(_CHUNK)):
+        ours, theirs = (each.to(one.device).double() for each in pair)
+        sizes = torch.where(_extremes(ours) == 0, ours.abs(), 0.0)
+        filler = (ours == theirs) & (sizes >= sizes.max().clamp(min=_LEAST_FILLER))
+        yield ours.masked_fill(filler, float("nan")), theirs.masked_fill(filler, float("nan"))
 
 
 def _extremes(values: torch.Tensor) -> torch.Tensor:

@@ -188,8 +188,7 @@ class _Link:
                 stream.close()
         if not isinstance(error, Exception):
             raise error
-        with suppress(OSError):  # `check` has ended, and this process has outlived the command
-            lose(self._folder, f"A launch could not be reported: {error!r}")
+        lose(self._folder, f"A launch could not be reported: {error!r}")
 
     def _forget(self) -> None:
         self._stream = None

@@ -153,5 +153,6 @@ def _examine(tried: Tried, effects: Effects, numbers: dict[str, set[int | None]]
     inputs = [number for number in floats if number not in written] or floats
     # Weights that are not zero do not make up for activations that are, so one such input is enough.
     tried.start = Start(poisoned, memory.zeros(inputs))
+    tried.blank = bool(set(read) - set(written)) and not (floats or any(memory.storages[each].any() for each in read))
     tried.ambiguous = effects.ambiguous
     tried.any_warps = bool(effects.program) and not effects.ambiguous and not set(written) & set(among(effects.loaded))

@@ -123,6 +123,7 @@ class Tried:
     unread: list[int] = field(default_factory=list)  # the storages that it writes, and never reads
     rounding: float = 0.0  # of the narrowest type that it computes in
     ambiguous: str | None = None  # why it may rightly have more than one answer
+    blank: bool = False  # all that it reads are integers that are zero. They may be indices, so they must stay so.
     any_warps: bool = False  # whether its result should be the same with any number of warps
     seconds: float | None = None
     skippable: bool = False  # it failed, in a way that makes this release's autotuner pass over a configuration

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,13 +9,12 @@ from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.launches import Launch, View
 from triton_compat.matrix.launches.places import case_of
 
-_FLOAT = re.compile(r"-?\d+\.\d*(e[-+]?\d+)?|-?\d+e[-+]?\d+")
-
 
 def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | None] | None:
     """The old launch, set to use the new one's storages, and why it may rightly give another result.
 
     Tensors must have the same layouts. They are paired by the names of their parameters, or else by their order.
+    Each version keeps its own scalars, since the edit may have changed what the caller passes.
     """
     named = [each for each in recorded if each.name == new.name and each.kernel and not each.gaps and not each.ahead]
     candidates = [each for each in named if case_of(each) == case_of(new)] or named
@@ -29,19 +27,8 @@ def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | 
         reasons.append("their tensors have other names, and were paired by their order")
     if differing := _differing(old, new):
         reasons.append(f"they were launched with other values of {listed(differing)}")
-    values = _values(new)
-
-    def current(name: str, value: str) -> str:
-        """A learning rate or a scale is data."""
-        return values[name] if _FLOAT.fullmatch(value) and _FLOAT.fullmatch(values.get(name, "")) else value
-
-    launch = replace(
-        old,
-        storages=new.storages,
-        views=[replace(view, name=own.name) for view, own in zip(views, old.views, strict=True)],
-        arguments=list(map(current, old.parameters, old.arguments)),
-        keywords={name: current(name, value) for name, value in old.keywords.items()},
-    )
+    renamed = [replace(view, name=own.name) for view, own in zip(views, old.views, strict=True)]
+    launch = replace(old, storages=new.storages, views=renamed)
     return launch, " and ".join(reasons) or None
 
 
@@ -59,11 +46,11 @@ def _values(launch: Launch) -> dict[str, str]:
 
 
 def _differing(old: Launch, new: Launch) -> list[str]:
-    """The parameters of both that are neither tensors nor floats, and have other values."""
+    """The parameters of both that are not tensors, and have other values."""
     ours, theirs = _values(old), _values(new)
     return [
         name
         for name in old.parameters
         if name in ours and name in theirs and ours[name] != theirs[name]
-        if "make_tensor(" not in ours[name] and not (_FLOAT.fullmatch(ours[name]) and _FLOAT.fullmatch(theirs[name]))
+        if "make_tensor(" not in ours[name]
     ]

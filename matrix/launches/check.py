@@ -26,7 +26,7 @@ from triton_compat.matrix.execution import code
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.execution.worker import without_a_gpu
-from triton_compat.matrix.launches import against, columns, stored
+from triton_compat.matrix.launches import against, around, columns, stored
 from triton_compat.matrix.launches.command import Command, Ending
 from triton_compat.matrix.launches.comparing import OldVersion
 from triton_compat.matrix.launches.connection import Connection, Offer
@@ -50,6 +50,8 @@ class Check:
         if self.mode == "compile" and (settings.against or settings.keep_data):
             option = "--against" if settings.against else "--keep-data"
             raise UsageError(f"{option} needs kernels that run: use a GPU, or add --mode interpret")
+        if settings.against and settings.against.resolve() == settings.out.resolve():
+            raise UsageError(f"the results would replace the old version in {settings.against}: give another --out")
         self._settings, self._words, self._tell = settings, words, tell
         self._platforms = platforms(settings, self.mode, self.gpus)
         self._old = stored.read(settings.against).launches if settings.against else []
@@ -80,6 +82,7 @@ class Check:
         results = self._tryout.results(
             recorded, unseen, spelt(shlex.join(map(SECRETS.hide_argument, self._words))), self._complete
         )
+        results.results = around.with_doubts(results, self._tryout.launches.values(), self._names.missing, control)
         run = results.runs[0]
         run.notes, run.releases, run.code = [*self._plan.notes, *self._names.notes], self._plan.releases, digest
         run.missing_names, run.requirement = self._names.missing, project.declared_requirement(self._root)

@@ -25,6 +25,8 @@ Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]
 _TICK = 0.25
 _GRACE_SECONDS = 15.0  # between a signal and the next, harder one
 _LAST_WORDS_SECONDS = 2.0
+_LINGER_SECONDS = 10.0  # how long its other processes get to end, after the first has
+_MARK = "TRITON_COMPAT_CHECK"  # a variable by which its processes are known when they have lost their parent
 _LONGEST_MESSAGE = 1 << 28
 _SITECUSTOMIZE = """import os, sys
 if sys.version_info >= (3, 9):
@@ -71,6 +73,8 @@ class Command:
         self._connections: set[asyncio.Future[None]] = set()
         self._signals = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
         self._signalled = 0.0
+        self._is_its: dict[int, bool] = {}  # for each process of the machine
+        self._with_triton: set[int] = set()
         folder.mkdir()
         (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         (folder / "triton_compat").symlink_to(worker_package())
@@ -90,7 +94,7 @@ class Command:
             os.close(directory)
         path = os.pathsep.join(filter(None, [str(self._folder), os.environ.get("PYTHONPATH")]))
         process = await asyncio.create_subprocess_exec(
-            *self._words, env={**os.environ, **variables, "PYTHONPATH": path}, close_fds=False
+            *self._words, env={**os.environ, **variables, "PYTHONPATH": path, _MARK: str(self._folder)}, close_fds=False
         )
         loop, task = asyncio.get_running_loop(), asyncio.current_task()
         assert task is not None
@@ -98,6 +102,7 @@ class Command:
         loop.add_signal_handler(signal.SIGTERM, self._cancel, process.pid)
         try:
             await self._follow(process)
+            await self._outwait(process.pid)
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, task.cancel)
@@ -120,18 +125,49 @@ class Command:
             self._last_news = time.monotonic() if is_new else self._last_news
 
     async def _follow(self, process: asyncio.subprocess.Process) -> None:
-        ended, settled = asyncio.ensure_future(process.wait()), set[int]()
+        ended = asyncio.ensure_future(process.wait())
         while not ended.done():
             await asyncio.wait([ended], timeout=_TICK)
             for each in self._connections:
                 if each.done():
                     each.result()  # a fault of ours must not leave the program to run unchecked
-            self._notice_unwatched(process.pid, settled)
+            self._notice_unwatched(process.pid)
             quiet = 0.0 if self._last_news is None or self._busy else time.monotonic() - self._last_news
             overdue = self._ending.stopped and time.monotonic() - self._signalled > _GRACE_SECONDS and not self._busy
             if overdue or (not self._ending.stopped and self._stop_after is not None and quiet > self._stop_after):
                 self._stop(process.pid)
         self._ending.status = ended.result()
+
+    async def _outwait(self, pid: int) -> None:
+        """A process that was put in the background may yet launch a kernel."""
+        since = time.monotonic()
+        while not self._ending.stopped and (left := next(filter(None, map(_title, self._processes(pid))), None)):
+            if not self._busy and time.monotonic() - max(since, self._last_news or 0) > _LINGER_SECONDS:
+                self._ending.unseen.append(
+                    f"`{left}` was still running {_LINGER_SECONDS:.0f} seconds after the command had ended."
+                    " The command must wait for what it starts"
+                )
+                return
+            self._notice_unwatched(pid)
+            await asyncio.sleep(_TICK)
+
+    def _processes(self, pid: int) -> list[int]:
+        """The descendants of `pid`, with those that have lost their parent."""
+        every, known = processes.snapshot(), self._is_its
+        known |= {each.pid: True for each in processes.family(pid, every)}
+        self._is_its = {each.pid: known[each.pid] if each.pid in known else self._has_mark(each.pid) for each in every}
+        return [each for each, is_its in self._is_its.items() if is_its]
+
+    def _has_mark(self, pid: int) -> bool:
+        """A process that sets its own title overwrites its variables, and is then known by the file that it maps."""
+        try:
+            variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            return os.fsencode(f"{_MARK}={self._folder}") in variables or self._is_watched(_maps(pid))
+        except OSError:
+            return False
+
+    def _is_watched(self, maps: bytes) -> bool:
+        return os.fsencode(self._folder.resolve() / JOB) in maps
 
     async def _finish_connections(self) -> None:
         """Its last messages may still be on their way."""
@@ -141,8 +177,6 @@ class Command:
             ended, pending = await asyncio.wait(pending, timeout=_LAST_WORDS_SECONDS)
             if not (ended or was_busy or self._busy):
                 break
-        if pending and not self._ending.stopped:
-            self._ending.unseen.append("A process that launches kernels was still running when the command ended")
         for each in self._connections:
             if not each.cancel():
                 each.result()
@@ -167,21 +201,31 @@ class Command:
 
     def _send(self, pid: int, number: int) -> None:
         """To all of its processes, as a terminal would."""
-        for process in processes.family(pid, processes.snapshot()):
+        for each in self._processes(pid):
             with suppress(ProcessLookupError, PermissionError):
-                os.kill(process.pid, number)
+                os.kill(each, number)
 
-    def _notice_unwatched(self, pid: int, settled: set[int]) -> None:
+    def _notice_unwatched(self, pid: int) -> None:
         """A shell script that sets PYTHONPATH, or `python -I`, starts a Python that has none of our code."""
-        for process in processes.family(pid, processes.snapshot()):
+        for each in self._processes(pid):
             with suppress(OSError):
-                maps = b"" if process.pid in settled else Path(f"/proc/{process.pid}/maps").read_bytes()
+                maps = b"" if each in self._with_triton else _maps(each)
                 if b"libtriton" in maps:
-                    settled.add(process.pid)
-                    if os.fsencode(self._folder.resolve() / JOB) not in maps:
-                        words = Path(f"/proc/{process.pid}/cmdline").read_text(errors="replace").split("\0")
+                    self._with_triton.add(each)
+                    if not self._is_watched(maps):
                         self._ending.unseen.append(
-                            f"`{' '.join(map(os.path.basename, words[:3])).strip()}` imported Triton, and could not be"
-                            " watched. It must keep what PYTHONPATH holds, ahead of any other sitecustomize, and"
-                            " run without -I, -E and -S"
+                            f"`{_title(each)}` imported Triton, and could not be watched. It must keep what"
+                            " PYTHONPATH holds, ahead of any other sitecustomize, and run without -I, -E and -S"
                         )
+
+
+def _maps(pid: int) -> bytes:
+    return Path(f"/proc/{pid}/maps").read_bytes()
+
+
+def _title(pid: int) -> str:
+    """Empty once the process has ended."""
+    with suppress(OSError):
+        words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
+        return " ".join(map(os.path.basename, words[:3])).strip()
+    return ""

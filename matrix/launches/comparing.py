@@ -100,6 +100,9 @@ class Comparison:
         judgements = judge(measures, self.anchor, builds)
         ran = [name for group in measures.groups.values() for name in group]
         results = {name: self._result(name, judgements.get(name), ran) for name in ran if name != OLD_VERSION}
+        if measures.examined.blank:
+            why = f"{self.launch.name} read nothing but integers that were zero, which shows little"
+            results = {name: without_answer(result, why) for name, result in results.items()}
         if sum(storage.size for storage in self.launch.storages) <= _MOST_SAVED_BYTES:
             wrong = {name: each.against for name, each in judgements.items() if each.outcome == "wrong"}
             for name in {*wrong, *wrong.values()} - {OLD_VERSION}:

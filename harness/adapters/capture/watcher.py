@@ -1,9 +1,9 @@
 """Sees every launch of a process, and records each distinct one.
 
 A launch that is known costs one look-up. Launches are the same if their kernel, options and scalars are, and the
-types, shapes, strides and alignment of their tensors. A scalar may be a step's number or a seed, so of the launches
-that differ in nothing else only the first few are recorded, and the rest are counted. So a long run takes no more
-memory than a short one.
+types, shapes, strides, alignment and aliasing of their tensors. A scalar may be a step's number or a seed, so of the
+launches that differ in nothing else only the first few are recorded, and the rest are counted. So a long run takes no
+more memory than a short one.
 """
 
 from __future__ import annotations
@@ -177,7 +177,13 @@ def _called(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Re
 
 def _key(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
     with _unseen():
-        return *map(_exact, args), *kwargs, *map(_exact, kwargs.values())
+        return *map(_exact, args), *kwargs, *map(_exact, kwargs.values()), _aliases(args, kwargs)
+
+
+def _aliases(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
+    """Which tensors start at the same place, as when a kernel works in place."""
+    starts = [each.data_ptr() for each in (*args, *kwargs.values()) if isinstance(each, _Tensor)]
+    return len(set(starts)) < len(starts) and tuple(map(starts.index, starts))
 
 
 def _exact(value: Any) -> object:
@@ -212,7 +218,7 @@ def _without_scalars(known: _Known, args: Sequence[Any], kwargs: Mapping[str, An
     given = [*zip(known.names, args), *kwargs.items()]
     free = {"grid", *known.names}.difference(known.fixed)
     with _unseen():
-        return tuple((name, (kind if name in free else _exact)(value)) for name, value in given)
+        return *((name, (kind if name in free else _exact)(value)) for name, value in given), _aliases(args, kwargs)
 
 
 def _site() -> Place | None:

@@ -54,6 +54,25 @@ def one_of_many_wrong(X, Y, N: tl.constexpr):
 
 
 @triton.jit
+def beside_a_mask_wrong(X, Y, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(Y + at, tl.where(at % 64 < 40, tl.load(X + at) * (2 if old() else 1), -1e9))
+
+
+@triton.jit
+def only_in_place_wrong(X, Y, N: tl.constexpr):
+    at = tl.arange(0, N)
+    x = tl.load(X + at)
+    tl.store(Y + at, 2 * x)
+    tl.store(Y + at, 3 * (tl.load(X + at) if old() else x))
+
+
+@triton.jit
+def on_integer_zeros_partial(X, Y, N: tl.constexpr):
+    backwards_wrong(X, Y, N)
+
+
+@triton.jit
 def past_the_end_wrong(X, Y, N: tl.constexpr):
     at = tl.arange(0, N)
     tl.store(Y + at, tl.load(X + at))
@@ -116,9 +135,11 @@ if sys.argv[1:]:
     sys.exit()
 for kernel in (backwards_wrong, past_the_end_wrong, slightly_off_drifted, other_rounding_passed, cancellation_partial):
     launched(kernel, x)
-for kernel in (random_partial, aborts_crash, second_size_wrong):
+for kernel in (random_partial, aborts_crash, second_size_wrong, beside_a_mask_wrong, only_in_place_wrong):
     launched(kernel, x)
 launched(second_size_wrong, x[:64])
+launched(only_in_place_wrong, *[x.clone()] * 2)
+launched(on_integer_zeros_partial, torch.zeros_like(x, dtype=torch.int32))
 launched(warmed_up_on_zeros_wrong, torch.zeros_like(x))
 launched(over_its_own_result_wrong, x, x.clone())
 launched(one_of_many_wrong, torch.randn(1 << 18, device="cuda"))
