@@ -31,7 +31,8 @@ def write(folder, files):
 
 
 def compat(*args, cwd=None, env=None):
-    variables = os.environ | {"COLUMNS": "200"} | (env or {})
+    # A test's id may look like a secret, whose words would then be hidden in the output.
+    variables = os.environ | {"COLUMNS": "200", "PYTEST_CURRENT_TEST": ""} | (env or {})
     command = [*COMMAND, *map(str, args)]
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=1500, check=False)
 
