@@ -41,7 +41,8 @@ def share(address: int, size: int, folder: str | None, held: ExitStack) -> Buffe
     _call("cuMemcpyDtoD_v2", copy, ctypes.c_uint64(address), ctypes.c_size_t(size))
     _call("cuStreamSynchronize", None)
     _call("cuIpcGetMemHandle", ctypes.byref(handle), copy)
-    _own[text := bytes(handle).hex()] = copy.value
+    text = bytes(handle).hex()
+    _own[text] = copy.value
     held.callback(_own.pop, text)
     return Buffer(size, handle=text)
 
