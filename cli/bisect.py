@@ -19,6 +19,7 @@ from triton_compat.core.wording import counted, listed
 from triton_compat.matrix.bisection import upstream
 from triton_compat.matrix.bisection.bisection import Bisection, Found, Step
 from triton_compat.matrix.bisection.neighbours import describe_ir
+from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.environments import Column, builds_between
 from triton_compat.matrix.targets import choose_mode
@@ -41,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     for name in _NOT_HERE:
-        if getattr(arguments, name.replace("-", "_")) is not None:
+        if getattr(arguments, KEYS[name].field) is not None:
             raise UsageError(f"--{name} does not apply to bisect, which tests the builds from --good to --bad")
     if (arguments.case is not None) + len(arguments.scripts or ()) != 1:
         raise UsageError("bisect follows one case: give a NODEID, or one --script")

@@ -114,11 +114,10 @@ class Runner:
         lists = [batch.case_list for batch in self._batches if batch.case_list and batch.case_list.root]
         if lists:
             run.cases_left_out = max(each.left_out for each in lists)
-            loaded = {name for batch in self._batches for name in batch.loaded}
             reached = {function for batch in self._batches for function in batch.reached}
             of_libraries = tested and self._suites[0].built_in
             run.unreached = (
-                [] if of_libraries else project.unreached_kernels(Path(on_disk(lists[0].root)), loaded, reached)
+                [] if of_libraries else project.unreached_kernels(Path(on_disk(lists[0].root)), self._loaded(), reached)
             )
         if not self._suites[0].built_in:
             run.root = spelt(os.path.relpath(on_disk(lists[0].root))) if lists else os.curdir
@@ -178,13 +177,15 @@ class Runner:
                 self._notes.append(note)
                 _log.warning("%s", note)
 
+    def _loaded(self) -> set[str]:
+        return {name for batch in self._batches for name in batch.loaded}
+
     def _check_names(self, environments: list[Built], at_once: int) -> names.Checked:
         roots = [batch.case_list.root for batch in self._batches if batch.case_list and batch.case_list.root]
         if self._suites[0].built_in or self._settings.trial or self._settings.list_cases or not roots:
             return names.Checked()
-        loaded = {name for batch in self._batches for name in batch.loaded}
         root = Path(on_disk(roots[0]))
-        return names.check(root, project.triton_sources(root, loaded), environments, at_once)
+        return names.check(root, project.triton_sources(root, self._loaded()), environments, at_once)
 
     def _writers(self, environment: Environment) -> list[Writer]:
         keep = self._settings.keep_launches

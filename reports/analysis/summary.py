@@ -130,8 +130,8 @@ def cautions(results: Results) -> list[str]:
         lines.append(f"This is a sample: --cases left out {counted(left_out, 'case')}.")
     if sampled := sum(result.sampled for result in results.results):
         lines.append(f"This is a sample: --configs left out autotune configurations in {counted(sampled, 'cell')}.")
-    cases = {result.case for result in results.results}
-    if not is_lone_shard(results):
+    if results.allow_unknown and not is_lone_shard(results):
+        cases = {result.case for result in results.results}
         lines += [
             f"--allow-unknown: {no_match(name, cases)}" for name in results.allow_unknown if not matching(name, cases)
         ]

@@ -73,7 +73,7 @@ class Direct(LiveLaunch):
         return Effects(obstacle="its binary was launched directly")
 
     def again(self, move: Move) -> None:
-        raise AssertionError("its effects forbids this")
+        raise AssertionError("its effects forbid this")
 
 
 @dataclass
