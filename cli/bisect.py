@@ -23,9 +23,8 @@ from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.environments import Column, builds_between
 from triton_compat.matrix.targets import choose_mode
-from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import attachments, folder
-from triton_compat.reports.analysis import completeness
+from triton_compat.reports.analysis import completeness, drift
 from triton_compat.reports.publish import publish
 
 # Options of `run` that would contradict a bisection. The same keys in pyproject.toml are passed over.
@@ -77,8 +76,7 @@ def main(arguments: argparse.Namespace) -> int:
             results = bisection.results
             with folder.reserved(settings.out):
                 attachments.copy_attachments(results.results, Path(name), settings.out)
-                apply_drift(results, settings.out, good.environment.id, known_good=True)
-                publish(results, settings.out)
+                publish(drift.measured(results, settings.out, good.environment.id), settings.out)
             _say(f"The report on the builds that were tested: {settings.out / 'index.html'}")
     _say("", *_conclusion(found))
     return INCOMPLETE if found.skipped else COMPLETE

@@ -14,7 +14,7 @@ from triton_compat.core.causes import CAUSES, advice_for
 from triton_compat.core.errors import COMPLETE, UsageError
 from triton_compat.core.model import Failure
 from triton_compat.core.wording import printable
-from triton_compat.reports.analysis.explain import sightings
+from triton_compat.reports.analysis.explain import occurrences
 from triton_compat.reports.analysis.explain.pasted import failures_in, is_known, is_vague, users_file
 
 MOST_OTHERS = 4
@@ -59,10 +59,10 @@ def _known(failures: Sequence[Failure], file: str | None) -> Iterator[str]:
         yield f"Pass:   {failure.compiler_pass}"
     yield f"Cause:  {cause.title} ({failure.cause}). {cause.meaning}"
     yield f"Try:    {advice_for(failure)}"
-    seen = sightings.sightings()
-    if places := sightings.places_of_error(failure, seen):
+    seen = occurrences.occurrences()
+    if places := occurrences.places_of_error(failure, seen):
         yield f"Seen:   Our own runs met this error on {_in_words(places)}."
-    elif related := sightings.places_of_cause(failure.cause, seen):
+    elif related := occurrences.places_of_cause(failure.cause, seen):
         yield f"Seen:   Our own runs have not met this message. They met others of this cause on {_in_words(related)}."
     else:
         yield "Seen:   Our own runs have not met this error."
@@ -82,7 +82,7 @@ def _unknown(failures: Sequence[Failure], file: str | None) -> Iterator[str]:
     yield from _commands(file, None, {})
 
 
-def _commands(file: str | None, failure: Failure | None, places: sightings.Places) -> Iterator[str]:
+def _commands(file: str | None, failure: Failure | None, places: occurrences.Places) -> Iterator[str]:
     options = ["--torch", "paired"] if failure and failure.cause == "torch-triton-mismatch" else []
     quoted = map(architectures.named, _TARGET.findall(failure.message if failure else ""))
     targets = dict.fromkeys(filter(None, quoted)) or places
@@ -95,7 +95,7 @@ def _commands(file: str | None, failure: Failure | None, places: sightings.Place
         yield "          triton-compat workaround compat-report CASE --triton VERSION"
 
 
-def _in_words(places: sightings.Places) -> str:
+def _in_words(places: occurrences.Places) -> str:
     targets: dict[str, list[str]] = {}
     for target, releases in places.items():
         targets.setdefault(", ".join(releases), []).append(target)

@@ -8,8 +8,8 @@ from pathlib import Path
 from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
 from triton_compat.cli.closing import conclude
 from triton_compat.matrix.config.keys import KEYS, convert
-from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import folder
+from triton_compat.reports.analysis import drift
 from triton_compat.reports.merge import gather, merge
 from triton_compat.reports.publish import earlier_results, publish, redraw
 
@@ -36,7 +36,6 @@ def main(arguments: argparse.Namespace) -> int:
         if len(parts) == 1 and not judging:
             published = redraw(parts[0], arguments.out, allowed)
         else:
-            results = merge(parts)
-            apply_drift(results, arguments.out, judging.pop("anchor", None), judging.get("baseline"))
+            results = drift.measured(merge(parts), arguments.out, judging.pop("anchor", None), judging.get("baseline"))
             published = publish(results, arguments.out, allow_unknown=allowed, merged=True, **judging)
     return conclude(published, arguments.out)

@@ -19,10 +19,10 @@ from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.execution import shards
 from triton_compat.matrix.gpus import Gpu
-from triton_compat.matrix.runner import Runner
+from triton_compat.matrix.launches import beside
+from triton_compat.matrix.runner import Runner, compares_launches
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import amd_notice, choose_mode, platforms
-from triton_compat.matrix.verdicts.revision import apply_drift
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import drift
 
@@ -39,27 +39,36 @@ def main(arguments: argparse.Namespace) -> int:
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     mode, gpus = choose_mode(settings)
     plan = environments.plan(settings, mode, gpus[0] if gpus else None)
+    earlier: list[environments.Column] = []
+    if baseline is not None and compares_launches(settings, mode):
+        earlier, notes = beside.of_baseline(baseline, plan.columns, settings, mode, gpus[0] if gpus else None)
+        plan = replace(plan, notes=[*plan.notes, *notes])
     for line in (_intent(settings, mode, gpus), *plan.notes):
         console.print(Text(line))
     if settings.anchor is not None:
         planned = [column.record() for column in plan.columns]
         drift.check_anchor(settings.anchor, planned + (baseline.environments if baseline else []))
     if settings.dry_run:
-        _print_plan(plan, settings)
+        _print_plan(plan, settings, mode)
         return COMPLETE
     if settings.list_cases or {"--collect-only", "--collectonly", "--co"} & {*settings.pytest_args}:
         return list_cases(settings, plan, console)
 
     with folder.reserved(settings.out):
-        results = _run(settings, plan, baseline, console)
-        apply_drift(results, settings.out, settings.anchor, settings.baseline)
-        published = judge(results, settings)
+        results = _run(settings, plan, earlier, baseline, console)
+        published = judge(drift.measured(results, settings.out, settings.anchor, settings.baseline), settings)
     return conclude(published, settings.out)
 
 
-def _run(settings: Settings, plan: environments.Plan, baseline: Results | None, console: Console) -> Results:
+def _run(
+    settings: Settings,
+    plan: environments.Plan,
+    earlier: list[environments.Column],
+    baseline: Results | None,
+    console: Console,
+) -> Results:
     display = Display(console)
-    runner = Runner(settings, plan.columns, settings.out, display)
+    runner = Runner(settings, plan.columns, settings.out, display, earlier)
     try:
         with display.bars:
             runner.run(baseline)
@@ -84,8 +93,9 @@ def _intent(settings: Settings, mode: Mode, gpus: list[Gpu]) -> str:
     return f"Mode compile{why}: kernels are compiled for {targets}, and not run. {amd_notice() or ''}".rstrip()
 
 
-def _print_plan(plan: environments.Plan, settings: Settings) -> None:
-    plan = replace(plan, columns=shards.split(plan.columns, settings.shard)[0])
+def _print_plan(plan: environments.Plan, settings: Settings, mode: Mode) -> None:
+    own, _ = shards.split(plan.columns, settings.shard, compared=compares_launches(settings, mode))
+    plan = replace(plan, columns=own)
     table = Table("column", "Triton", "torch", "Python", "environment", box=None)
     for row in environments.describe(plan, environments.Store(environments.home())):
         table.add_row(*map(Text, row))

@@ -19,7 +19,6 @@ from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.workarounds import subject
 from triton_compat.matrix.workarounds.edits import edits, in_words
-from triton_compat.matrix.workarounds.launches import trusted_for
 from triton_compat.matrix.workarounds.search import Search, cures
 from triton_compat.matrix.workarounds.trials import Request, Trial, Trials, blamed, site
 from triton_compat.reports.folder import load
@@ -42,12 +41,7 @@ def main(arguments: argparse.Namespace) -> int:
     environment = subject.environment_of(cell, results)
     _say(f"{cell.case} on {describe(environment)}, {cell.target}: {_outcome(cell)}")
     gpu = subject.choose_gpu(cell, environment)
-
-    def request_for(cells: Sequence[Result]) -> Request:
-        trusted = tuple(each for cell in cells for each in trusted_for(cell, results, arguments.folder))
-        return replace(subject.request_for(cells, results, gpu), trusted=trusted)
-
-    request = request_for([cell])
+    request = subject.request_for([cell], results, gpu)
 
     with tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True) as scratch:
         trials = Trials(Path(scratch), min(MOST_AT_ONCE, usable_cores()))
@@ -70,7 +64,7 @@ def main(arguments: argparse.Namespace) -> int:
         if gpu:
             _say(_cost(trials, request, cured, unchanged, _passing_request(cell, results, gpu)))
         if others := others[:MOST_OTHER_CASES]:
-            (again,) = trials.run(replace(request_for(others), changes=cured.changes))
+            (again,) = trials.run(replace(subject.request_for(others, results, gpu), changes=cured.changes))
             _say(*_elsewhere(again.results, others))
     return COMPLETE
 
@@ -112,8 +106,10 @@ def _checked(cured: Trial, gpu: Gpu | None, request: Request) -> Iterator[str]:
         if result.verdict == "partial":
             yield f"The case is partial, so there may be kernels that it did not reach: {listed(result.notes, 1)}"
     elif request.trusted:
-        kernels = listed(dict.fromkeys(each.finding.kernel for each in request.trusted))
-        yield f"Checked: with this change, the case passed twice on {gpu.name}, and {kernels} gave the trusted result."
+        yield (
+            f"Checked: with this change, the case passed twice on {gpu.name}, "
+            f"and its launches gave the results that {request.trusted.label} gives."
+        )
     elif result.outputs:
         outputs = counted(len(result.outputs), "output")
         yield f"Checked: with this change, the case passed twice on {gpu.name}, with its {outputs} within tolerance."

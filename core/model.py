@@ -16,6 +16,7 @@ Verdict = Literal[
     "error", "flaky", "out-of-resources", "compile-error", "launch-error", "timeout", "crash", "wrong",
 ]  # fmt: skip
 Standing = Literal["holds", "unknown", "fails"]
+Topic = Literal["drift", "slowdown", "jump", "disagreement"]
 Config = dict[str, int | float | bool | str | None]
 
 
@@ -44,7 +45,6 @@ VERDICTS: dict[Verdict, Mark] = {
     "wrong": Mark("fails", "W", "W", "Outside tolerance, NaN, left unwritten, or an assertion failed after a launch."),
 }
 STANDING = {verdict: mark.standing for verdict, mark in VERDICTS.items()}
-NO_SUCH_TEST = "No selected test has this name"  # the note on a node id that was asked for
 SEVERITY = {verdict: rank for rank, verdict in enumerate(STANDING)}
 
 
@@ -166,7 +166,7 @@ class Launches(Struct):
     """The comparison of a cell's distinct launches."""
 
     seen: int
-    saved: str | None  # a file of the folder, with a sketch of each tensor
+    saved: str | None  # a file of the folder, which only earlier releases wrote
     compared: int = 0
     drifted: int = 0
     wrong: int = 0
@@ -203,10 +203,21 @@ class Result(Struct):
     sometimes: Verdict | None = None  # what a `flaky` cell is when it fails
     stopped: bool = False  # a script that --stop-after ended: the verdict is of what it had done by then
     machine_fault: str | None = None  # how the machine kept the case from being observed, which makes it `untested`
-    launches: Launches | None = None  # null where none was replayed
+    launches: Launches | None = None  # null where none was tried
     recorded: str | None = None  # a file of the folder, with its distinct launches, for `replay`
     data: dict[str, str] = {}  # by the launch's id, a file of the folder with what --keep-data saved
     idle: bool | None = None  # it skipped itself or ended with no kernel, as it would on a GPU; null if not recorded
+    not_found: bool = False  # it is a node id that was asked for, and that no test has
+    remarks: dict[Topic, list[str]] = {}  # those of its notes that come of a comparison with other cells
+
+    def remark(self, topic: Topic, *notes: str) -> None:
+        self.notes = [*self.notes, *notes]
+        self.remarks = self.remarks | {topic: [*self.remarks.get(topic, ()), *notes]}
+
+    def forget(self, topic: Topic) -> None:
+        """Before that comparison is made again."""
+        self.notes = [note for note in self.notes if note not in self.remarks.get(topic, ())]
+        self.remarks = {other: notes for other, notes in self.remarks.items() if other != topic}
 
     @property
     def cell(self) -> Cell:

@@ -10,8 +10,8 @@ import shlex
 import tempfile
 import time
 import uuid
-from collections.abc import Awaitable, Sequence
-from contextlib import ExitStack
+from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack
 from datetime import datetime, timezone
 from itertools import chain
 from pathlib import Path
@@ -19,9 +19,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from triton_compat.core.model import Environment, Results, Run
+from triton_compat.core.ordering import age
 from triton_compat.core.secrets import SECRETS
 from triton_compat.core.secrets.stored import hide_in_results
 from triton_compat.harness.protocol.filenames import on_disk, spelt
+from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import names, project
 from triton_compat.matrix.cache.journal import Journal
 from triton_compat.matrix.config import libraries
@@ -30,36 +32,54 @@ from triton_compat.matrix.execution import code, shards
 from triton_compat.matrix.execution.batch import Batch
 from triton_compat.matrix.execution.cells import all_cells
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted, together
-from triton_compat.matrix.execution.confirmation import confirm
 from triton_compat.matrix.execution.context import Context
+from triton_compat.matrix.launches.cases import CaseLaunches
+from triton_compat.matrix.launches.servers import Servers
+from triton_compat.matrix.launches.teams import Teams
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import Suite, find_suites
-from triton_compat.matrix.targets import choose_mode, platforms
+from triton_compat.matrix.targets import Platform, choose_mode, platforms
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 from triton_compat.reports.analysis.baseline import regressed_cells
+from triton_compat.reports.analysis.drift import is_anchor
 
 _BUILDS_AT_ONCE = 2
 _log = logging.getLogger(__name__)
 
 
-def execute(settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress | None = None) -> Results:
+def compares_launches(settings: Settings, mode: Mode) -> bool:
+    return settings.compare_launches and mode != "compile" and not settings.list_cases
+
+
+def execute(
+    settings: Settings,
+    columns: Sequence[Column],
+    folder: Path,
+    progress: Progress | None = None,
+    beside: Sequence[Column] = (),
+) -> Results:
     """Run every cell of the columns. Logs and saved outputs go under `folder`."""
-    runner = Runner(settings, columns, folder, progress or Progress())
+    runner = Runner(settings, columns, folder, progress or Progress(), beside)
     runner.run(resumable=False)
     return runner.results()
 
 
 class Runner:
-    def __init__(self, settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress) -> None:
+    """Launches are also tried on the columns `beside`, which run no case and have no cell."""
+
+    def __init__(
+        self, settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress, beside: Sequence[Column]
+    ) -> None:
         self._settings = settings
         self._folder = folder
         self._progress = progress
         self._suites = [_with_spelt_ids(suite) for suite in find_suites(settings)]
         self._scripts = self._suites[-1].scripts
-        self._columns, self._share = shards.split(columns, settings.shard)
         mode, self._gpus = choose_mode(settings)
+        self._compares, self._beside = compares_launches(settings, mode), beside
+        self._columns, self._share = shards.split(columns, settings.shard, compared=self._compares)
         self._platforms = platforms(settings, mode, self._gpus)
         self._started = datetime.now(timezone.utc)
         self._id = f"{self._started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
@@ -75,7 +95,8 @@ class Runner:
         journal = Journal(self._settings, self._suites, self._folder) if resumable else None
         scratch = tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True)
         with scratch, ExitStack() as in_use:
-            details = (journal, Path(scratch.name), len(self._columns))
+            self._scratch = Path(scratch.name)
+            details = (journal, self._scratch, len(self._columns))
             context = Context(self._settings, self._suites[0], self._share, self._progress, *details)
             run_until_interrupted(self._run(context, in_use, baseline))
         if journal:
@@ -128,12 +149,19 @@ class Runner:
         return Results(runs=[run], environments=environments, results=cells)
 
     async def _run(self, context: Context, in_use: ExitStack, baseline: Results | None) -> None:
+        async with AsyncExitStack() as self._open:
+            await self._run_cells(context, in_use)
+            self._complete = True
+            if baseline is not None:
+                await self._repeat_regressed(baseline)
+
+    async def _run_cells(self, context: Context, in_use: ExitStack) -> None:
         store = Store(home(), look_for_newer=not (self._settings.trial or self._settings.list_cases))
         building = asyncio.Semaphore(_BUILDS_AT_ONCE)
         in_use.callback(store.stop)
-        ready: list[tuple[Built, Environment]] = []
+        ready: dict[int, tuple[Built, Environment]] = {}
 
-        async def run_column(place: int, column: Column) -> None:
+        async def build(place: int, column: Column) -> None:
             self._progress.doing(column.label, "waiting")
             try:
                 async with building:
@@ -141,35 +169,84 @@ class Runner:
                     built = await in_thread(lambda: in_use.enter_context(store.provide(column)))
             except BuildError as error:
                 self._environments[place] = error.record
+                self._progress.ended(column.label, error.record.error)
             else:
-                record = self._environments[place] = replace(built.record)
-                ready.append((built, record))
+                ready[place] = built, self._environments.setdefault(place, replace(built.record))
                 self._tell(built.notes)
-                self._progress.doing(column.label, "collecting")
-                writers = self._writers(record)
-                batches = [Batch(context.of(suite), built, writer) for suite in self._suites for writer in writers]
-                self._batches += batches
-                await together(self._guard(batch, batch.run()) for batch in batches)
-                used = [batch.case_list.ptxas for batch in batches if batch.case_list and batch.case_list.ptxas]
-                record.ptxas = ", ".join(dict.fromkeys(used)) or None
-            self._progress.ended(column.label, self._environments[place].error)
 
-        await together(run_column(place, column) for place, column in enumerate(self._columns))
-        await confirm(context, self._batches, self._observed(), self._folder, self._guard)
-        usable = [built for built, record in ready if record.error is None]
+        async def build_and_run(place: int, column: Column) -> None:
+            await build(place, column)
+            if place in ready:
+                await self._run_column(column, ready[place][1], self._batches_of(context, *ready[place], {}))
+
+        if self._compares:  # each launch is tried on all environments, so no case starts before they are there
+            await together(build(place, column) for place, column in enumerate(self._columns))
+            beside = [each for column in self._beside if (each := await self._provide(column, store, in_use))]
+            judges = await self._judges(list(ready.values()), beside, context)
+            batches = {place: self._batches_of(context, *ready[place], judges) for place in sorted(ready)}
+            for peers in zip(*batches.values(), strict=True):
+                for batch in peers if peers[0].writer.platform in judges else ():
+                    batch.peers = list(peers)
+            await together(self._run_column(self._columns[at], ready[at][1], own) for at, own in batches.items())
+        else:
+            await together(build_and_run(place, column) for place, column in enumerate(self._columns))
+        usable = [built for built, record in ready.values() if record.error is None]
         self._names = await in_thread(lambda: self._check_names(usable, context.cores.count))
+
+    def _batches_of(
+        self, context: Context, built: Built, record: Environment, judges: Mapping[Platform, CaseLaunches]
+    ) -> list[Batch]:
+        batches = [
+            Batch(context.of(suite), built, writer, judges.get(writer.platform))
+            for suite in self._suites
+            for writer in self._writers(record)
+        ]
+        self._batches += batches
+        return batches
+
+    async def _run_column(self, column: Column, record: Environment, batches: Sequence[Batch]) -> None:
+        self._progress.doing(column.label, "collecting")
+        await together(self._guard(batch, batch.run()) for batch in batches)
+        used = [batch.case_list.ptxas for batch in batches if batch.case_list and batch.case_list.ptxas]
+        record.ptxas = ", ".join(dict.fromkeys(used)) or None
+        self._progress.ended(column.label, record.error)
+
+    async def _provide(self, column: Column, store: Store, in_use: ExitStack) -> Built | None:
+        try:
+            return await in_thread(lambda: in_use.enter_context(store.provide(column)))
+        except BuildError as error:
+            if self._settings.known_good:
+                raise
+            self._tell([f"No launch was compared with {column.label}: {error.record.error}"])
+            return None
+
+    async def _judges(
+        self, own: Sequence[tuple[Built, Environment]], beside: Sequence[Built], context: Context
+    ) -> dict[Platform, CaseLaunches]:
+        """For each platform where kernels run. The anchor makes each launch first, and then the oldest."""
+        wanted, judges = self._settings.anchor, {}
+        every = sorted([*own, *((each, replace(each.record)) for each in beside)], key=lambda each: age(each[1]))
+        anchor = next((record.id for _, record in every if wanted and is_anchor(record, wanted)), None)
+        every.sort(key=lambda each: each[1].id != anchor)
+        servers = Servers(self._settings, self._id, self._folder, self._scratch)
+        for platform in (each for each in self._platforms if each.mode != "compile"):
+            teams = Teams(every, platform, servers, context.cores.count)
+            judges[platform] = CaseLaunches(teams, self._scratch, anchor, known_good=self._settings.known_good)
+            self._open.push_async_callback(judges[platform].close)
+            await judges[platform].listen([record.id for _, record in own])
+        return judges
+
+    async def _repeat_regressed(self, baseline: Results) -> None:
+        shown = hide_in_results(observed := self._observed())
+        own = {hidden.cell: result.cell for hidden, result in zip(shown.results, observed.results, strict=True)}
+        regressed = [own[cell] for cell in regressed_cells(shown, baseline)]
+        self._complete = False
+        await together(
+            self._guard(batch, batch.repeat([cell.case for cell in regressed if cell[1:] == batch.writer.place]))
+            for batch in self._batches
+            if batch.case_list is not None
+        )
         self._complete = True
-        if baseline is not None:
-            shown = hide_in_results(observed := self._observed())
-            own = {hidden.cell: result.cell for hidden, result in zip(shown.results, observed.results, strict=True)}
-            regressed = [own[cell] for cell in regressed_cells(shown, baseline)]
-            self._complete = False
-            await together(
-                self._guard(batch, batch.repeat([cell.case for cell in regressed if cell[1:] == batch.writer.place]))
-                for batch in self._batches
-                if batch.case_list is not None
-            )
-            self._complete = True
 
     def _tell(self, notes: Sequence[str]) -> None:
         for note in notes:

@@ -37,7 +37,7 @@ class Settings:
     fresh: bool = False
     dry_run: bool = False
     keep_launches: bool = False  # no option: `bisect` asks for every kernel's launch record
-    suspects: tuple[tuple[str, str, bool], ...] = ()  # no option: a case, a launch to confirm, and whether to vary it
+    known_good: bool = False  # no option: `bisect` and `workaround` trust the anchor against any evidence
     trial: Path | None = None  # no option: the folder that holds the changes which `workaround` is trying
     verbose: bool = field(default=False, repr=False)  # no part of what identifies a run
     scripts: tuple[tuple[str, ...], ...] = ()  # each is a file, then its arguments

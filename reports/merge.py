@@ -66,7 +66,7 @@ def disagreements(results: Results) -> list[Result]:
 
 
 def _is_disputed(result: Result) -> bool:
-    return any(note.startswith(DISAGREEMENT) for note in result.notes)
+    return "disagreement" in result.remarks
 
 
 def _combine(older: Environment, newer: Environment) -> Environment:
@@ -85,11 +85,13 @@ def _weight(result: Result) -> tuple[int, ...]:
 
 def _settle(oldest_first: list[Result]) -> Result:
     standing = max(reversed(oldest_first), key=lambda result: (*_weight(result), _is_disputed(result)))
-    # Drift and launches are judged again after the merge.
-    if len({result.own_verdict for result in oldest_first}) == 1:
+    # Drift is measured again after the merge.
+    if len({"passed" if each.verdict == "drifted" else each.verdict for each in oldest_first}) == 1:
         return standing
     accounts = dict.fromkeys(
         f"{each.verdict} in run {each.run}" + (f" on {each.gpu}" if each.gpu else "") for each in oldest_first
     )
-    notes = [note for note in standing.notes if not note.startswith(DISAGREEMENT)]
-    return replace(standing, notes=[*notes, f"{DISAGREEMENT}: {'; '.join(accounts)}."])
+    settled = replace(standing)
+    settled.forget("disagreement")
+    settled.remark("disagreement", f"{DISAGREEMENT}: {'; '.join(accounts)}.")
+    return settled

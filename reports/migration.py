@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from triton_compat.core.model import NO_SUCH_TEST, Result, Results
+from triton_compat.core.model import Result, Results, Topic
+
+_NO_SUCH_TEST = "No selected test has this name"
+_BEGINNINGS: dict[Topic, str] = {
+    "drift": "Drift: ",
+    "slowdown": "Slower: ",
+    "jump": "Jump: ",
+    "disagreement": "Merged runs disagree",
+}
 
 
 def migrate(results: Results) -> None:
+    earlier = {run.id for run in results.runs if not run.records_launches}
     for result in results.results:
+        if result.run in earlier:
+            result.not_found = _NO_SUCH_TEST in result.notes
+            remarks = {topic: [it for it in result.notes if it.startswith(text)] for topic, text in _BEGINNINGS.items()}
+            result.remarks = {topic: notes for topic, notes in remarks.items() if notes}
         if result.idle is None:
             result.idle = _was_idle(result)
 
@@ -14,6 +27,6 @@ def migrate(results: Results) -> None:
 def _was_idle(result: Result) -> bool:
     """Any further note may have been a limit of compile mode, which leaves it open what the test does on a GPU."""
     if result.verdict == "skipped":
-        quiet = len(result.notes) <= 1 and NO_SUCH_TEST not in result.notes and not result.kernel_failed
+        quiet = len(result.notes) <= 1 and not result.not_found and not result.kernel_failed
         return quiet and not (result.failure and result.kernels)
     return result.verdict == "untested" and result.notes == ["The test launched no Triton kernel"]

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from triton_compat.reports.analysis.explain import sightings
+from triton_compat.reports.analysis.explain import occurrences
 from triton_compat.reports.folder import load
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -64,7 +64,7 @@ def main():
         folders.append(arguments.out.resolve() / f"{arguments.mode}-{number}")
         if not (arguments.resume and (folders[-1] / "results.json").exists()):
             run("gpu" if arguments.mode == "gpu" else "compile", *plan, folders[-1])
-    print("Wrote", sightings.record([(folder, load(folder)) for folder in folders], arguments.mode))
+    print("Wrote", occurrences.record([(folder, load(folder)) for folder in folders], arguments.mode))
 
 
 if __name__ == "__main__":

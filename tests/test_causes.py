@@ -143,7 +143,7 @@ def test_a_known_text(cause, verdict, stage, kind, text):
 
 def test_every_cause_is_tested_and_explained():
     tested = {row[1] for row in LIVE + FROM_RECORDS} | {row[0] for row in FROM_TEXTS}
-    assert tested == set(CAUSES) - {"miscompiled"}  # no message gives that one: see test_launches.py
+    assert tested == set(CAUSES) - {"miscompiled", "race"}  # no message gives those: see test_launches.py
     assert all(cause.title and cause.meaning and cause.advice for cause in CAUSES.values())
 
 

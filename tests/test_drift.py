@@ -9,8 +9,7 @@ import pytest
 
 from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Environment, Output, Result, Results, Run, Timing
-from triton_compat.matrix.verdicts.revision import apply_drift
-from triton_compat.reports.analysis import slowdown
+from triton_compat.reports.analysis import drift, slowdown
 from triton_compat.reports.folder import attach, write
 
 EXACT = np.random.RandomState(0).standard_normal(496)
@@ -40,9 +39,12 @@ def results_of(*cells, shard=None):
     return Results(runs=[run], environments=environments, results=list(cells))
 
 
-def verdicts(folder, *cells, anchor=None, baseline=None):
-    apply_drift(results_of(*cells), folder, anchor, baseline)
-    return [each.verdict for each in cells]
+def measured(folder, *cells, anchor=None, baseline=None):
+    return drift.measured(results_of(*cells), folder, anchor, baseline).results
+
+
+def verdicts(folder, *cells, **options):
+    return [each.verdict for each in measured(folder, *cells, **options)]
 
 
 def test_the_anchor_is_the_oldest_release_that_passed(tmp_path):
@@ -52,7 +54,8 @@ def test_the_anchor_is_the_oldest_release_that_passed(tmp_path):
         cell("3.2.0", output(tmp_path, EXACT)),
         cell("3.6.0", output(tmp_path, EXACT)),
     ]
-    assert verdicts(tmp_path, *cells) == ["drifted", "wrong", "passed", "passed"]
+    cells = measured(tmp_path, *cells)
+    assert [each.verdict for each in cells] == ["drifted", "wrong", "passed", "passed"]
     found = [(each.outputs[0].anchor, each.outputs[0].identical, each.outputs[0].drift) for each in cells]
     assert found == [
         ("3.2.0", False, pytest.approx(1e-3, rel=0.01)),
@@ -64,20 +67,19 @@ def test_the_anchor_is_the_oldest_release_that_passed(tmp_path):
 
 def test_applying_again_changes_nothing_and_another_anchor_sets_it_back(tmp_path):
     cells = [cell("3.2.0", output(tmp_path, EXACT)), cell("3.6.0", output(tmp_path, EXACT * 1.001))]
-    verdicts(tmp_path, *cells)
-    once = msgspec.json.encode(cells)
-    verdicts(tmp_path, *cells)
-    assert msgspec.json.encode(cells) == once
+    given = msgspec.json.encode(cells)
+    once = measured(tmp_path, *cells)
+    assert (msgspec.json.encode(cells), measured(tmp_path, *once)) == (given, once)
     for anchor in ("3.6", "3.6.0", "column 3.6.0"):
-        assert verdicts(tmp_path, *cells, anchor=anchor) == ["drifted", "passed"]
-        assert (cells[1].notes, cells[1].outputs[0].drift) == ([], None)
+        old, new = measured(tmp_path, *once, anchor=anchor)
+        assert (old.verdict, new.verdict, new.notes, new.outputs[0].drift) == ("drifted", "passed", [], None)
 
 
 def test_an_unknown_anchor_is_refused_unless_another_shard_may_have_it(tmp_path):
     alone = cell("3.2.0", output(tmp_path, EXACT))
     with pytest.raises(UsageError, match=r"--anchor 3\.3 .*3\.2\.0"):
         verdicts(tmp_path, alone, anchor="3.3")
-    apply_drift(results_of(alone, shard="1/2"), tmp_path, "3.3", None)
+    (alone,) = drift.measured(results_of(alone, shard="1/2"), tmp_path, "3.3").results
     assert "not measured" in alone.notes[0]
 
 
@@ -121,8 +123,8 @@ def test_infinities_hide_no_drift(tmp_path):
 @pytest.mark.parametrize("other", [{"gpu": "H200"}, {"mode": "interpret"}])
 def test_other_gpus_and_the_interpreter_anchor_nothing(tmp_path, other):
     moved = cell("3.6.0", output(tmp_path, EXACT * 1.001))
-    assert verdicts(tmp_path, cell("3.2.0", output(tmp_path, EXACT), **other), moved) == ["passed", "passed"]
-    assert moved.outputs[0].drift is None
+    _, moved = measured(tmp_path, cell("3.2.0", output(tmp_path, EXACT), **other), moved)
+    assert (moved.verdict, moved.outputs[0].drift) == ("passed", None)
 
 
 @pytest.mark.parametrize("version", ["3.2.0", "3.6.0"])
@@ -130,16 +132,16 @@ def test_a_baseline_can_hold_the_anchor(tmp_path, version):
     baseline = tmp_path / "baseline"
     write(baseline, results_of(cell(version, output(baseline, EXACT))), {})
     moved = cell("3.6.0", output(tmp_path, EXACT * 1.001))
-    assert verdicts(tmp_path, moved, baseline=baseline) == ["drifted"]
-    assert moved.outputs[0].anchor == f"{version} (baseline)"
+    (moved,) = measured(tmp_path, moved, baseline=baseline)
+    assert (moved.verdict, moved.outputs[0].anchor) == ("drifted", f"{version} (baseline)")
 
 
 @pytest.mark.parametrize("damage", [b"", b"\x93NUMPY\x01", b"\x80\x04K\x01."])
 def test_a_damaged_sample_gives_no_figure(tmp_path, damage):
     cells = [cell("3.2.0", output(tmp_path, EXACT)), cell("3.6.0", output(tmp_path, EXACT * 1.001))]
     (tmp_path / cells[0].outputs[0].saved).write_bytes(damage)
-    assert verdicts(tmp_path, *cells) == ["passed", "passed"]
-    assert (cells[1].outputs[0].drift, cells[1].outputs[0].identical) == (None, False)
+    _, later = measured(tmp_path, *cells)
+    assert (later.verdict, later.outputs[0].drift, later.outputs[0].identical) == ("passed", None, False)
 
 
 def timed(version, microseconds, noise=0.5, **fields):

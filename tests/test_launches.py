@@ -6,20 +6,13 @@ import shutil
 import pytest
 
 from support import SAMPLES, compat, inside, observe
-from triton_compat.matrix.verdicts.launches import judging
-from triton_compat.reports.folder import load
 from triton_compat.reports.pin import pin
 
 OLD, NEW = "3.2.0", "3.6.0"
 SUITE = SAMPLES / "launches"
 RIGHT = re.findall(r"^def (test_\w+)", (SUITE / "test_right.py").read_text(), re.MULTILINE)
-BEYOND_JUDGING = {
-    "test_random_numbers",
-    "test_ties",
-    "test_needs_its_warps",
-    "test_cancellation",
-    "test_table_of_addresses",
-}
+# Their kernels take another path on each release, and nothing can show that both are right.
+UNDECIDED = {"test_random_numbers", "test_ties", "test_cancellation", "test_needs_its_warps"}
 
 
 def run(folder, *files, mode="interpret", triton=(OLD, NEW), args=()):
@@ -31,57 +24,81 @@ def run(folder, *files, mode="interpret", triton=(OLD, NEW), args=()):
 
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("launches"), "test_planted.py", "test_right.py")
+    return run(tmp_path_factory.mktemp("launches"), "test_planted.py", "test_right.py", args=["--anchor", NEW])
+
+
+def verdicts(seen, case):
+    return [seen.cell(case, each).verdict for each in (OLD, NEW)]
 
 
 @pytest.mark.parametrize(
     ("case", "wrong", "kernel", "reason"),
     [
-        ("test_first_of_a_chain", OLD, "backwards_when_old", "No evidence decides, so 3.6.0 is trusted"),
-        ("test_after_rounding", OLD, "backwards_when_old", "it is the newest release"),
-        ("test_backward", OLD, "backwards_when_old", "it is the newest release"),
+        ("test_first_of_a_chain", OLD, "backwards_when_old", "it is the anchor's"),
+        ("test_after_rounding", OLD, "backwards_when_old", "other values than on 3.6.0"),
+        ("test_backward", OLD, "backwards_when_old", "it is the anchor's"),
         ("test_integers", OLD, "places_of_positive", "no rounding explains it"),
-        ("test_unwritten_element", OLD, "loses_one", "it is the newest release"),
+        ("test_unwritten_element", OLD, "loses_one", "it is the anchor's"),
         ("test_configuration_that_is_not_chosen", OLD, "tuned", "BLOCK=256"),
+        ("test_global_of_the_release", OLD, "by_a_global", "it is the anchor's"),
+        ("test_after_warm_ups_on_zeros", OLD, "first_rows", "it is the anchor's"),
+        ("test_table_of_addresses", OLD, "through_a_table", "a tensor in Table of"),
         ("test_other_warps_decide", NEW, "eight_warps_when_new", "with other warps or stages"),
+        ("test_race", NEW, "every_second_run", "in other runs on the same data"),
     ],
 )
 def test_the_first_wrong_kernel_is_blamed_on_the_wrong_side(both, case, wrong, kernel, reason):
-    cell = both.cell(case, wrong)
-    assert (cell.verdict, cell.failure.cause, cell.failure.kernel) == ("wrong", "miscompiled", kernel)
-    assert cell.failure.message.startswith(f"Y of {kernel}(")
-    assert reason in cell.failure.message
+    cell = both.cell(f"test_planted.py::{case}", wrong)
+    assert (cell.verdict, cell.failure.kernel) == ("wrong", kernel)
+    assert cell.failure.cause == ("race" if case == "test_race" else "miscompiled")
+    assert f" of {kernel}(" in cell.failure.message and reason in cell.failure.message
     assert [each.name for each in cell.kernels if each.verdict == "wrong"] == [kernel]
-    assert both.cell(case, OLD if wrong == NEW else NEW).verdict == "passed"
+    assert both.cell(f"test_planted.py::{case}", OLD if wrong == NEW else NEW).verdict == "passed"
 
 
-def test_a_reference_outranks_the_newer_release(both):
-    assert [both.cell("test_reference_decides", each).verdict for each in (OLD, NEW)] == ["passed", "wrong"]
+def test_a_reference_outranks_the_anchor(both):
+    assert verdicts(both, "test_reference_decides") == ["passed", "wrong"]
     assert both.cell("test_reference_decides", NEW).found("wrong")[0].kernel == "backwards_when_new"
 
 
-def test_variants_are_compiled_only_where_no_reference_has_decided(both):
-    suspects = judging.suspects(both.results, both.folder)
-    for case, vary in (("test_reference_decides", False), ("test_other_warps_decide", True)):
-        assert set(suspects[both.cell(case, NEW).cell].values()) == {vary}
+def test_a_fault_that_both_releases_share_is_found_with_other_warps(both):
+    assert verdicts(both, "test_disagrees_with_itself") == ["wrong", "wrong"]
 
 
 def test_a_small_change_is_drift(both):
-    cell = both.cell("test_small_change", NEW)
+    cell = both.cell("test_small_change", OLD)
     assert (cell.verdict, [each.kernel for each in cell.found("drifted")]) == ("drifted", ["slightly_off"])
+
+
+@pytest.mark.parametrize(
+    ("case", "why"),
+    [
+        ("test_argument_of_the_release", "other values of FLIP"),
+        ("test_source_of_the_release", "source is not the same"),
+    ],
+)
+def test_another_result_from_another_kernel_is_neither_green_nor_blamed(both, case, why):
+    cell = both.cell(case, OLD)
+    assert (cell.verdict, why in cell.notes[0]) == ("partial", True)
 
 
 @pytest.mark.parametrize("case", RIGHT)
 def test_a_right_kernel_is_not_accused(both, case):
-    old, new = (both.cell(case, each) for each in (OLD, NEW))
     # The old interpreter does not pass `num_warps` to a kernel.
-    assert (old.verdict, new.verdict) == ("untested" if case == "test_needs_its_warps" else "passed", "passed")
-    assert new.launches.compared or (case in BEYOND_JUDGING and new.launches.unjudged)
+    old = "untested" if case == "test_needs_its_warps" else "partial" if case in UNDECIDED else "passed"
+    assert verdicts(both, f"test_right.py::{case}") == [old, "passed"]
 
 
-def test_what_cannot_be_judged_is_said(both):
-    assert "could not be judged (increment)" in both.cell("test_table_of_addresses", NEW).notes[0]
-    assert re.search(r"Launches: \d+ compared, 1 drifted, \d+ wrong; \d+ could not be judged", both.process.stdout)
+def test_every_size_is_tried(both):
+    cell = both.cell("test_one_size_of_many", NEW)
+    assert (cell.failure.cause, cell.launches.seen, cell.launches.wrong) == ("overrun", 8, 1)
+
+
+def test_the_counts_add_up(both):
+    cells = [cell.launches for cell in both.results.results if cell.launches]
+    printed = re.search(r"Launches: (\d+) compared, 1 drifted, (\d+) wrong; (\d+) could not", both.process.stdout)
+    compared, wrong, unjudged = map(int, printed.groups())
+    assert (compared + unjudged, wrong) == (sum(each.seen for each in cells), sum(each.wrong for each in cells))
 
 
 def test_damage(both):
@@ -95,16 +112,14 @@ def test_damage(both):
     assert "narrower than the reference's float32" in narrow.notes[0]
 
 
-def test_a_replay_that_fails_costs_only_the_comparison(both):
-    cell = both.cell("test_replay_that_fails", NEW)
-    assert (cell.verdict, cell.launches) == ("passed", None)
-    assert "No launch was compared" in cell.notes[0]
-
-
-def test_the_anchor_decides_where_nothing_else_does(both, tmp_path):
-    assert compat("report", both.folder, "--out", tmp_path, "--anchor", OLD).returncode == 0
-    verdicts = [cell.verdict for cell in load(tmp_path).results if cell.case.endswith("test_first_of_a_chain")]
-    assert verdicts == ["passed", "wrong"]
+def test_a_try_that_crashes_costs_the_answer_unless_the_test_has_checked_the_output(both):
+    unchecked, checked = (both.cell(f"test_try_that_crashes[{each}]", NEW) for each in (False, True))
+    assert (unchecked.verdict, checked.verdict, checked.launches.unjudged) == (
+        "partial",
+        "passed",
+        ["only_in_its_test"],
+    )
+    assert "could not be tried on copies of its data" in unchecked.notes[0]
 
 
 def test_the_reproducer_fails_on_the_bad_release_alone(both, tmp_path):
@@ -116,17 +131,23 @@ def test_the_reproducer_fails_on_the_bad_release_alone(both, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bug.inputs.npz", "bug.md", "bug.outputs.npz", "bug.py"]
 
 
-def test_shards_and_baselines_are_compared_too(tmp_path):
-    chosen = ["--", "-k", "first_of_a_chain or disagrees_with_itself"]
-    old, new = (run(tmp_path / each, "test_planted.py", triton=[each], args=chosen) for each in (OLD, NEW))
-    assert old.cell("test_first_of_a_chain").verdict == "passed"
-    assert new.cell("test_disagrees_with_itself").verdict == "wrong"  # one release is enough for that
-    compat("report", old.folder, new.folder, "--out", tmp_path / "merged")
-    verdicts = [cell.verdict for cell in load(tmp_path / "merged").results if cell.case.endswith("chain")]
-    assert sorted(verdicts) == ["passed", "wrong"]
-    compat("report", new.folder, "--baseline", old.folder, "--anchor", OLD, "--out", tmp_path / "judged")
-    (cell,) = (cell for cell in load(tmp_path / "judged").results if cell.case.endswith("chain"))
-    assert (cell.verdict, f"{OLD} (baseline)" in cell.failure.message) == ("wrong", True)
+def test_a_shard_has_every_release_and_with_no_evidence_blames_none(tmp_path):
+    seen = run(tmp_path, "test_planted.py", args=["--shard", "2/2", "--", "-k", "first_of_a_chain"])
+    assert verdicts(seen, "test_first_of_a_chain") == ["partial", "partial"]
+    assert "a third release or --anchor would decide it" in seen.cell("test_first_of_a_chain", NEW).notes[0]
+
+
+def test_one_release_is_compared_with_itself_and_with_the_baselines(tmp_path):
+    chosen = ["--", "-k", "first_of_a_chain or disagrees_with_itself or test_race"]
+    first = run(tmp_path / "first", "test_planted.py", triton=[NEW], args=chosen)
+    assert sorted((cell.case.partition("test_planted.py::")[2], cell.verdict) for cell in first.results.results) == [
+        ("test_disagrees_with_itself", "wrong"),
+        ("test_first_of_a_chain", "passed"),
+        ("test_race", "wrong"),
+    ]
+    args = ["--baseline", first.folder, "--anchor", NEW, "--", "-k", "first_of_a_chain"]
+    cell = run(tmp_path / "later", "test_planted.py", triton=[OLD], args=args).cell("test_first_of_a_chain")
+    assert (cell.verdict, f"than on {NEW}" in cell.failure.message) == ("wrong", True)
 
 
 def test_a_setting_turns_it_off(tmp_path):

@@ -15,11 +15,12 @@ from typing import Any, get_args
 import msgspec
 from msgspec.structs import fields, replace
 
-from triton_compat.core.model import NO_SUCH_TEST, Results
+from triton_compat.core.model import Results
 from triton_compat.core.secrets import SECRETS
 
 Hide = Callable[[str], str]
-_OUTPUT = ("message", "notes", "error", "text", "machine_fault", "obstacle")  # the fields that quote programs
+# The fields that quote programs. The last is in the launches that earlier releases stored.
+_OUTPUT = ("message", "notes", "remarks", "error", "text", "machine_fault", "obstacle")
 _NOT_TEXT = frozenset({type(None), bool, int, float})
 
 
@@ -56,10 +57,7 @@ def hide_in_attachment(data: bytes, suffix: str) -> bytes:
 
 
 def _by_field() -> dict[str, Hide]:
-    def output(text: str) -> str:
-        return text if text == NO_SUCH_TEST else SECRETS.hide_output(text)  # that note decides the exit code
-
-    return {**dict.fromkeys(_OUTPUT, output), "pytest_args": SECRETS.hide_argument}
+    return {**dict.fromkeys(_OUTPUT, SECRETS.hide_output), "pytest_args": SECRETS.hide_argument}
 
 
 def _hidden_cases(cases: list[str]) -> dict[str, str]:

@@ -15,13 +15,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from triton_compat.harness import recorder
-from triton_compat.harness.adapters import cache, replaying, stores, tracking
+from triton_compat.harness.adapters import cache, stores, tracking
+from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.adapters.generations import Generation
 from triton_compat.harness.adapters.identity import Call
 from triton_compat.harness.adapters.patching import Function, around, wrap
-from triton_compat.harness.adapters.replaying import compiled
 from triton_compat.harness.adapters.tracking import Specialisation
 from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.launches import Launch
 
 
 class DryRunEnded(BaseException):
@@ -128,8 +129,6 @@ class _Observer:
         self.specialisations: weakref.WeakKeyDictionary[Any, Specialisation] = weakref.WeakKeyDictionary()
 
     def run(self, run: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if replaying.is_aside():
-            return run(function, *args, **kwargs)
         outer = _thread.call
         call = _thread.call = Call(function, args, kwargs)
         for convert in tracking.converters:
@@ -149,8 +148,6 @@ class _Observer:
         return binary
 
     def compile(self, compile: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if replaying.is_aside():
-            return compiled.compile_apart(self.generation, compile, *args, **kwargs)
         with tracking.ours("reading the arguments of triton.compile"):
             request = self.generation.request(*args, **kwargs)
         specialisation = Specialisation.of(_current_call(request.function) or request)
@@ -178,9 +175,6 @@ class _Observer:
         state = binary.__dict__
         if state.get(self.generation.handle) is not None:
             return
-        if replaying.is_aside():
-            load(binary)
-            return
         specialisation = self._specialisation(binary)
         _end_dry_run()
         try:
@@ -190,8 +184,7 @@ class _Observer:
             # Also after a failure, for which some releases leave a launcher that raises it again.
             name = self.generation.launcher(binary)
             if state.get(name) is not None and not isinstance(state[name], _Launcher):
-                loaded = compiled.Binary(self.generation, specialisation, state[name], binary.asm.get("ttir"))
-                state[name] = _Launcher(loaded, self.on_gpu)
+                state[name] = _Launcher(state[name], specialisation, binary.asm.get("ttir"), self.on_gpu)
         if "n_regs" in state:
             specialisation.registers, specialisation.spills = state["n_regs"], state["n_spills"]
         tracking.report(specialisation, "compiled")
@@ -222,11 +215,10 @@ class _Observer:
 class _Launcher:
     """Takes the place of a binary's launcher, so it also sees the launches that do not come through `run`."""
 
-    def __init__(self, binary: compiled.Binary, on_gpu: bool) -> None:
-        self._binary = binary
-        self._launch = binary.launch
-        self._specialisation = binary.specialisation
-        self._ttir = binary.ttir
+    def __init__(self, launch: Function, specialisation: Specialisation, ttir: str | None, on_gpu: bool) -> None:
+        self._launch = launch
+        self._specialisation = specialisation
+        self._ttir = ttir
         self._on_gpu = on_gpu
         self._written: set[str] | None = None
         self._argument_count: int | None = None  # as Triton's own `run` calls it
@@ -235,17 +227,15 @@ class _Launcher:
         return getattr(object.__getattribute__(self, "_launch"), name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        if replaying.is_aside():
-            compiled.without_hooks(self._launch, *args, **kwargs)
-            return
         _end_dry_run()
-        with replaying.examined(lambda: self._binary.met(_current_call(self._specialisation.function), args)):
-            self._observe(args, kwargs)
-
-    def _observe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         specialisation = self._specialisation
         if not self._on_gpu and not specialisation.is_inductors():
             self._check_convention(len(args))
+        if _current_call(specialisation.function) is not None:
+            tracking.launching()
+        elif self._on_gpu and not specialisation.is_inductors():
+            unrecorded = Launch(name=specialisation.id.name, gaps=["its binary was launched directly"])
+            watcher.see(self, (), (), {}, lambda *_: (unrecorded, []))
         if specialisation in tracking.case.launched:
             try:
                 self._launch(*args, **kwargs)

@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from triton_compat.harness import recorder
-from triton_compat.harness.adapters import replaying, tracking
+from triton_compat.harness.adapters import tracking
+from triton_compat.harness.adapters.effects import traced
 from triton_compat.harness.adapters.generations import Generation
 from triton_compat.harness.adapters.identity import Call
 from triton_compat.harness.adapters.patching import Function, find, wrap
-from triton_compat.harness.adapters.replaying import interpreted as interpreted_launches
 from triton_compat.harness.adapters.tracking import Specialisation
 
 _NEEDS = (
@@ -54,7 +54,7 @@ def observe(triton: ModuleType, watch: Function) -> None:
     wrap(interpreted, "__init__", initialise)
     interpreted.__getitem__ = lambda function, grid: functools.partial(function.run, grid=grid, warmup=False)
     wrap(module, "_get_np_dtype", _notice_bf16)
-    interpreted_launches.observe(module)
+    traced.observe(module)
 
 
 def _notice_bf16(convert: Function, dtype: Any) -> Any:
@@ -75,17 +75,12 @@ class _Observer:
         # Before 3.3, the interpreter takes options that it does not know for the kernel's arguments.
         known = {name: value for name, value in kwargs.items() if name in (*function.arg_names, "grid", "warmup")}
         launch = functools.partial(run, *args, **known)
-        if replaying.is_aside():
-            return launch()
         fresh = Specialisation.of(call)
         specialisation = self.specialisations.setdefault(repr(fresh.id), fresh)
-        with replaying.examined(lambda: interpreted_launches.Interpreted(call, specialisation)):
-            return self._observe(launch, call, specialisation)
-
-    def _observe(self, launch: Function, call: Call, specialisation: Specialisation) -> Any:
         if "*bf16" in specialisation.id.signature:
             tracking.limit("untested", _BF16)
         tracking.capture(specialisation, call)
+        tracking.launching()
         try:
             if specialisation in tracking.case.launched:
                 result = launch()

@@ -18,6 +18,7 @@ _PROGRESS = ("nothing", "compiled", "launched")
 
 callbacks: list[LaunchCallback] = []
 converters: list[Callable[[Any, bool], Any]] = []
+before_launch: list[Callable[[], None]] = []
 
 
 @dataclass(eq=False)
@@ -81,6 +82,12 @@ def on_launch(callback: LaunchCallback) -> None:
 def on_argument(convert: Callable[[Any, bool], Any]) -> None:
     """Hand each kernel `convert(value, whether it is fixed at compile time)` in place of each of its arguments."""
     converters.append(convert)
+
+
+def launching() -> None:
+    """A kernel is compiled and loaded, and is about to run."""
+    for callback in before_launch:
+        callback()
 
 
 def begin_case() -> None:

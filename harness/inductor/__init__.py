@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from triton_compat.harness.adapters.patching import Function, around, wrap
-from triton_compat.harness.inductor import eager, imports, launches, obstacles, state, watching
+from triton_compat.harness.inductor import eager, imports, launches, state, support, watching
 from triton_compat.harness.protocol.job import Job
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def install(job: Job) -> None:
-    if obstacles.evident(job) is None:
+    if support.evident(job) is None:
         launches.install()
         watching.install(on_gpu=job.mode == "gpu")
         if job.mode == "gpu":
@@ -56,9 +56,9 @@ def likely_users(items: Mapping[str, pytest.Item]) -> list[str]:
 def out_of_reach(job: Job, items: Mapping[str, pytest.Item]) -> dict[str, str]:
     """The cases that are marked `needs_inductor` and cannot have it, each with the reason."""
     if likely_users(items):
-        obstacles.obstacle_to(job)  # once here, and not in the fork of each case
+        support.why_not(job)  # once here, and not in the fork of each case
     marked = [case for case, item in items.items() if item.get_closest_marker("needs_inductor")]
-    return {case: obstacle for case in marked if (obstacle := obstacles.obstacle_to(job))}
+    return {case: reason for case in marked if (reason := support.why_not(job))}
 
 
 class _Chooser:
@@ -79,9 +79,9 @@ class _Chooser:
 
     @functools.cached_property
     def _eager(self) -> eager.EagerCompile | None:
-        obstacle = obstacles.obstacle_to(self._job)
-        if obstacle is not None:
-            return eager.EagerCompile(self._job, obstacle)
+        reason = support.why_not(self._job)
+        if reason is not None:
+            return eager.EagerCompile(self._job, reason)
         from triton_compat.harness.inductor import standins
 
         standins.install()

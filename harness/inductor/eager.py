@@ -15,8 +15,8 @@ from triton_compat.harness.protocol.job import Job
 
 
 class EagerCompile:
-    def __init__(self, job: Job, obstacle: str) -> None:
-        self._obstacle = obstacle
+    def __init__(self, job: Job, why: str) -> None:
+        self._why = why
         self._interpreting = job.mode == "interpret"  # which says nothing of any compiler
         self._depth = 0
         adapters.on_launch(self._notice_launch)
@@ -37,7 +37,7 @@ class EagerCompile:
     def _watched(self, function: Callable[..., Any], generates_kernels: bool) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            reason = f"torch.compile was left out, because {self._obstacle}"
+            reason = f"torch.compile was left out, because {self._why}"
             state.tell("partial" if generates_kernels and not self._interpreting else "note", reason)
             self._depth += 1
             try:

@@ -14,9 +14,8 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, recorder
-from triton_compat.harness.adapters import replaying, sources, variables
+from triton_compat.harness.adapters import sources, variables
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.adapters.replaying.inductors import Inductors
 from triton_compat.harness.inductor import imports, state
 from triton_compat.harness.protocol import events
 
@@ -116,11 +115,6 @@ def _patch_launching(on_gpu: bool, module: Any) -> None:
 
     @functools.wraps(original)
     def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        launch = functools.partial(Inductors, kernel, args, kwargs, lambda: _describe(kernel, on_gpu).kernel)
-        with replaying.examined(launch):
-            return observed(kernel, *args, **kwargs)
-
-    def observed(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         if state.case is None or kernel in state.case.launched:
             return original(kernel, *args, **kwargs)
         with recorder.stage("launch", events.KernelId(kernel.fn.__name__)):

@@ -19,6 +19,7 @@ from triton_compat.harness.protocol.launches import Buffer
 
 _PAGE = 2 << 20  # smaller blocks share a page, and with it an IPC handle
 _LAZY_PEER_ACCESS = 1
+_BEGINNING = 1 << 20
 
 
 class CudaError(RuntimeError):
@@ -34,7 +35,7 @@ def share(address: int, size: int, folder: str | None, held: ExitStack) -> Buffe
     if folder is not None:
         path = Path(folder, uuid.uuid4().hex)
         path.write_bytes((ctypes.c_char * size).from_address(address))
-        return Buffer(size, file=str(path))
+        return Buffer(size, file=str(path), address=address)
     copy, handle = ctypes.c_uint64(), _Handle()
     _call("cuMemAlloc_v2", ctypes.byref(copy), ctypes.c_size_t(-(-size // _PAGE) * _PAGE))
     held.callback(_driver().cuMemFree_v2, copy)
@@ -44,7 +45,7 @@ def share(address: int, size: int, folder: str | None, held: ExitStack) -> Buffe
     text = bytes(handle).hex()
     _own[text] = copy.value
     held.callback(_own.pop, text)
-    return Buffer(size, handle=text)
+    return Buffer(size, handle=text, address=address)
 
 
 @contextmanager
@@ -62,6 +63,16 @@ def opened(buffer: Buffer) -> Iterator[torch.Tensor]:
             torch.cuda.synchronize()
         finally:
             _driver().cuIpcCloseMemHandle(address)
+
+
+def begins_blank(address: int, size: int, *, on_gpu: bool) -> bool:
+    """Whether the first mebibyte at `address` is all zeros."""
+    data = ctypes.create_string_buffer(min(size, _BEGINNING))
+    if on_gpu:
+        _call("cuMemcpyDtoH_v2", data, ctypes.c_uint64(address), ctypes.c_size_t(len(data)))
+    else:
+        ctypes.memmove(data, address, len(data))
+    return data.raw == bytes(len(data))
 
 
 def device_id(index: int) -> str:

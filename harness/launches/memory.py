@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy
 import torch
 
-from triton_compat.harness.adapters.replaying import BAND
-from triton_compat.harness.launches import buffers
+from triton_compat.harness.adapters.effects import BAND
+from triton_compat.harness.launches import buffers, changing
 from triton_compat.harness.launches.distance import distance, same, typed
-from triton_compat.harness.numbers.replays.sketching import Sketcher
 from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start
 
 # As a float this byte is tiny, so that adding to it shows, and reading it harms no sum.
 _GUARD = 0x0B
+_ENOUGH_DIFFERENCES = 4  # among repeats
+_MOST_SORTED = 1 << 24
 
 
 class Memory:
@@ -32,10 +33,13 @@ class Memory:
         self._start, self._nudge = start, nudge
         for number, banded in enumerate(self._banded):
             banded[:BAND], banded[-BAND:] = _GUARD, _GUARD
-            self._write(number, self.storages[number])
+            self._write(number)
 
     def overrun(self) -> str | None:
         """Where stores landed in the bands, if any did."""
+        bands = [band for banded in self._banded for band in (banded[:BAND], banded[-BAND:])]
+        if not bands or not (torch.cat(bands) != _GUARD).any():
+            return None
         for number, banded in enumerate(self._banded):
             size = typed(banded, self.dtypes[number]).element_size()
             for band, where in ((banded[-BAND:], "past the end"), (banded[:BAND], "before the start")):
@@ -50,9 +54,31 @@ class Memory:
 
         return list(map(differs, range(len(self.storages))))
 
-    def zeros(self, among: list[int]) -> list[int]:
-        """The storages of floating-point numbers that hold nothing but zeros."""
-        return [number for number in among if self.dtypes[number].is_floating_point and not self.storages[number].any()]
+    def noise(self, run: Callable[[], object], changed: list[bool], repeats: int) -> Distances | None:
+        """How far further runs get from the one that was just made. None if all give its bits."""
+        first = {number: data.clone() for number, data in enumerate(self.storages) if changed[number]}
+        starts = {number: torch.empty_like(first[number]) for number in first if number not in self._start.poisoned}
+        for number, start in starts.items():
+            self._write(number, start)
+        furthest: Distances = [None] * len(self.storages)
+        differences = 0
+        for _ in range(repeats if first else 0):
+            for number in first:
+                self.storages[number].copy_(starts[number]) if number in starts else self._write(number)
+            run()
+            found = {it: distance(self.storages[it], first[it], self.dtypes[it]) for it in first}
+            for number, apart in found.items():
+                furthest[number] = furthest[number] if apart is None else max(apart, furthest[number] or 0.0)
+            differences += set(found.values()) != {None}
+            if differences == _ENOUGH_DIFFERENCES:
+                break
+        return furthest if differences else None
+
+    def repeats_an_integer(self, number: int) -> bool:
+        values = typed(self.storages[number], self.dtypes[number])
+        if self.dtypes[number].is_floating_point or self.dtypes[number] == torch.bool:
+            return False
+        return len(values) > _MOST_SORTED or len(values.long().unique()) < len(values)
 
     def apart_from(self, outputs: Outputs, changed: list[bool]) -> Distances:
         def apart(number: int) -> float | None:
@@ -77,21 +103,33 @@ class Memory:
 
     @contextmanager
     def _before(self, number: int) -> Iterator[torch.Tensor]:
-        if self._nudge or number in (*self._start.poisoned, *self._start.scrambled):
+        made_here = number in (*self._start.poisoned, *self._start.scrambled) or self._launch.storages[number].addresses
+        if self._nudge or made_here:
             self._write(number, made := torch.empty_like(self.storages[number]))
             yield made
         else:
             with buffers.opened(self._data[number]) as data:
                 yield data
 
-    def _write(self, number: int, into: torch.Tensor) -> None:
-        with buffers.opened(self._data[number]) as data:
-            into.copy_(data)
-        dtype, values = self.dtypes[number], typed(into, self.dtypes[number])
+    def _write(self, number: int, into: torch.Tensor | None = None) -> None:
+        into = self.storages[number] if into is None else into
+        dtype, storage = self.dtypes[number], self._launch.storages[number]
         if number in self._start.poisoned:
             into.fill_(0xFF if dtype.is_floating_point else 1)  # every bit set is a NaN in each such type
-        elif dtype.is_floating_point and not self._launch.storages[number].mixed:
+            return
+        with buffers.opened(self._data[number]) as data:
+            into.copy_(data)
+        if storage.addresses:
+            self._relocate(typed(into, torch.int64))
+        elif dtype.is_floating_point and not storage.mixed:
             if number in self._start.scrambled:
-                Sketcher().scramble(values)
+                changing.scramble(typed(into, dtype))
             if self._nudge:
-                Sketcher().nudge(values, self._nudge)
+                changing.nudge(typed(into, dtype), self._nudge)
+
+    def _relocate(self, table: torch.Tensor) -> None:
+        """Make the program's addresses point into these copies."""
+        theirs = table.clone()
+        for buffer, ours in zip(self._data, self.storages):
+            inside = (theirs >= buffer.address) & (theirs < buffer.address + buffer.size)
+            table += inside * (ours.data_ptr() - buffer.address)

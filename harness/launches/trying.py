@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import inspect
 import json
 import os
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
 import torch
 
 from triton_compat.harness import recorder
-from triton_compat.harness.adapters import replaying
 from triton_compat.harness.adapters.identity import Call
-from triton_compat.harness.adapters.replaying import Effects, ir
-from triton_compat.harness.launches import buffers, loading
+from triton_compat.harness.launches import buffers, examining, loading
 from triton_compat.harness.launches.memory import Memory
 from triton_compat.harness.numbers import timing
-from triton_compat.harness.numbers.replays.memory import tensors_in
 from triton_compat.harness.plugin import observer
-from triton_compat.harness.protocol import events, sketches
+from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.launches import Buffer, Launch, Start, Tried, Try, padded, try_from
+from triton_compat.harness.protocol.launches import Buffer, Launch, Tried, Try, padded, try_from
 
 _kept = ExitStack()  # the outputs that other workers may yet compare theirs with
 
@@ -61,23 +58,19 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     memory = Memory(launch, request.data)
     call, views = loading.load(launch, memory.storages.__getitem__)
     call.kwargs.update(request.options)
-    tried = Tried(request.start)
+    tried = Tried(request.start, repeats=request.repeats)
     if request.examine:
-        effects = _effects(job, call, memory)
-        if effects.obstacle == ir.FOREIGN:
-            return recorder.emit(Tried(unfit=ir.FOREIGN))
-        numbers = {
-            name: {views[id(each)].storage for each in tensors_in(value) if id(each) in views}
-            for name, value in call.arguments().items()
-        }
-        _examine(tried, effects, numbers, memory)
-        tried.rounding = max([effects.rounding, *(sketches.rounding(each.dtype) for each in launch.storages)])
+        ttir = _run(call, warmup=True).asm["ttir"] if job.mode == "gpu" else None
+        tried = examining.examine(launch, request, memory, call, views, ttir)
+        if tried.unfit:
+            return recorder.emit(tried)
 
     memory.fill(tried.start, request.nudge)
     assert recorder.folder is not None
     if request.save:
         memory.save(recorder.folder / "inputs.npz", layout=True)
     _run(call)
+    again = functools.partial(call.function.run, *call.args, **call.kwargs, warmup=False)
     with recorder.stage("check"):
         if where := memory.overrun():
             recorder.emit(events.Overrun(call.kernel_id(), f"{launch.name} stores {where}"))
@@ -91,9 +84,11 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
             ]
         if request.save:
             memory.save(recorder.folder / "outputs.npz", layout=False)
-            recorder.emit(events.Tensors(launch.id, launch, "inputs.npz", "outputs.npz"))
+            recorder.emit(events.Tensors(launch, "inputs.npz", "outputs.npz"))
+        if tried.repeats:
+            tried.noise = memory.noise(again, changed, tried.repeats)
         if request.timed:
-            tried.seconds = timing.seconds_of(lambda: call.function.run(*call.args, **call.kwargs, warmup=False))
+            tried.seconds = timing.seconds_of(again)
     recorder.emit(tried)
 
 
@@ -118,41 +113,3 @@ def _run(call: Call, *, warmup: bool = False) -> Any:
     else:
         observer.await_device()
     return binary
-
-
-def _effects(job: Job, call: Call, memory: Memory) -> Effects:
-    """From the kernel's IR; or, in the interpreter, from watching a first run."""
-    if job.mode == "gpu":
-        return ir.effects(_run(call, warmup=True).asm["ttir"], call.runtime_arguments())
-    seen: list[Effects] = []
-
-    @contextmanager
-    def watch(launch: replaying.LiveLaunch) -> Iterator[None]:
-        with launch.watched():
-            yield
-        seen.append(launch.effects())
-
-    memory.fill(Start())
-    replaying.examine_with(watch)
-    _run(call)
-    return seen[0]
-
-
-def _examine(tried: Tried, effects: Effects, numbers: dict[str, set[int | None]], memory: Memory) -> None:
-    """`numbers` has the storages of each argument."""
-    every = list(range(len(memory.storages)))
-
-    def among(names: set[str] | None) -> list[int]:
-        return [number for number in every if names is None or any(number in numbers[name] for name in names)]
-
-    read, written = among(effects.read), among(effects.written)
-    tried.unread = [number for number in written if number not in read]
-    poisoned = [number for number in tried.start.poisoned if number in tried.unread]
-    memory.fill(Start())
-    floats = [number for number in read if memory.dtypes[number].is_floating_point]
-    inputs = [number for number in floats if number not in written] or floats
-    # Weights that are not zero do not make up for activations that are, so one such input is enough.
-    tried.start = Start(poisoned, memory.zeros(inputs))
-    tried.blank = bool(set(read) - set(written)) and not (floats or any(memory.storages[each].any() for each in read))
-    tried.ambiguous = effects.ambiguous
-    tried.any_warps = bool(effects.program) and not effects.ambiguous and not set(written) & set(among(effects.loaded))

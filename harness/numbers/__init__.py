@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from triton_compat.harness.numbers import closeness, launches, replays
+from triton_compat.harness.numbers import closeness, launches
 from triton_compat.harness.protocol.job import Job
 
 
@@ -13,14 +13,11 @@ def install(job: Job) -> None:
     """Comes before any test is imported, since a test may say `from torch.testing import assert_close`."""
     if job.mode != "compile":
         launches.install()
-    if job.mode != "compile" and job.compare_launches:
-        replays.install(job)
-    if job.mode == "gpu":
         closeness.install()
 
 
 @contextmanager
 def case() -> Iterator[None]:
     launches.forget()
-    with closeness.recording(), replays.case():
+    with closeness.recording():
         yield

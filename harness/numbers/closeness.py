@@ -1,6 +1,6 @@
 """Drift for unchanged tests: `assert_close` and `allclose` also record their margin and their tensors.
 
-The test's own check decides its verdict. What is recorded here decides nothing but drift.
+The test's own check decides its verdict. What is recorded here decides drift, and which launches need no other judge.
 """
 
 from __future__ import annotations
@@ -86,6 +86,10 @@ def _record(kind: str, first: Any, second: Any, tolerance: tuple[Any, Any] | Non
         for pair in zip(first, second):
             _record(kind, pair[0], pair[1], tolerance, held)
     if not (_is_plain(first) and _is_plain(second) and first.shape == second.shape):
+        return
+    if held and (covered := launches.writers(first) ^ launches.writers(second)):
+        recorder.emit(events.Covered(sorted(covered)))
+    if recorder.job is None or recorder.job.mode != "gpu":
         return
     _case.checks += 1
     if _case.recorded >= _MOST_CHECKS * (1 if held else 2):

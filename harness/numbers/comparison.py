@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, recorder
-from triton_compat.harness.numbers import calls, keeping, launches, naming, poison, replays, side_effects, timing
+from triton_compat.harness.numbers import calls, keeping, launches, naming, poison, side_effects, timing
 from triton_compat.harness.numbers.checks import Check
 from triton_compat.harness.numbers.reference import Reference
 from triton_compat.harness.protocol import events
@@ -25,7 +25,7 @@ class Comparer:
     def __init__(self) -> None:
         self._count = 0
 
-    @replays.referenced()
+    @launches.referenced()
     @recorder.using_gpu("shared")
     def compare(
         self,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -12,6 +14,9 @@ from triton_compat.harness import adapters
 
 counts: Counter[str] = Counter()  # by the kernel's name, in this case
 _written: deque[StorageWeakRef] = deque(maxlen=256)  # not addresses: the allocator hands those out again
+_writers: deque[tuple[StorageWeakRef, str]] = deque(maxlen=1024)  # with the id of a launch that was offered
+_offered: list[str] = []  # the id of the launch that is being made, if it is a new one
+_references: list[None] = []
 
 
 def install() -> None:
@@ -20,7 +25,32 @@ def install() -> None:
 
 def forget() -> None:
     counts.clear()
-    _written.clear()
+    for each in (_written, _writers, _offered):
+        each.clear()
+
+
+@contextmanager
+def referenced() -> Iterator[None]:
+    """In here, a reference checks what comes of each launch."""
+    _references.append(None)
+    try:
+        yield
+    finally:
+        _references.pop()
+
+
+def is_referenced() -> bool:
+    return bool(_references)
+
+
+def offered(launch: str) -> None:
+    _offered[:] = [launch]
+
+
+def writers(tensor: torch.Tensor) -> set[str]:
+    """The ids of the recent launches that may have stored to this tensor's memory."""
+    storage = StorageWeakRef(tensor.untyped_storage())
+    return {launch for written, launch in _writers if storage.cdata == written.cdata}
 
 
 def wrote(tensor: torch.Tensor) -> bool:
@@ -31,7 +61,10 @@ def wrote(tensor: torch.Tensor) -> bool:
 
 def _note(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
     counts[name] += 1
-    for parameter in written or ():
+    launch = _offered.pop() if _offered else None
+    for parameter in (arguments if launch and written is None else written) or ():
         tensor: Any = arguments.get(parameter)
         if type(tensor) is torch.Tensor:
-            _written.append(StorageWeakRef(tensor.untyped_storage()))
+            storage = StorageWeakRef(tensor.untyped_storage())
+            _written.extend([storage] if written else [])
+            _writers.extend([(storage, launch)] if launch else [])

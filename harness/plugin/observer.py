@@ -19,6 +19,7 @@ from triton_compat.harness import recorder
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
+from triton_compat.harness.protocol.launches import CASE
 
 Wrapper = Generator[None, Any, None]
 _PHASES: dict[str, events.StageName] = {"setup": "setup", "call": "test", "teardown": "teardown"}
@@ -52,13 +53,6 @@ def install(job: Job) -> events.Started:
         changes.apply(sys.modules[job.triton_module], Path(job.trial), timing.seconds_of)
     _parts.extend([adapters, inductor, numbers])
     return events.Started(installed.ptxas, installed.unfit)
-
-
-def record_launches() -> None:
-    """From here on, each distinct launch becomes an event, for `replay`."""
-    from triton_compat.harness.adapters.capture import watcher
-
-    watcher.listener = watcher.Recording()
 
 
 def seed(name: str) -> None:
@@ -101,7 +95,7 @@ def release_gpu() -> bool:
 @contextmanager
 def case(case_id: str) -> Iterator[None]:
     seed(case_id.partition("::")[2] or case_id)
-    recorder.case = case_id
+    recorder.case = os.environ[CASE] = case_id
     with ExitStack() as stack:
         for part in _parts:
             stack.enter_context(part.case())

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from triton_compat.harness import recorder
-from triton_compat.harness.numbers import replays
 
 assert recorder.job is not None
 triton = importlib.import_module(recorder.job.triton_module)
@@ -34,5 +33,3 @@ def warm_up() -> None:
         x = torch.ones(16, 16, dtype=dtype, device="cuda", requires_grad=True)
         y = (x @ x.T).masked_fill(x.tril() > 0, 0).softmax(-1).exp().cumsum(0).sort().values
         torch.autograd.grad(y, x, torch.ones_like(y))[0].nan_to_num().square().sum(0).double().norm().item()
-    if recorder.job and recorder.job.compare_launches:
-        replays.warm_up()

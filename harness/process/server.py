@@ -148,6 +148,7 @@ class Server:
         self._reply("began", command.folder, pid)
         try:
             recorder.begin(folder)
+            recorder.case = command.case or ""  # the launches of a shared fixture count for the case that sets it up
             faulthandler.enable(2, all_threads=False)  # pytest has pointed it at the worker's own log
             yield
             recorder.flush()

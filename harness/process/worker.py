@@ -62,7 +62,9 @@ def main(folder: Path) -> None:
 
         recorder.emit(events.Collected("", [], {}, {}))
         server.serve(lambda request: trying.serve(job, request))
-    observer.record_launches()
+    from triton_compat.harness.launches import case as launches
+
+    launches.install(job)
     if job.scripts:
         from triton_compat.harness.plugin.script import ScriptRun
 

@@ -12,7 +12,6 @@ from typing import Any, Literal, Union
 
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.launches import Launch, Tried
-from triton_compat.harness.protocol.sketches import Sketch
 
 # From `front-end` to `hsaco`, these are Triton's pipeline, named for what the stage produces. The last two are AMD's.
 # `compile` stands for the whole of it where no finer stage is known.
@@ -68,7 +67,7 @@ class Stage:
 
 @dataclass
 class Waiting:
-    """Another worker has the GPU, or runs the same reference. The time until the next event is not this case's."""
+    """For the GPU, a reference or the tries of a launch. The time until the next event is not this case's."""
 
 
 @dataclass
@@ -140,50 +139,19 @@ class Numbers:
 
 
 @dataclass
-class Written:
-    """What a launch left in one argument. The two distances are those of `sketches.distance`."""
+class Covered:
+    """The test has found a tensor close to another, and these launches wrote it."""
 
-    sketch: Sketch
-    noise: float = 0.0  # from a second run
-    rounding: float = 0.0  # from runs whose inputs were moved by one rounding
-
-
-@dataclass
-class Variant:
-    """The same launch on the same inputs, with other options."""
-
-    options: Config
-    outputs: dict[str, Sketch]
-
-
-@dataclass
-class Replay:
-    """One distinct launch, made again on copies of its tensors. Those are keyed by the argument's name."""
-
-    kernel: KernelId
-    key: str  # the same for this launch on every release
-    source: str = ""  # a digest of the kernel's text
-    inputs: dict[str, Sketch] = field(default_factory=dict)
-    outputs: dict[str, Written] = field(default_factory=dict)
-    sources: list[list[str]] = field(default_factory=list)  # the key and the output of each launch that wrote an input
-    rounding: float = 0.0  # of the narrowest type that it computes in
-    obstacle: str | None = None  # why it was not made again, and so has no outputs
-    ambiguous: str | None = None  # why it may rightly have more than one answer
-    referenced: bool = False  # `compare` checks what comes of it
-    family: str | None = None  # shared by launches of this case that may differ in speed alone
-    variants: list[Variant] = field(default_factory=list)
-    shared: bool = False  # on the inputs that every release was given, which may not be this test's
+    launches: list[str]
 
 
 @dataclass
 class Tensors:
-    """A replay on shared inputs, in full. The last three are `.npz` files in the case's folder."""
+    """The data of a try, in full. The last two are `.npz` files in the case's folder."""
 
-    key: str
     launch: Launch
     inputs: str
     outputs: str
-    variant_outputs: str | None = None
 
 
 @dataclass
@@ -301,7 +269,7 @@ class Refused:
 
 
 Event = Union[
-    Stage, Waiting, Capture, Tuning, Kernel, Numbers, Replay, Tensors, Overrun, Timing, Limit, Outcome, Imported,
+    Stage, Waiting, Capture, Tuning, Kernel, Numbers, Covered, Tensors, Overrun, Timing, Limit, Outcome, Imported,
     Launching, Launched, Tried, Aborted, Stopped, Finished, Started, Collecting, Uncollected, Collected, Refused,
 ]  # fmt: skip
 

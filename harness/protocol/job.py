@@ -61,11 +61,8 @@ class Job:
     cores: str | None = None  # the folder of their lock files
     gpu_lock: str | None = None  # its file
     build_key: str | None = None  # the file where this environment's workers share Triton's digest of itself
-    compare_launches: bool = True
+    link: str | None = None  # the folder with the socket on which launches are offered to be tried
     spreads: str | None = None  # the folder where environments share the work on a reference
-    # By case, the launches to replay on shared inputs, each with whether to try other numbers of warps.
-    suspects: dict[str, dict[str, bool]] = field(default_factory=dict)
-    shared_inputs: str | None = None  # the folder where the first release to reach a suspect leaves its inputs
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
 

@@ -6,8 +6,13 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
-# In the folder that `check` puts on a command's PYTHONPATH. A process that cannot report appends to the last.
+# In the folder that is put on a program's PYTHONPATH. A process that cannot report appends to the last.
 JOB, SOCKET, LOST = "job.json", "socket", "lost"
+CASE = "TRITON_COMPAT_CASE"  # the variable that tells a process which case of `run` has started it
+
+# One rounding in each floating-point type, relative to the value. The wide types count as 16 bits, which covers
+# approximate `exp` and division, and another order of a sum.
+_ROUNDINGS = {"float8_e5m2": 2.0**-3, "float8": 2.0**-4, "bfloat16": 2.0**-8, "float16": 2.0**-11, "float": 2.0**-16}
 
 
 @dataclass
@@ -23,6 +28,7 @@ class Storage:
     size: int  # in bytes
     dtype: str
     mixed: bool = False  # it holds other types too, so only its bits can be compared
+    addresses: bool = False  # it is a table of places in the other storages
 
 
 @dataclass
@@ -41,6 +47,7 @@ class Launch:
 
     kernel: str | None = None  # None: nothing could be recorded
     parameters: list[str] = field(default_factory=list)
+    constants: list[str] = field(default_factory=list)  # the parameters that are compiled in
     arguments: list[str] = field(default_factory=list)
     keywords: dict[str, str] = field(default_factory=dict)  # compile-time arguments and launch options
     grid: list[int] | None = None
@@ -80,6 +87,20 @@ class Buffer:
     handle: str | None = None
     file: str | None = None
     offset: int = 0  # in the file
+    address: int = 0  # of the original, if that is still in use
+
+
+@dataclass
+class Offer:
+    """A launch that a process is about to make. It waits for the answer."""
+
+    launch: Launch
+    device: str | None  # the UUID of its GPU
+    unfit: str | None  # why it has no data to lend
+    again: bool = False  # it has been offered before, with blank data or none
+    stale: bool = False  # its data are what a CUDA graph has left, so later kernels may have used the memory
+    case: str = ""  # of `run`
+    referenced: bool = False  # `compare` checks what comes of it
 
 
 Outputs = list[Optional[Buffer]]  # for each storage, what a launch left in it; None where it changed nothing
@@ -104,6 +125,7 @@ class Try:
     start: Start = field(default_factory=Start)
     examine: bool = False  # choose the start, and poison no more than `start` does
     options: dict[str, Any] = field(default_factory=dict)  # in place of the launch's own
+    repeats: int = 0  # further runs on the same data; `examine` chooses their number
     nudge: int = 0  # move the inputs by one rounding, one way or the other
     compare: dict[str, Outputs] = field(default_factory=dict)
     keep: str | None = None  # keep the outputs, unless they equal some in `compare`; without a GPU, in this folder
@@ -114,16 +136,22 @@ class Try:
 
 @dataclass
 class Tried:
-    """The event that ends a try."""
+    """The event that ends a try. The fields from `unfit` to `any_warps` are those of a try that examines."""
 
     start: Start = field(default_factory=Start)
     apart: dict[str, Distances] = field(default_factory=dict)  # from each entry of `Try.compare`
     outputs: Outputs | None = None  # if they were kept
+    noise: Distances | None = None  # the furthest that a repeat was from the first run, if any differed
+    repeats: int = 0
     unfit: str | None = None  # why it was not run
     unread: list[int] = field(default_factory=list)  # the storages that it writes, and never reads
     rounding: float = 0.0  # of the narrowest type that it computes in
     ambiguous: str | None = None  # why it may rightly have more than one answer
+    unordered: bool = False  # its result may rightly depend on which thread comes first
+    random: bool = False  # it draws random numbers, whose stream a release may change
+    zeros: list[int] = field(default_factory=list)  # the inputs that held nothing else
     blank: bool = False  # all that it reads are integers that are zero. They may be indices, so they must stay so.
+    knows_its_threads: bool = False
     any_warps: bool = False  # whether its result should be the same with any number of warps
     seconds: float | None = None
     skippable: bool = False  # it failed, in a way that makes this release's autotuner pass over a configuration
@@ -154,6 +182,11 @@ def try_from(fields: dict[str, Any]) -> Try:
             "compare": {name: buffers(outputs) for name, outputs in fields["compare"].items()},
         }
     )
+
+
+def rounding(dtype: str) -> float:
+    """0 for a type that does not round."""
+    return next((size for prefix, size in _ROUNDINGS.items() if dtype.startswith(prefix)), 0.0)
 
 
 def padded(size: int) -> int:

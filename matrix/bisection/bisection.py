@@ -15,7 +15,7 @@ from triton_compat.matrix.environments import Column
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.verdicts.revision import apply_drift
+from triton_compat.reports.analysis import drift
 from triton_compat.reports.analysis.judgement import Judgement, is_bad_end, judge
 from triton_compat.reports.merge import merge
 
@@ -64,7 +64,6 @@ class Bisection:
         self._progress = progress
         self._parts: list[Results] = []
         self._steps: dict[int, Step] = {}
-        self._anchor = ""  # the good end, from which drift is measured
 
     @property
     def results(self) -> Results:
@@ -74,14 +73,15 @@ class Bisection:
     def check_ends(self, *, good_is_newest: bool) -> list[tuple[Step, Step]]:
         """The good and the bad end of each cell that changed between them. The first is the one to follow."""
         ends = self._columns[:: (len(self._columns) - 1) * (-1 if good_is_newest else 1)]
+        self._good = ends[0]
+        self._settings = replace(self._settings, anchor=self._good.id, known_good=True)
         results = execute(self._settings, ends, self._folder, self._progress)
         self._parts.append(results)
         for column, environment in zip(ends, results.environments, strict=True):
             if environment.error:
                 raise CompatError(f"cannot start, because {column.label} could not be used: {environment.error}")
         good, bad = results.environments
-        self._anchor = good.id
-        apply_drift(results, self._folder, good.id, known_good=True)
+        results = drift.measured(results, self._folder, good.id)
         pairs = [
             (Step(ends[0], good, _same_cell(results, good, result), "good"), Step(ends[1], bad, result, "bad"))
             for result in results.results
@@ -109,11 +109,15 @@ class Bisection:
         return Found(self._steps[before], self._steps[after], skipped, followed)
 
     def _test(self, column: Column, bad: Result) -> Step:
-        part = execute(supply(_only(self._settings, bad)), [column], self._folder, self._progress)
+        """A launch that is followed is compared with the good end's own record of it, so that end runs the case too."""
+        follows_a_launch = bool(bad.launches and bad.launches.findings)
+        columns = [column, self._good] if follows_a_launch else [column]
+        part = execute(supply(_only(self._settings, bad)), columns, self._folder, self._progress)
+        environment = part.environments[0]
+        part.environments, part.results = [environment], [it for it in part.results if it.environment == environment.id]
+        part.runs[0].planned = len(part.results)
         self._parts.append(part)
-        (environment,) = part.environments
-        results = merge([self._parts[0], part])
-        apply_drift(results, self._folder, self._anchor, known_good=True)
+        results = drift.measured(merge([self._parts[0], part]), self._folder, self._good.id)
         result = _same_cell(results, environment, bad)
         return Step(column, environment, result, "untestable" if result is None else judge(result, bad))
 

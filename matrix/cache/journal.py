@@ -40,6 +40,7 @@ class Journal:
     def __init__(self, settings: Settings, suites: Sequence[Suite], out: Path) -> None:
         self._folder = _journals() / snapshot.digest(os.getcwd(), replace(settings, jobs=None, fresh=False))
         self._out = out
+        self._earlier: dict[str, dict[str, Entry]] = {}
         self._now = snapshot.take(settings, suites)
         try:
             before = json.loads((self._folder / _SNAPSHOT).read_bytes())
@@ -52,8 +53,16 @@ class Journal:
         else:
             _log.warning("This run goes on from an interrupted one, as the project is unchanged. --fresh starts again.")
 
-    def entries(self, batch: str) -> dict[str, Entry]:
-        """By case. Their logs and saved outputs are put back in the results folder."""
+    def entries(self, peers: Sequence[str], batch: str) -> dict[str, Entry]:
+        """By case, for those that had ended in all of `peers`. Their attachments are put back in the results folder."""
+        for name in (batch, *peers):
+            if name not in self._earlier:
+                self._earlier[name] = self._read(name)
+        return {
+            case: it for case, it in self._earlier[batch].items() if all(case in self._earlier[name] for name in peers)
+        }
+
+    def _read(self, batch: str) -> dict[str, Entry]:
         found = {}
         with suppress(OSError), open(self._folder / batch, "rb") as lines:
             for line in lines:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.cache import durations, failures
@@ -12,6 +14,7 @@ from triton_compat.matrix.cache.journal import Entry
 from triton_compat.matrix.cache.snapshot import digest
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.context import Context
+from triton_compat.matrix.execution.launch_judge import LaunchJudge
 from triton_compat.matrix.execution.scheduler import Scheduler
 from triton_compat.matrix.verdicts import verdict
 from triton_compat.matrix.verdicts.collection import CaseList
@@ -21,8 +24,9 @@ from triton_compat.matrix.verdicts.writer import Writer, shorten
 
 
 class Batch:
-    def __init__(self, context: Context, built: Built, writer: Writer) -> None:
+    def __init__(self, context: Context, built: Built, writer: Writer, launches: LaunchJudge | None) -> None:
         self.writer = writer
+        self.peers = [self]  # the batches whose launches are compared with each other
         self.suite = context.suite
         self.case_list: CaseList | None = None
         self.results: dict[str, Result] = {}
@@ -33,7 +37,10 @@ class Batch:
         self._built = built
         self._column = built.record.column
         self._key = digest(built.fingerprint, built.variables, writer.platform, self.suite)  # in the journal
-        self._scheduler = Scheduler(context, built, writer, self._collected, self._observed)
+        self._scheduler = Scheduler(context, built, writer, self._collected, self._observed, launches)
+        self._launches = launches
+        self._entries: dict[str, Entry] = {}  # as each case ended, before its launches were judged
+        self._before_repeat: dict[str, Result] = {}
 
     async def run(self) -> None:
         file = self._built.triton_cache / "durations" / digest(self.writer.place, os.getcwd())
@@ -45,16 +52,16 @@ class Batch:
     async def repeat(self, cases: Collection[str]) -> None:
         """Run cases again. One whose verdict changes is `flaky`."""
         self._scheduler.fresh = True
-        self._scheduler.add([case for case in cases if case in self.results])
+        self._before_repeat = {case: self.results[case] for case in cases if case in self.results}
+        self._entries = {case: entry for case, entry in self._entries.items() if case not in self._before_repeat}
+        self._scheduler.add(list(self._before_repeat))
         self._context.progress.planned(self._column, len(self._scheduler.pending))
         await self._scheduler.run()
 
-    def again(self, context: Context, cases: Collection[str]) -> Batch:
-        """Another batch like this one, of these cases alone."""
-        return Batch(context.only(cases), self._built, self.writer)
-
     def _collected(self, found: CaseList, facts: Facts) -> None:
         self.loaded |= facts.source_files()
+        if self._launches:
+            self._launches.expect(found.cases, found.root)
         self._plan(found)
         offered = set(found.cases)
         unfit = facts.all(events.Started)[0].unfit if self.writer.platform.mode != "gpu" else None
@@ -71,13 +78,18 @@ class Batch:
         listing = self._context.settings.list_cases
         cases = [case for case in found.cases if case in self._context.share and not listing]
         self._context.progress.planned(self._column, len(cases))
-        earlier = self._context.journal.entries(self._key) if self._context.journal else {}
+        earlier = (
+            self._context.journal.entries([peer._key for peer in self.peers], self._key)
+            if self._context.journal
+            else {}
+        )
         for case in cases:
             if case in found.out_of_reach:
                 self._finish(self.writer.unobserved(case, found.out_of_reach[case]))
             elif (entry := earlier.get(case)) and entry.order == found.order_of(case):
                 entry.result.reused = True
-                self._take(entry)
+                self._note(entry)
+                self._finish(entry.result)
         pending = [case for case in cases if case not in self.results]
         self._scheduler.add(sorted(pending, key=self._turn))
 
@@ -89,24 +101,36 @@ class Batch:
         return fixtures, 0.0 if fixtures else -self._context.durations.get(case, guess)
 
     def _observed(self, result: Result, facts: Facts, found: CaseList) -> None:
-        if result.case in self.results:
-            result = after_repeat(self.results[result.case], result)
         kernels = verdict.kernels_of(facts)
         functions = {used for kernel in kernels for used in kernel.uses}
         functions |= {(kernel.kernel.source.file, kernel.kernel.name) for kernel in kernels if kernel.kernel.source}
         reached = [(shorten(file, found.root), name) for file, name in functions]
-        entry = Entry(result, reached, sorted(facts.source_files()), found.order_of(result.case))
+        entry = self._entries[result.case] = Entry(
+            result, reached, sorted(facts.source_files()), found.order_of(result.case)
+        )
         if not (result.machine_fault or verdict.by_chance(result, facts)):
             failures.keep(facts)
-        if self._context.journal and not result.machine_fault:
-            self._context.journal.add(self._key, entry)
+        if self._launches:
+            self._launches.observe(result, facts)
+        for peer in self.peers:
+            peer._settle(result.case)
         self._context.durations[result.case] = result.seconds
-        self._take(entry)
+        self._note(entry)
+        self._finish(self.results[result.case])
 
-    def _take(self, entry: Entry) -> None:
+    def _settle(self, case: str) -> None:
+        """Work out a cell from all that is known by now. The end of the case on another release may add to that."""
+        if (entry := self._entries.get(case)) is None:
+            return
+        result = self._launches.judged(case, self.writer.environment) if self._launches else entry.result
+        result = after_repeat(self._before_repeat[case], result) if case in self._before_repeat else result
+        if self._context.journal and not result.machine_fault and result != self.results.get(case):
+            self._context.journal.add(self._key, replace(entry, result=result))
+        self.results[case] = result
+
+    def _note(self, entry: Entry) -> None:
         self.reached.update(entry.reached)
         self.loaded.update(entry.loaded)
-        self._finish(entry.result)
 
     def _finish(self, result: Result) -> None:
         result.run, result.environment = self.writer.run, self.writer.environment

@@ -6,8 +6,7 @@ import asyncio
 import copy
 import functools
 import itertools
-import tempfile
-from collections.abc import Collection, Container
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +33,6 @@ class Context:
     journal: Journal | None
     _scratch: Path
     _columns: int = 1
-    _aside: Path | None = None
 
     def __post_init__(self) -> None:
         self.cores = Cores(self.settings.jobs or usable_cores(), self._scratch / "cores")
@@ -42,7 +40,6 @@ class Context:
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
         self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, self.cores.count))
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
-        self._most_cases: int | None = None  # where that is known before any worker has collected
         self._spreads = self._scratch / "spreads"
         self._spreads.mkdir()
         self._worker_folders = (self._scratch / str(number) for number in itertools.count())
@@ -53,30 +50,17 @@ class Context:
         other.suite = suite
         return other
 
-    def aside(self, settings: Settings) -> Context:
-        """For a second run of a few cases, on the same cores and GPUs. The journal has no part in it."""
-        other = copy.copy(self)
-        other.settings, other._aside = settings, Path(tempfile.mkdtemp(dir=self._scratch))
-        other.journal = None
-        return other
-
-    def only(self, cases: Collection[str]) -> Context:
-        other = copy.copy(self)
-        other.share, other._most_cases = cases, len(cases)
-        return other
-
     def workers_at_first(self, pool: GpuPool) -> int:
         """How many a batch starts before it knows its cases. Named cases and scripts are few."""
         named = self.settings.list_cases or self.suite.scripts or all("::" in entry for entry in self.suite.select)
-        return max(1, min(pool.count // self._columns, self._most_cases or (1 if named else pool.count)))
+        return max(1, min(pool.count // self._columns, 1 if named else pool.count))
 
     def new_worker(self) -> Worker:
         return Worker(next(self._worker_folders), Limits.of(self.settings))
 
-    def job(self, built: Built, platform: Platform, gpu: Gpu | None, avoid: list[str], fresh: bool) -> Job:
-        suspects: dict[str, dict[str, bool]] = {}
-        for case, key, vary in sorted(self.settings.suspects):  # if any platform wants variants, that comes last
-            suspects.setdefault(case, {})[key] = vary
+    def job(
+        self, built: Built, platform: Platform, gpu: Gpu | None, avoid: list[str], fresh: bool, link: str | None
+    ) -> Job:
         return Job(
             mode=platform.mode,
             target=platform.target,
@@ -93,10 +77,8 @@ class Context:
             scripts=self.suite.scripts,
             root=self.suite.root,
             stop_after=self.settings.stop_after,
-            compare_launches=self.settings.compare_launches,
+            link=link,
             spreads=str(self._spreads) if self._columns > 1 else None,
-            suspects=suspects,
-            shared_inputs=str(self._aside) if self._aside else None,
             trial=str(self.settings.trial) if self.settings.trial else None,
             cores=str(self.cores.folder),
             gpu_lock=str(self._scratch / digest(gpu)) if gpu else None,

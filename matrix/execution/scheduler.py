@@ -17,6 +17,7 @@ from triton_compat.harness.protocol import events
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import together, while_wanted
 from triton_compat.matrix.execution.context import Context
+from triton_compat.matrix.execution.launch_judge import LaunchJudge
 from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.verdicts import full_disk, verdict
@@ -53,6 +54,7 @@ class Scheduler:
     _writer: Writer
     _collected: Callable[[CaseList, Facts], None]
     _finished: Callable[[Result, Facts, CaseList], None]
+    _launches: LaunchJudge | None
 
     def __post_init__(self) -> None:
         self.pending: deque[str] = deque()
@@ -126,7 +128,8 @@ class Scheduler:
 
     async def _collect(self, worker: Worker, gpu: Gpu | None) -> Facts | None:
         async def start() -> Facts:
-            job = self._context.job(self._built, self._writer.platform, gpu, list(self._fatal), self.fresh)
+            link = self._launches.link(self._writer.environment) if self._launches else None
+            job = self._context.job(self._built, self._writer.platform, gpu, list(self._fatal), self.fresh, link)
             async with self._context.cores.one():
                 return await worker.start(self._built, job, gpu)
 
@@ -150,8 +153,8 @@ class Scheduler:
             result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
             if result.standing != "holds" and (fault := full_disk.fault(facts)):
                 result = self._writer.decided(case, verdict.Decision("untested", fault), facts, ready.cases.root)
-            if again is not None and result.failure and CAUSES[result.failure.cause].retry:
-                _log.info("%s will run again, alone: %s", case, result.failure.message)
+            if again is not None and (why := self._crowded(result)):
+                _log.info("%s will run again, alone: %s", case, why)
                 again.append(case)
             else:
                 self._finished(result, facts, ready.cases)
@@ -159,6 +162,12 @@ class Scheduler:
             usable = not any(finished.unusable for finished in facts.all(events.Finished))
             if result.machine_fault and full_disk.is_full(facts.folder.parent):  # of files that go with the worker
                 usable = False
+
+    def _crowded(self, result: Result) -> str | None:
+        if result.failure and CAUSES[result.failure.cause].retry:
+            return result.failure.message
+        lacked_memory = self._launches and self._launches.was_crowded(result.case, result.environment)
+        return "there was no memory to try one of its launches" if lacked_memory else None
 
     def _count_configurations(self, done: set[object], event: events.Event) -> None:
         if isinstance(event, events.Tuning):

@@ -21,11 +21,16 @@ class Share:
         return zlib.crc32(str(case).encode()) % self.parts == self.part
 
 
-def split(columns: Sequence[T], shard: tuple[int, int] | None) -> tuple[list[T], Share]:
-    """With more shards than columns, those that get the same column divide its cases."""
+def split(columns: Sequence[T], shard: tuple[int, int] | None, *, compared: bool = False) -> tuple[list[T], Share]:
+    """With more shards than columns, those that get the same column divide its cases.
+
+    Columns whose launches are `compared` must be on one machine, so then every shard has all of them.
+    """
     if shard is None or not columns:
         return list(columns), Share()
     index, count = shard[0] - 1, shard[1]
+    if compared:
+        return list(columns), Share(index, count)
     if count <= len(columns):
         return list(columns[index::count]), Share()
     part, column = divmod(index, len(columns))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.launches import Launch, View
+from triton_compat.matrix.launches.pairing import differing_values
 from triton_compat.matrix.launches.places import case_of
 
 
@@ -21,11 +22,11 @@ def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | 
     fitting = [(old, views) for old in candidates if not old.failed and (views := _paired(old, new)) is not None]
     if not fitting:
         return None
-    old, views = min(fitting, key=lambda each: (len(_differing(each[0], new)), -each[0].calls))
+    old, views = min(fitting, key=lambda each: (len(differing_values(each[0], new)), -each[0].calls))
     reasons = []
     if [view.name for view in views] != [view.name for view in old.views]:
         reasons.append("their tensors have other names, and were paired by their order")
-    if differing := _differing(old, new):
+    if differing := differing_values(old, new):
         reasons.append(f"they were launched with other values of {listed(differing)}")
     renamed = [replace(view, name=own.name) for view, own in zip(views, old.views, strict=True)]
     launch = replace(old, storages=new.storages, views=renamed)
@@ -39,18 +40,3 @@ def _paired(old: Launch, new: Launch) -> list[View] | None:
         order = [view.name for view in old.views]
         views.sort(key=lambda view: order.index(view.name))
     return views if [view.layout for view in views] == [view.layout for view in old.views] else None
-
-
-def _values(launch: Launch) -> dict[str, str]:
-    return dict(zip(launch.parameters, launch.arguments, strict=False)) | launch.keywords
-
-
-def _differing(old: Launch, new: Launch) -> list[str]:
-    """The parameters of both that are not tensors, and have other values."""
-    ours, theirs = _values(old), _values(new)
-    return [
-        name
-        for name in old.parameters
-        if name in ours and name in theirs and ours[name] != theirs[name]
-        if "make_tensor(" not in ours[name]
-    ]

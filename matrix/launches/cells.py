@@ -11,7 +11,7 @@ from triton_compat.core.causes.evidence import COMPILER_STAGES
 from triton_compat.core.model import SEVERITY, Kernel, Launches, Mode, Result, Timing
 from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.launches import Launch
-from triton_compat.matrix.launches.judging import OLD_VERSION
+from triton_compat.matrix.launches.measures import OLD_VERSION
 
 Place = tuple[str, str, Mode]  # an environment, a target and a mode
 Tries = Mapping[Place, Result]  # of one launch
@@ -60,18 +60,23 @@ def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
     calls, others = (sum(getattr(launch, name) for launch, _ in launches) for name in ("calls", "other_calls"))
     notes.append(f"Distinct launches: {len(launches):,}, from {counted(calls, 'call')}")
     if others:
-        notes.append(f"{counted(others, 'more call')} differed from these only in the values of scalars")
+        notes.append(other_calls(others))
     timings, speed = _timings(launches)
+    counted_launches = replace(counts(results), overruled=worst.launches.overruled if worst.launches else None)
     return replace(
         worst,
         case=case,
-        kernels=_kernels(results),
+        kernels=kernels(results),
         notes=notes + speed,
         timings=timings,
         seconds=round(sum(result.seconds for result in results), 3),
-        launches=None if worst.mode == "compile" else _counts(results, worst),
+        launches=None if worst.mode == "compile" else counted_launches,
         idle=False,
     )
+
+
+def other_calls(count: int) -> str:
+    return f"{counted(count, 'more call')} differed from these only in the values of scalars"
 
 
 def _depth(result: Result) -> int:
@@ -96,7 +101,7 @@ def _as_tuned(result: Result, group: Sequence[Result]) -> Result:
     return replace(result, verdict="partial", failure=None, notes=[f"{why}: {result.failure.message}"])
 
 
-def _kernels(results: Sequence[Result]) -> list[Kernel]:
+def kernels(results: Sequence[Result]) -> list[Kernel]:
     found: dict[object, Kernel] = {}
     for kernel in (kernel for result in results for kernel in result.kernels):
         key = kernel.name, kernel.signature, repr(kernel.config)
@@ -104,21 +109,22 @@ def _kernels(results: Sequence[Result]) -> list[Kernel]:
     return list(found.values())
 
 
-def _counts(results: Sequence[Result], worst: Result) -> Launches:
+def counts(results: Sequence[Result]) -> Launches:
+    """A store outside a tensor is a judgement too."""
+    overruns = sum(result.verdict == "wrong" and not result.launches for result in results)
     parts = [result.launches for result in results if result.launches]
     findings = [
         finding
-        for outcome in ("wrong", "drifted")
+        for outcome in ("wrong", "drifted", "warning")
         for finding in [each for part in parts for each in part.findings if each.outcome == outcome][:_MOST_FINDINGS]
     ]
     return Launches(
         len(results),
         None,
-        compared=sum(part.compared for part in parts),
+        compared=sum(part.compared for part in parts) + overruns,
         drifted=sum(part.drifted for part in parts),
-        wrong=sum(part.wrong for part in parts),
+        wrong=sum(part.wrong for part in parts) + overruns,
         findings=findings,
-        overruled=worst.launches.overruled if worst.launches else None,
         unjudged=list(dict.fromkeys(name for part in parts for name in part.unjudged)),
         tensors=[each for part in parts for each in part.tensors][:_MOST_FINDINGS],
     )

@@ -19,7 +19,7 @@ from triton_compat.core.secrets import SECRETS
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.launches import Launch
+from triton_compat.harness.protocol.launches import Launch, Offer
 from triton_compat.matrix import environments, names, project
 from triton_compat.matrix.environments import Built, files, home
 from triton_compat.matrix.execution import code
@@ -28,10 +28,9 @@ from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.execution.worker import without_a_gpu
 from triton_compat.matrix.launches import against, around, columns, stored
 from triton_compat.matrix.launches.command import Command, Ending
-from triton_compat.matrix.launches.comparing import OldVersion
-from triton_compat.matrix.launches.connection import Connection, Offer
+from triton_compat.matrix.launches.connection import Connection
 from triton_compat.matrix.launches.places import case_of, files_of
-from triton_compat.matrix.launches.tryout import Tell, Tryout
+from triton_compat.matrix.launches.tryout import OldVersion, Tell, Tryout
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.matrix.verdicts.recorded import with_short_paths
@@ -59,7 +58,6 @@ class Check:
         self._installed: columns.Installed | None = None
         self._plan = environments.Plan([], [], [])
         self._refusal: CompatError | None = None  # of a plan that had to wait for the command
-        self._ran: set[str] = set()  # the ids of the launches that have had their data
         self._files: set[str] = set()
         self._unseen: list[str] = []
         self._ending: Ending | None = None
@@ -143,8 +141,7 @@ class Check:
                 self._installed = found
             return found
 
-    async def _hear(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        process = Connection(reader, writer)
+    async def _hear(self, process: Connection) -> None:
         async for offer in process.offers(self._unseen):
             with self._command.waiting(is_new=offer.launch.id not in self._tryout.launches):
                 if await self._is_ours(process.python):
@@ -163,25 +160,22 @@ class Check:
     async def _take(self, offer: Offer, process: Connection) -> None:
         tryout, key = self._tryout, offer.launch.id
         assert self._installed is not None
-        if is_new := key not in tryout.launches:
+        if key not in tryout.launches:
             launch = tryout.launches[key] = with_short_paths(offer.launch, self._shorten)
             launch.calls, launch.failed = 0, True  # until its process says otherwise, it has ended that process
             self._files |= files_of(offer.launch)
         process.follow(launch := tryout.launches[key])
         unfit = offer.unfit or self._unfit(launch, offer.device)
         launch.triton, launch.target = self._installed.spec, (tryout.live or self._platforms[0]).target.name
-        if tryout.live is not None and key not in self._ran and (is_new or not unfit):
-            self._ran.update([] if unfit else [key])
-            device = offer.device if any(gpu.index == offer.device for gpu in tryout.live.gpus) else None
-            with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                data = asyncio.sleep(0, unfit) if unfit else process.data(folder)
-                await tryout.run(launch, data, device, self._anchor(), self._old_version(launch))
+        if tryout.live is not None:
+            old = self._old_version(launch)
+            process.blank = await tryout.run(replace(offer, unfit=unfit), unfit or process.data, self._anchor(), old)
 
     def _unfit(self, launch: Launch, device: str | None) -> str | None:
         """A kind of card takes the place of the newest if the program's first launch is on it."""
         tryout = self._tryout
         card = next((each for each in self._platforms if any(gpu.index == device for gpu in each.gpus)), tryout.live)
-        if len(tryout.launches) == 1 and not self._ran:
+        if len(tryout.launches) == 1 and not launch.calls:
             tryout.live = card
         if card is not tryout.live:
             return "the program launched it on another kind of card than its first kernel"
@@ -195,7 +189,7 @@ class Check:
         for spec in dict.fromkeys(each.launch.triton for each in self._old):
             recorded = [each.launch for each in self._old if each.launch.triton == spec]
             if (built := self._with(spec)) and (found := against.old_version(launch, recorded)):
-                return OldVersion(self._tryout.live_server(built), *found)
+                return OldVersion(built, *found)
         return f"{self._settings.against} has no launch of {launch.name} with such tensors on a release that works here"
 
     def _with(self, spec: str) -> Built | None:

@@ -7,32 +7,22 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import msgspec
-
 from triton_compat.core.errors import UsageError
 from triton_compat.harness.protocol import processes
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.launches import JOB, LOST, SOCKET
-from triton_compat.matrix.suite import worker_package
-
-Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+from triton_compat.harness.protocol.launches import JOB, LOST
+from triton_compat.matrix.launches import connection
 
 _TICK = 0.25
 _GRACE_SECONDS = 15.0  # between a signal and the next, harder one
 _LAST_WORDS_SECONDS = 2.0
 _LINGER_SECONDS = 10.0  # how long its other processes get to end, after the first has
 _MARK = "TRITON_COMPAT_CHECK"  # a variable by which its processes are known when they have lost their parent
-_LONGEST_MESSAGE = 1 << 28
-_SITECUSTOMIZE = """import os, sys
-if sys.version_info >= (3, 9):
-    from triton_compat.harness.launches import boot
-    boot.start(os.path.dirname(__file__))
-"""
 
 
 def check_exists(words: Sequence[str]) -> None:
@@ -68,30 +58,16 @@ class Command:
     def __init__(self, words: Sequence[str], folder: Path, job: Job, stop_after: float | None) -> None:
         self._last_news: float | None = None  # when a new launch was last dealt with
         self._busy = 0  # how many of its processes are waiting for a launch to be tried
-        self._words, self._folder, self._stop_after = words, folder, stop_after
+        self._words, self._folder, self._job, self._stop_after = words, folder, job, stop_after
         self._ending = Ending()
-        self._connections: set[asyncio.Future[None]] = set()
         self._signals = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
         self._signalled = 0.0
         self._is_its: dict[int, bool] = {}  # for each process of the machine
         self._with_triton: set[int] = set()
         folder.mkdir()
-        (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
-        (folder / "triton_compat").symlink_to(worker_package())
-        (folder / JOB).write_bytes(msgspec.json.encode(job))
 
-    async def run(self, variables: Mapping[str, str], handle: Handler) -> Ending:
-        def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._connections.add(task := asyncio.ensure_future(handle(reader, writer)))
-            task.add_done_callback(lambda _: writer.close())
-
-        directory = os.open(self._folder, os.O_RDONLY)  # a socket's path must be short, and TMPDIR may be long
-        try:
-            server = await asyncio.start_unix_server(
-                connected, f"/proc/self/fd/{directory}/{SOCKET}", limit=_LONGEST_MESSAGE
-            )
-        finally:
-            os.close(directory)
+    async def run(self, variables: Mapping[str, str], handle: connection.Handler) -> Ending:
+        self._listening = await connection.listen(self._folder, self._job, handle)
         path = os.pathsep.join(filter(None, [str(self._folder), os.environ.get("PYTHONPATH")]))
         process = await asyncio.create_subprocess_exec(
             *self._words, env={**os.environ, **variables, "PYTHONPATH": path, _MARK: str(self._folder)}, close_fds=False
@@ -106,7 +82,7 @@ class Command:
         finally:
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, task.cancel)
-            server.close()
+            self._listening.server.close()
             if process.returncode is None:
                 self._send(process.pid, signal.SIGKILL)
         await self._finish_connections()
@@ -128,9 +104,7 @@ class Command:
         ended = asyncio.ensure_future(process.wait())
         while not ended.done():
             await asyncio.wait([ended], timeout=_TICK)
-            for each in self._connections:
-                if each.done():
-                    each.result()  # a fault of ours must not leave the program to run unchecked
+            self._listening.raise_faults()
             self._notice_unwatched(process.pid)
             quiet = 0.0 if self._last_news is None or self._busy else time.monotonic() - self._last_news
             overdue = self._ending.stopped and time.monotonic() - self._signalled > _GRACE_SECONDS and not self._busy
@@ -171,15 +145,13 @@ class Command:
 
     async def _finish_connections(self) -> None:
         """Its last messages may still be on their way."""
-        pending = set(self._connections)
-        while pending:
+        while self._listening.handlers:
             was_busy = self._busy
-            ended, pending = await asyncio.wait(pending, timeout=_LAST_WORDS_SECONDS)
+            ended, _ = await asyncio.wait(self._listening.handlers, timeout=_LAST_WORDS_SECONDS)
+            self._listening.raise_faults()
             if not (ended or was_busy or self._busy):
                 break
-        for each in self._connections:
-            if not each.cancel():
-                each.result()
+        await self._listening.close()
 
     def _interrupt(self, pid: int) -> None:
         """A terminal has sent its Ctrl-C to the command too."""

@@ -1,164 +1,256 @@
-"""Runs one launch on every release, on the same data. Bits are compared first: only a difference costs more tries."""
+"""Runs one launch on every side, on the same data. Bits are compared first: only a difference costs more tries."""
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from triton_compat.core.model import Launches, Result, Timing
-from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start, Tried, Try
-from triton_compat.matrix.launches.findings import judged, without_answer
-from triton_compat.matrix.launches.judging import OLD_VERSION, Judgement, Measures, judge
+import msgspec
+
+from triton_compat.core.model import Config, Tensors
+from triton_compat.harness.protocol.launches import Buffer, Launch, Outputs, Start, Tried, Try, padded
+from triton_compat.matrix.execution.concurrency import together
+from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, Measures, Side, Variant
 from triton_compat.matrix.launches.servers import Attempt, Server
 
 _MOST_SAVED_BYTES = 32 << 20  # for a reproducer
+_MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0
 _PATIENCE, _LEAST_SECONDS = 50, 20.0  # a try that takes this many times as long as the first, and this long, has hung
+_STALE = "its data were taken after a CUDA graph had run, which may have used their memory again"
+_INTERPRETER = "interpreter"
+# Fewer than four warps use other instructions for a dot, and one stage turns pipelining off.
+_OTHER_OPTIONS: list[Config] = [
+    {"num_warps": 4},
+    {"num_warps": 2},
+    {"num_stages": 1},
+    {"num_warps": 8},
+    {"num_warps": 1},
+]
+_log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class OldVersion:
-    """The kernel that `--against` holds, set to use the new launch's storages."""
-
-    server: Server
-    launch: Launch
-    inexact: str | None  # why it may rightly give another result
+Data = Callable[[str], Awaitable[list[Buffer] | str]]  # given a folder for files; or the reason why there are none
 
 
 @dataclass
 class Comparison:
-    """`servers` have compiled the launch. The first that can run it says how its data are prepared."""
+    """The first side that can run the launch says how its data are prepared."""
 
     launch: Launch
-    data: list[Buffer]
-    device: str | None
-    folder: Path  # for outputs, where there is no GPU
-    servers: Mapping[str, Server]  # by environment
-    anchor: str | None
-    old: OldVersion | None = None
+    sides: Mapping[str, Side]
+    servers: Mapping[str, Server]  # of each side
+    folder: Path  # for data and outputs, where there is no GPU
+    device: str | None = None
+    stale: bool = False  # see `Offer`
+    referenced: bool = False  # a reference will tell the sides apart, so other evidence is not worth its compiles
+    vary: Sequence[Config] | None = None  # try other options even if all sides agree, and these first
+    interpreter: Server | None = None
     export: Path | None = None  # the file for a copy of the data
+    _data: list[Buffer] = field(default_factory=list)
     _start: Start = field(default_factory=Start)
     _kept: dict[str, Outputs] = field(default_factory=dict)
-    _attempts: dict[str, Attempt] = field(default_factory=dict)  # the first of each
     _seconds: float | None = None
 
-    async def run(self) -> dict[str, Result]:
-        """By environment."""
-        try:
-            measures = await self._run_each()
-            if isinstance(measures, str):
-                why = f"{self.launch.name} was not run, because {measures}"
-                return {
-                    name: without_answer(each.writer.blank("", "compiled"), why) for name, each in self.servers.items()
-                }
-            results = {name: self._attempts[name].result for name in self.servers}
-            return results if measures is None else results | await self._judge(measures)
-        finally:
-            for server in {*self.servers.values(), *([self.old.server] if self.old else [])}:
-                await server.let_go()
-
-    async def _run_each(self) -> Measures | str | None:
-        """Or why it must not be run. None if it ran nowhere."""
-        self._start = Start(list(range(len(self.launch.storages))))
-        old = self.old and (await self._try(OLD_VERSION, examine=True)).tried
-        if old and not old.unfit:  # neither version may find poison in what it reads
-            self._start = Start(old.start.poisoned)
-        measures: Measures | None = None
-        for name in [*self.servers, *([OLD_VERSION] if old and not old.unfit else [])]:
-            began, export = time.monotonic(), str(self.export) if self.export and measures is None else None
-            first = {"examine": measures is None, "export": export, "timed": bool(old and self.device)}
-            attempt = self._attempts[name] = await self._try(
-                name, keep=str(self.folder), compare=dict(self._kept), **first
-            )
-            if attempt.tried is not None and attempt.tried.unfit:
-                return attempt.tried.unfit
-            if attempt.tried is None or attempt.result.verdict != "passed":
-                continue
-            if measures is None:
-                measures, self._start = Measures(self.launch, attempt.tried), attempt.tried.start
-                self._seconds = max(_LEAST_SECONDS, _PATIENCE * (time.monotonic() - began))
-            self._add(measures, name, attempt.tried)
-        if measures and self.old and old:
-            same_reads = old.start.poisoned == self._start.poisoned == measures.examined.unread
-            measures.inexact = self.old.inexact or (None if same_reads else "the two versions read other tensors")
+    async def run(self, data: Data | str) -> Measures:
+        """`data` may be the reason why there are none. They are asked for only once every side has compiled."""
+        measures = self._measures = Measures(self.launch, dict(self.sides))
+        began = time.monotonic()
+        await together(map(self._compile, self.sides))
+        compiled = time.monotonic()
+        ready = [side for side in self.sides if measures.results[side].standing == "holds"]
+        found = data if isinstance(data, str) else await data(str(self.folder)) if ready else []
+        if isinstance(found, str):
+            measures.unfit, measures.crowded = found, "out of memory" in found
+        elif ready:
+            self._data = found
+            try:
+                await self._run_each(ready)
+                if measures.groups:
+                    await self._ask_why()
+            finally:
+                await together(server.let_go() for server in set(self.servers.values()))
+        times = compiled - began, time.monotonic() - compiled
+        _log.info("%s, %d MiB: %.2f s to compile, %.2f s to compare", self.launch.name, self._size >> 20, *times)
         return measures
 
-    def _add(self, measures: Measures, name: str, tried: Tried) -> None:
-        equal = next((group for group, distances in tried.apart.items() if set(distances) <= {None}), None)
-        measures.groups.setdefault(equal or name, []).append(name)
-        if equal is None and tried.outputs is not None:
-            self._kept[name] = tried.outputs
-            measures.apart |= {frozenset((name, group)): distances for group, distances in tried.apart.items()}
+    @property
+    def _size(self) -> int:
+        return sum(storage.size for storage in self.launch.storages)
 
-    async def _judge(self, measures: Measures) -> dict[str, Result]:
-        """The results of those that ran."""
-        await self._ask_why(measures)
-        builds = {name: (each.environment.distribution, each.environment.triton) for name, each in self.servers.items()}
-        judgements = judge(measures, self.anchor, builds)
-        ran = [name for group in measures.groups.values() for name in group]
-        results = {name: self._result(name, judgements.get(name), ran) for name in ran if name != OLD_VERSION}
-        if measures.examined.blank:
-            why = f"{self.launch.name} read nothing but integers that were zero, which shows little"
-            results = {name: without_answer(result, why) for name, result in results.items()}
-        if sum(storage.size for storage in self.launch.storages) <= _MOST_SAVED_BYTES:
-            wrong = {name: each.against for name, each in judgements.items() if each.outcome == "wrong"}
-            for name in {*wrong, *wrong.values()} - {OLD_VERSION}:
-                await self._save_for_a_reproducer(name, results[name])
-        return results
+    async def _compile(self, side: str) -> None:
+        """The interpreter has nothing to compile."""
+        server, launch = self.servers[side], self.sides[side].launch
+        if server.writer.platform.mode == "gpu" and not launch.gaps:
+            self._measures.results[side] = (await server.ask(Try(launch, device=self.device))).result
+        else:
+            self._measures.results[side] = server.untried(launch)
 
-    async def _ask_why(self, measures: Measures) -> None:
-        def kinds() -> set[str]:
-            return {measures.between(*pair).kind for pair in combinations(measures.groups, 2)}
-
-        async def from_itself(group: str, nudge: int = 0) -> Distances:
-            tried = (await self._try(group, nudge=nudge, compare={group: self._kept[group]})).tried
-            measures.unmeasured |= tried is None
-            return tried.apart[group] if tried else [None] * len(self.launch.storages)
-
-        if kinds() <= {"none"} or measures.examined.ambiguous:
-            return
-        measures.noise = {group: await from_itself(group) for group in measures.groups}
-        # Both ways, so that an element which lies on a threshold or in a tie crosses it once.
-        measures.rounding = [await from_itself(next(iter(measures.groups)), direction) for direction in (1, -1)]
-        if "large" in kinds() and measures.examined.any_warps and "num_warps" not in self.launch.parameters:
-            options = {"num_warps": 8 if self.launch.keywords.get("num_warps", "4") == "4" else 4}
-            for group in measures.groups.keys() - {OLD_VERSION}:
-                if tried := (await self._try(group, options=options, compare=dict(self._kept))).tried:
-                    measures.variants[group] = tried.apart
-
-    def _result(self, name: str, judgement: Judgement | None, ran: Sequence[str]) -> Result:
-        own, old = self._attempts[name], self._attempts.get(OLD_VERSION)
-        result = own.result
-        result.launches = Launches(1, None, compared=int(len(ran) > 1))
-        if own.tried and own.tried.seconds and old and old.tried and old.tried.seconds:
-            result.timings = [
-                Timing(self.launch.name, own.tried.seconds, 0.0),
-                Timing(OLD_VERSION, old.tried.seconds, 0.0),
-            ]
-        if judgement is not None:
-            other = self.servers.get(judgement.against)
-            where = f"on {other.environment.triton}" if other else f"in its {OLD_VERSION}"
-            return judged(result, self.launch, judgement, where)
-        if self.old is not None and OLD_VERSION not in ran:
-            return without_answer(result, f"The {OLD_VERSION} of {self.launch.name} could not be run on these data")
-        if len(ran) == 1 and self.anchor != name and not self.launch.failed:
-            return without_answer(
-                result, f"{self.launch.name} ran on no other release, so nothing says that it is right"
+    async def _run_each(self, sides: Sequence[str]) -> None:
+        measures = self._measures
+        self._start = Start(list(range(len(self.launch.storages))))
+        unread = {}
+        for side in list({self.sides[side].launch.id: side for side in reversed(sides)}.values())[:-1]:
+            if (tried := (await self._try(side, examine=True, repeats=0)).tried) and not tried.unfit:
+                self._start, unread[side] = Start(tried.start.poisoned), tried.unread  # none may read poison
+        for side in sides:
+            began, is_first = time.monotonic(), not measures.groups
+            attempt = await self._try(
+                side,
+                examine=is_first,
+                export=str(self.export) if self.export and is_first else None,
+                repeats=measures.examined.repeats,
+                timed=OLD_VERSION in sides and self.device is not None,
+                keep=str(self.folder),
+                compare=dict(self._kept),
             )
-        return result
+            if attempt.tried is not None and attempt.tried.unfit:
+                measures.unfit = attempt.tried.unfit
+                return
+            measures.results[side] = attempt.result
+            if self.stale and attempt.result.standing == "fails":
+                measures.results[side] = self.servers[side].writer.unobserved("", f"It failed, but {_STALE}")
+            if attempt.tried is not None and attempt.result.verdict == "passed":
+                if is_first:
+                    measures.examined, self._start = self._as_examined(attempt.tried), attempt.tried.start
+                    self._seconds = max(_LEAST_SECONDS, _PATIENCE * (time.monotonic() - began))
+                self._add(side, attempt.tried)
+        for side in (side for side, found in unread.items() if found != measures.examined.unread):
+            why = self.sides[side].inexact or "the two versions read other tensors"
+            measures.sides[side] = replace(self.sides[side], inexact=why)
 
-    async def _save_for_a_reproducer(self, name: str, result: Result) -> None:
-        saved = (await self._try(name, save=True)).result.launches
-        if saved is not None and result.launches is not None:
-            result.launches.tensors = saved.tensors
-            if result.failure is not None:
-                result.failure.launch = saved.tensors[0].launch
+    def _as_examined(self, tried: Tried) -> Tried:
+        """Floats that a graph has left are as good as any. Integers may be indices that no longer fit."""
+        doubtful = self.stale and any("int" in storage.dtype for storage in self.launch.storages)
+        return replace(tried, ambiguous=_STALE, unordered=True, any_warps=False) if doubtful else tried
 
-    async def _try(self, name: str, **changes: Any) -> Attempt:
-        old = self.old if name == OLD_VERSION else None
-        request = replace(Try(old.launch if old else self.launch, self.data, self.device, self._start), **changes)
-        compiles = "options" in changes or old is not None
-        return await (old.server if old else self.servers[name]).ask(request, None if compiles else self._seconds)
+    def _add(self, side: str, tried: Tried) -> None:
+        measures = self._measures
+        equal = next((group for group, distances in tried.apart.items() if set(distances) <= {None}), None)
+        measures.groups.setdefault(equal or side, []).append(side)
+        measures.noise |= {side: tried.noise} if tried.noise else {}
+        measures.seconds |= {side: tried.seconds} if tried.seconds else {}
+        if equal is None and tried.outputs is not None:
+            self._kept[side] = tried.outputs
+            measures.apart |= {frozenset((side, group)): distances for group, distances in tried.apart.items()}
+
+    async def _ask_why(self) -> None:
+        measures = self._measures
+        groups = list(measures.steady)
+        if measures.kinds() - {"none"}:
+            await self._measure_rounding()
+        if "large" in measures.kinds():
+            await self._seek_evidence(groups)
+        elif groups and not self.referenced and (self.vary is not None or sum(map(len, measures.steady.values())) == 1):
+            await self._vary(groups[0])
+        if self._size <= _MOST_SAVED_BYTES and not any(storage.addresses for storage in self.launch.storages):
+            await self._save_for_a_reproducer()
+
+    async def _measure_rounding(self) -> None:
+        """Both ways, so that an element which lies on a threshold or in a tie crosses it once."""
+        measures = self._measures
+        group, (side, *_) = next(iter(measures.steady.items()))
+        for direction in () if measures.rounding or measures.unmeasured else (1, -1):
+            tried = (await self._try(side, nudge=direction, compare={group: self._kept[group]})).tried
+            measures.unmeasured |= tried is None
+            measures.rounding += [tried.apart[group]] if tried else []
+
+    async def _seek_evidence(self, groups: Sequence[str]) -> None:
+        """Until one group gives another's result with other options, or else from the interpreter."""
+        measures = self._measures
+
+        def gave_way() -> bool:
+            return any(measures.gives_way(one, other) for one in groups for other in groups)
+
+        if self.referenced or OLD_VERSION in self.sides:
+            return
+        for options in self._other_options():
+            for group in groups:
+                await self._try_variant(group, options)
+            if gave_way():
+                return
+        if self.interpreter is not None and self._size <= _MOST_INTERPRETED_BYTES:
+            await self._interpret(self.interpreter, groups)
+
+    async def _vary(self, group: str) -> None:
+        """A second variant is made only if the first disagrees."""
+        measures = self._measures
+        if not measures.examined.any_warps and self.vary is not None and len(self.sides) == 1:
+            return
+        for options in [each for each in self._other_options() if "num_warps" in each]:
+            variant = await self._try_variant(group, options)
+            if variant and measures.gap(variant.apart[group], group).kind != "none":
+                await self._measure_rounding()
+            variants = measures.variants.get(group, [])
+            if len(variants) == 2 or (variant and measures.gap(variant.apart[group], group).kind != "large"):
+                return
+
+    def _other_options(self) -> list[Config]:
+        """Under the interpreter only the code round a kernel can mind them, so only those that it passes are tried."""
+        launch, own = self.launch, {"num_warps": "4", **self.launch.keywords}
+        interpreted = next(iter(self.servers.values())).writer.platform.mode != "gpu"
+        return [
+            options
+            for options in {repr(each): each for each in (*(self.vary or ()), *_OTHER_OPTIONS)}.values()
+            if not self._measures.examined.knows_its_threads and options.keys().isdisjoint(launch.parameters)
+            if any(repr(value) != own.get(name) for name, value in options.items())
+            if not interpreted or options.keys() <= launch.keywords.keys()
+        ]
+
+    async def _try_variant(self, group: str, options: Config) -> Variant | None:
+        side, variants = self._measures.steady[group][0], self._measures.variants.setdefault(group, [])
+        keep = None if variants else str(self.folder)
+        tried = (await self._try(side, options=options, compare=dict(self._kept), keep=keep)).tried
+        if tried is None:
+            return None
+        if keep:
+            self._kept[FIRST_VARIANT] = tried.outputs or self._kept[group]
+        variants.append(Variant(options, tried.apart))
+        return variants[-1]
+
+    async def _interpret(self, interpreter: Server, groups: Sequence[str]) -> None:
+        file = self.folder / _INTERPRETER
+        if (await self._try(self._measures.steady[groups[0]][0], export=str(file))).tried is None:
+            return
+        offsets = accumulate((padded(each.size) for each in self._data), initial=0)
+        data = [
+            replace(it, handle=None, file=str(file), offset=at) for it, at in zip(self._data, offsets, strict=False)
+        ]
+        request = Try(self.launch, data, None, self._start, keep=str(self.folder))
+        attempt = await interpreter.ask(request, _MOST_INTERPRETED_SECONDS)
+        if attempt.tried and attempt.tried.outputs and attempt.result.verdict == "passed":
+            for group in groups:
+                side = self._measures.steady[group][0]
+                if tried := (await self._try(side, compare={_INTERPRETER: attempt.tried.outputs})).tried:
+                    self._measures.interpreted[group] = tried.apart[_INTERPRETER]
+
+    async def _save_for_a_reproducer(self) -> None:
+        """Of every side, if any may be wrong: which one is may be known only once the test has ended."""
+        measures = self._measures
+        odd = [
+            variants[0].options
+            for group, variants in measures.variants.items()
+            if variants
+            and measures.examined.any_warps
+            and measures.gap(variants[0].apart[group], group).kind == "large"
+        ]
+        apart = "large" in measures.kinds()
+        if not (apart or odd or any(map(measures.race, measures.noise))):
+            return
+        for side in (side for sides in measures.groups.values() for side in sides if side != OLD_VERSION):
+            if own := await self._saved(side):
+                varied = await self._saved(side, options=odd[0]) if odd and not apart else None
+                outputs = varied and varied.outputs
+                measures.tensors[side] = msgspec.structs.replace(own, key=self.launch.id, variant_outputs=outputs)
+
+    async def _saved(self, side: str, **changes: Any) -> Tensors | None:
+        return (await self._try(side, save=True, **changes)).tensors
+
+    async def _try(self, side: str, **changes: Any) -> Attempt:
+        request = replace(Try(self.sides[side].launch, self._data, self.device, self._start), **changes)
+        attempt = await self.servers[side].ask(request, None if "options" in changes else self._seconds)
+        self._measures.crowded |= attempt.crowded
+        return attempt

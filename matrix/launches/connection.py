@@ -1,38 +1,80 @@
-"""Our end of the exchange with one process of a checked command. `harness/launches/program.py` is the other."""
+"""Our end of the exchange with the processes that make launches. `harness/launches/link.py` is the other."""
 
 from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from triton_compat.harness.protocol import events
-from triton_compat.harness.protocol.launches import Buffer, Launch
+from triton_compat.harness.protocol.job import Job
+from triton_compat.harness.protocol.launches import JOB, SOCKET, Buffer, Launch, Offer
+from triton_compat.matrix.suite import worker_package
+
+Handler = Callable[["Connection"], Awaitable[None]]
+
+_LONGEST_MESSAGE = 1 << 28
+_SITECUSTOMIZE = """import os, sys
+if sys.version_info >= (3, 9):
+    from triton_compat.harness.launches import boot
+    boot.start(os.path.dirname(__file__))
+"""
 
 
 @dataclass
-class Offer:
-    """A launch that the process is about to make. It waits until the next offer is asked for."""
+class Listening:
+    server: asyncio.Server
+    handlers: list[asyncio.Future[None]]  # one for each process
 
-    launch: Launch
-    device: str | None  # the UUID of its GPU
-    unfit: str | None  # why it has no data to lend
+    def raise_faults(self) -> None:
+        """A fault of ours must not leave the program to run unchecked."""
+        for each in [each for each in self.handlers if each.done()]:
+            self.handlers.remove(each)
+            each.result()
+
+    async def close(self) -> None:
+        self.server.close()
+        for each in self.handlers:
+            each.cancel()
+        await asyncio.gather(*self.handlers, return_exceptions=True)
+
+
+async def listen(folder: Path, job: Job, handle: Handler) -> Listening:
+    """A Python process that has `folder` on its PYTHONPATH then offers its launches."""
+    (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
+    (folder / "triton_compat").symlink_to(worker_package())
+    (folder / JOB).write_bytes(msgspec.json.encode(job))
+    handlers: list[asyncio.Future[None]] = []
+
+    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        handlers.append(task := asyncio.ensure_future(handle(Connection(reader, writer))))
+        task.add_done_callback(lambda _: writer.close())
+
+    directory = os.open(folder, os.O_RDONLY)  # a socket's path must be short, and TMPDIR may be long
+    try:
+        path = f"/proc/self/fd/{directory}/{SOCKET}"
+        return Listening(await asyncio.start_unix_server(connected, path, limit=_LONGEST_MESSAGE), handlers)
+    finally:
+        os.close(directory)
 
 
 class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.python = ""  # its executable
+        self.blank: list[int] = []  # the answer to the current offer: see `Tried.zeros`
         self._reader, self._writer = reader, writer
         self._guessed = False
         self._followed: dict[str, tuple[Launch, events.Launched]] = {}  # each with what was last said of it
 
     async def offers(self, unseen: list[str]) -> AsyncIterator[Offer]:
-        """Whatever keeps the process from showing all its launches is added to `unseen`."""
+        """The process waits until the next is asked for. Whatever hides some of its launches is added to `unseen`."""
         while (message := await self._receive())[0]:
             match message:
                 case "python", executable:
@@ -45,7 +87,8 @@ class Connection:
                 case "launch", fields:
                     offer = msgspec.convert(fields, Offer)
                     yield replace(offer, launch=replace(offer.launch, guessed=self._guessed))
-                    self._writer.write(b"null\n")
+                    self._writer.write(json.dumps(self.blank).encode() + b"\n")
+                    self.blank = []
 
     def follow(self, launch: Launch) -> None:
         """Keep its counts up to date with this process's calls. Other processes may add theirs."""

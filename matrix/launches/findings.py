@@ -1,35 +1,29 @@
-"""What a judgement makes of the result of one launch on one release. Pure functions."""
+"""What the judgement of one launch makes of its result on each side. Pure functions."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
-from triton_compat.core.model import Failure, Finding, Launches, Result
+from triton_compat.core.model import Failure, Finding, Launches, Result, Timing, config_text
 from triton_compat.core.wording import percent
-from triton_compat.harness.protocol.launches import Launch
-from triton_compat.matrix.launches.judging import OLD_VERSION, Judgement
+from triton_compat.matrix.launches.judging import Judgement, Trust, judge
+from triton_compat.matrix.launches.measures import OLD_VERSION, Measures
 from triton_compat.matrix.launches.places import source_of_kernel
 
 
-def judged(result: Result, launch: Launch, judgement: Judgement, other: str) -> Result:
-    """`result` is of a run to the end, and `other` says in words where the result that it differs from was made."""
-    gap, kernel = judgement.gap, result.kernels[0]
-    against = None if judgement.against == OLD_VERSION else judgement.against
-    figures = (float(f"{figure:.2g}") for figure in (gap.distance, gap.explained))
-    text = _in_words(judgement, other)
-    finding = Finding(judgement.outcome, launch.id, kernel.name, kernel.config, text, gap.argument, against, *figures)
-    if judgement.outcome == "unjudged":
-        return without_answer(result, finding.message)
-    if judgement.outcome == "drifted":
-        launches = Launches(1, None, compared=1, drifted=1, findings=[finding])
-        return replace(result, verdict="drifted", notes=[finding.message], launches=launches)
-    failure = Failure("miscompiled", "launch", finding.message, f"miscompiled-{kernel.name}")
-    failure.kernel, failure.config, failure.source = kernel.name, kernel.config, source_of_kernel(launch)
-    if against is None:
-        failure.advice = "If it differs on the old release too, the edit has changed what the kernel computes."
-    launches = Launches(1, None, compared=1, wrong=1, findings=[finding], overruled="passed")
-    kernels = [replace(kernel, verdict="wrong")]
-    return replace(result, verdict="wrong", failure=failure, kernels=kernels, launches=launches)
+def results(measures: Measures, trust: Trust) -> dict[str, Result]:
+    """As if the launch were a case. One that holds and has `launches.compared` at 0 had nothing to be compared with."""
+    judgements = judge(measures, trust)
+    ran = [side for group in measures.groups.values() for side in group]
+    found = {}
+    for side, result in measures.results.items():
+        if measures.unfit:
+            found[side] = without_answer(result, f"{measures.launch.name} was not run, because {measures.unfit}")
+        elif side in ran:
+            found[side] = _judged(_ran(measures, side, ran), measures, side, judgements.get(side))
+        else:
+            found[side] = result
+    return found
 
 
 def without_answer(result: Result, why: str) -> Result:
@@ -40,11 +34,81 @@ def without_answer(result: Result, why: str) -> Result:
     return replace(result, verdict="partial", notes=[why, *result.notes], launches=launches)
 
 
-def _in_words(judgement: Judgement, other: str) -> str:
+def unless_blank(result: Result, measures: Measures, calls: int) -> Result:
+    """A launch whose later calls had nothing but zeros too has been tried on the data that the program really has."""
+    if not measures.examined.blank or calls > 1:
+        return result
+    return without_answer(
+        result, f"{measures.launch.name} read nothing but integers that were zero, which shows little"
+    )
+
+
+def _ran(measures: Measures, side: str, ran: list[str]) -> Result:
+    group = next(group for group, sides in measures.groups.items() if side in sides)
+    varied = any(measures.gap(each.apart[group], group).agrees for each in measures.variants.get(group, ()))
+    others = [
+        other for other in ran if other != side and not (measures.race(other) and other not in measures.groups[group])
+    ]
+    tensors = [measures.tensors[side]] if side in measures.tensors else []
+    result = replace(measures.results[side], launches=Launches(1, None, int(varied or bool(others)), tensors=tensors))
+    if {side, OLD_VERSION} <= measures.seconds.keys():
+        now, then = measures.seconds[side], measures.seconds[OLD_VERSION]
+        result.timings = [Timing(measures.launch.name, now, 0.0), Timing(OLD_VERSION, then, 0.0)]
+    return result
+
+
+def _judged(result: Result, measures: Measures, side: str, judgement: Judgement | None) -> Result:
+    if judgement is None:
+        return result
+    assert result.launches is not None
+    gap, kernel, outcome = judgement.gap, result.kernels[0], judgement.outcome
+    against = None if judgement.against == OLD_VERSION else judgement.against
+    figures = (float(f"{figure:.2g}") for figure in (gap.distance, gap.explained))
+    text = _in_words(judgement, measures)
+    finding = Finding(outcome, measures.launch.id, kernel.name, kernel.config, text, gap.argument, against, *figures)
+    if outcome == "unjudged":
+        return without_answer(result, finding.message)
+    counts = {"compared": 1, "drifted": int(outcome == "drifted"), "wrong": int(outcome == "wrong")}
+    launches = replace(result.launches, findings=[finding], **counts)
+    if outcome != "wrong":
+        verdict = "drifted" if outcome == "drifted" else result.verdict
+        return replace(result, verdict=verdict, notes=[finding.message], launches=launches)
+    cause = "race" if judgement.race else "miscompiled"
+    failure = Failure(
+        cause, "launch", finding.message, f"{cause}-{kernel.name}", kernel=kernel.name, config=kernel.config
+    )
+    failure.source = source_of_kernel(measures.sides[side].launch)
+    failure.launch = next((each.launch for each in launches.tensors), None)
+    if judgement.against == OLD_VERSION:
+        failure.advice = "If it differs on the old release too, the edit has changed what the kernel computes."
+    launches.overruled = "passed"
+    return replace(
+        result, verdict="wrong", failure=failure, kernels=[replace(kernel, verdict="wrong")], launches=launches
+    )
+
+
+def _in_words(judgement: Judgement, measures: Measures) -> str:
     """Follows the names of the argument and the kernel."""
     gap = judgement.gap
+    if judgement.race:
+        other = "in other runs on the same data"
+    elif judgement.options:
+        other = f"with {config_text(judgement.options)}"
+    elif judgement.against == OLD_VERSION:
+        other = f"in its {OLD_VERSION}"
+    else:
+        other = f"on {_name(measures, str(judgement.against))}"
     text = f"gets other values than {other}: they differ by {percent(gap.distance)}"
     if judgement.outcome == "unjudged":
         return f"{text}, but {gap.why}"
     text += f", and rounding explains {percent(gap.explained)}" if gap.explained else ", and no rounding explains it"
-    return f"{text}. That result is trusted because {judgement.reason}" if judgement.outcome == "wrong" else text
+    if judgement.outcome == "wrong" and not judgement.race:
+        return f"{text}. That result is trusted because {judgement.reason}"
+    return f"{text}. {judgement.reason}" if judgement.options else text
+
+
+def _name(measures: Measures, side: str) -> str:
+    """Its Triton, unless another side has the same."""
+    own = measures.sides[side].environment
+    shared = sum(each.environment.triton == own.triton for name, each in measures.sides.items() if name != OLD_VERSION)
+    return own.column if shared > 1 else str(own.triton)

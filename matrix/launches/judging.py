@@ -1,101 +1,111 @@
-"""From the distances between the results of one launch to a judgement of each. docs/check.md has the rule."""
+"""From the measures of one launch to a judgement of each side. Pure functions: docs/launches.md has the rule."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from triton_compat.core.model import Outcome
-from triton_compat.core.wording import percent
-from triton_compat.harness.protocol import sketches
-from triton_compat.harness.protocol.launches import Distances, Launch, Tried
-from triton_compat.matrix.verdicts.launches import gaps
-from triton_compat.matrix.verdicts.launches.gaps import Gap
+from triton_compat.core.model import Config, Outcome, config_text
+from triton_compat.matrix.launches.gaps import Gap
+from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, Measures
 
-OLD_VERSION = "old version"  # takes part beside the environments, under --against
+_OUTCOMES: dict[str, Outcome] = {"large": "wrong", "small": "drifted", "unknown": "unjudged"}
+_UNDECIDED = "nothing says which of the two is right. A reference, a third release or --anchor would decide it"
 
 
-@dataclass
-class Measures:
-    """All that was measured of one launch. Those that gave the same bits are one group, known by the first of them."""
+@dataclass(frozen=True)
+class Trust:
+    """What is known of the sides, apart from this launch."""
 
-    launch: Launch
-    examined: Tried
-    groups: dict[str, list[str]] = field(default_factory=dict)
-    apart: dict[frozenset[str], Distances] = field(default_factory=dict)  # between two groups
-    noise: dict[str, Distances] = field(default_factory=dict)  # of a group from its own repeat
-    rounding: list[Distances] = field(default_factory=list)  # of the first group from itself, on inputs that were moved
-    variants: dict[str, dict[str, Distances]] = field(default_factory=dict)  # with other warps, from each group
-    unmeasured: bool = False  # a try for the noise or the rounding failed
-    inexact: str | None = None  # why the old version may rightly give another result
-
-    def between(self, one: str, other: str) -> Gap:
-        if one == other:
-            return Gap("none")
-        gap = self.gap(self.apart[frozenset((one, other))], one, other)
-        return gap.unknown(self.inexact) if self.inexact and OLD_VERSION in (one, other) and not gap.agrees else gap
-
-    def gap(self, distances: Distances, *groups: str) -> Gap:
-        """That of the storage which is furthest apart."""
-        found = [self._of(number, each, groups) for number, each in enumerate(distances) if each is not None]
-        gap = max(found, key=gaps.gravity, default=Gap("none"))
-        return gap.unknown(self.examined.ambiguous) if gap.kind != "none" and self.examined.ambiguous else gap
-
-    def _of(self, number: int, distance: float, groups: tuple[str, ...]) -> Gap:
-        storage, name = self.launch.storages[number], self.launch.name_of(number)
-        if storage.mixed:
-            return Gap("unknown", name, distance, why="it shares its memory with a tensor of another type")
-        noise = max((self.noise[each][number] or 0.0 for each in groups if each in self.noise), default=0.0)
-        rounding = max((each[number] or 0.0 for each in self.rounding), default=0.0)
-        floor = self.examined.rounding
-        gap = gaps.on_equal_inputs(name, distance, noise, rounding, floor, bool(sketches.rounding(storage.dtype)))
-        if self.unmeasured and gap.kind != "none":
-            return gap.unknown("it could not be run again, to see how much of that is rounding")
-        if noise > max(gaps.LARGE, 4 * floor) and gap.kind != "large":
-            return gap.unknown(f"it changes by {percent(noise)} from one run to the next")
-        return gap
+    anchor: str | None = None
+    known_good: bool = False  # the anchor outranks all evidence, as `bisect`'s good end does
+    passed: Collection[str] = ()  # those on which the test's own checks held
+    failed: Collection[str] = ()  # and those on which they found wrong numbers
 
 
 class Judgement(NamedTuple):
     outcome: Outcome
     gap: Gap
-    against: str  # the group that it differs from
-    reason: str = ""  # for trusting that one
+    against: str | None  # the side whose result is trusted in its place
+    reason: str = ""  # for that trust
+    options: Config | None = None  # it differs from its own result with these
+    race: bool = False  # it differs from its own repeats
 
 
-def judge(measures: Measures, anchor: str | None, builds: Mapping[str, object]) -> dict[str, Judgement]:
-    """For each that does not agree with the trusted result. Those with the same value in `builds` have one vote."""
-
-    def votes(group: str) -> int:
-        side = [other for other in measures.groups if measures.between(group, other).agrees]
-        count = len({builds[each] for other in side for each in measures.groups[other] if each != OLD_VERSION})
-        return count if count > 1 else 0
-
-    def gives_way(group: str) -> bool:
-        return any(
-            measures.between(group, other).kind == "large" and measures.gap(distances, group, other).agrees
-            for other, distances in measures.variants.get(group, {}).items()
-        )
-
-    def evidence(group: str) -> dict[str, int]:
-        return {
-            "it is the version given by --against": OLD_VERSION in measures.groups[group],
-            "this release gives the same result with another number of warps": not gives_way(group),
-            "most releases agree with it": votes(group),
-            "it is the anchor, and no evidence speaks against it": anchor in measures.groups[group],
-        }
-
-    weights = {group: evidence(group) for group in measures.groups}
-    trusted = max(weights, key=lambda group: list(weights[group].values()))
-    found: dict[str, Judgement] = {}
-    for group in measures.groups:
+def judge(measures: Measures, trust: Trust) -> dict[str, Judgement]:
+    """For each side that there is something to say against."""
+    groups, found = measures.steady, dict[str, Judgement]()
+    weights = {group: _evidence(measures, group, trust) for group in groups}
+    trusted = max(weights, key=lambda group: list(weights[group].values()), default=None)
+    for side in measures.noise:
+        if gap := measures.race(side):
+            found[side] = Judgement("wrong", gap, trusted and groups[trusted][0], race=True)
+    if trusted is None:
+        return found
+    for group, sides in groups.items():
         gap = measures.between(group, trusted)
         reason = next((why for why, weight in weights[trusted].items() if weight != weights[group][why]), "")
-        if gap.kind == "large" and not reason:
-            gap = gap.unknown("nothing says which of the two is right. A third release or --anchor would decide it")
-            found |= dict.fromkeys(measures.groups[trusted], Judgement("unjudged", gap, group))
+        if gap.kind == "large" and (doubt := _doubt(measures, group, trusted, reason, trust)):
+            gap = gap.unknown(doubt)
+        if gap.kind == "unknown" and not (reason and {trust.anchor, OLD_VERSION} & {*groups[trusted]}):
+            found |= dict.fromkeys(groups[trusted], Judgement("unjudged", gap, sides[0]))
         if gap.kind != "none":
-            outcomes: dict[str, Outcome] = {"large": "wrong", "small": "drifted", "unknown": "unjudged"}
-            found |= dict.fromkeys(measures.groups[group], Judgement(outcomes[gap.kind], gap, trusted, reason))
+            found |= dict.fromkeys(sides, Judgement(_OUTCOMES[gap.kind], gap, groups[trusted][0], reason))
+    if measures.kinds() <= {"none", "small"} and not trust.known_good:
+        for own in filter(None, (_against_itself(measures, group) for group in groups)):
+            found |= {
+                side: own for sides in groups.values() for side in sides if own.outcome == "wrong" or side not in found
+            }
     return found
+
+
+def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
+    """The reasons to trust a group, the weightiest first. One build with two torches has one vote."""
+    groups = measures.steady
+    sides = set(groups[group])
+    alike = [side for other in groups if measures.between(group, other).agrees for side in groups[other]]
+    builds = {(it.distribution, it.triton) for it in (measures.sides[s].environment for s in alike if s != OLD_VERSION)}
+    interpreted = group in measures.interpreted and measures.gap(measures.interpreted[group], group).agrees
+    return {
+        "it was given as good": trust.known_good and trust.anchor in sides,
+        "it is the version given by --against": OLD_VERSION in sides,
+        "the test's own checks hold there, and fail here": bool(trust.failed and sides.intersection(trust.passed)),
+        "this release gives it too, with other warps or stages": not any(
+            measures.gives_way(group, it) for it in groups
+        ),
+        "Triton's interpreter gives it too": interpreted,
+        "most releases agree with it": len(builds) if len(builds) > 1 else 0,
+        "it is the anchor's, and no evidence speaks against it": trust.anchor in sides,
+    }
+
+
+def _doubt(measures: Measures, group: str, trusted: str, reason: str, trust: Trust) -> str | None:
+    """Why a group that is far from the trusted one cannot be blamed for that."""
+    if not reason:
+        return _UNDECIDED
+    if trust.known_good or (trust.failed and set(measures.groups[group]) <= set(trust.failed)):
+        return None
+    if measures.gives_way(trusted, group):
+        return "its result depends on its warps or stages on both releases"
+    if measures.examined.random and not measures.gives_way(group, trusted):
+        return "it draws random numbers, whose stream a release may change"
+    return None
+
+
+def _against_itself(measures: Measures, group: str) -> Judgement | None:
+    """Where a variant disagrees with the launch, a second one says which of the two is the odd one."""
+    variants = measures.variants.get(group, [])
+    if not variants or not measures.examined.any_warps:
+        return None
+    first, *others = variants
+    if (gap := measures.gap(first.apart[group], group)).kind != "large":
+        return None
+    for other in others:
+        if measures.gap(other.apart[group], group).agrees:
+            return Judgement(
+                "warning", gap, None, f"{config_text(other.options)} agrees with the launch", first.options
+            )
+        if measures.gap(other.apart[FIRST_VARIANT], group).agrees:
+            return Judgement("wrong", gap, None, f"{config_text(other.options)} gives it too", first.options)
+    return Judgement("drifted", gap, None, "Either one is miscompiled, or the kernel needs its options", first.options)

@@ -13,6 +13,7 @@ from pathlib import Path
 from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.core.model import Results
 from triton_compat.core.wording import listed
+from triton_compat.harness.protocol.launches import Offer
 from triton_compat.matrix import environments
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
 from triton_compat.matrix.launches import columns, stored
@@ -89,8 +90,10 @@ class Replay:
         wanted, built = self._settings.anchor, self._tryout.built
         own = next((it for it in built if spec_of(it.record) == each.launch.triton), None)
         anchor = next((it for it in built if wanted and is_anchor(it.record, wanted)), own)
-        data = "its data were not kept" if each.data is None else each.data
-        await self._tryout.run(each.launch, asyncio.sleep(0, data), None, anchor)
+        kept, offer = each.data, Offer(each.launch, None, None)
+        await self._tryout.run(
+            offer, "its data were not kept" if kept is None else lambda _: asyncio.sleep(0, kept), anchor
+        )
 
     async def _prove(self) -> None:
         """A launch that fails everywhere is also compiled as it was recorded, to show whether its record is sound."""

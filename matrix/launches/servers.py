@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
 from triton_compat.core.causes import CAUSES
-from triton_compat.core.model import Result
+from triton_compat.core.model import Environment, Result, Tensors
+from triton_compat.core.ordering import age
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch, Tried, Try
+from triton_compat.matrix.cache import failures
 from triton_compat.matrix.environments import Built
+from triton_compat.matrix.execution.limits import Limits
 from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.launches.places import relocate
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.targets import Platform
+from triton_compat.matrix.verdicts import verdict
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment, case_list
+from triton_compat.matrix.verdicts.facts import Facts
+from triton_compat.matrix.verdicts.recorded import save_launch
 from triton_compat.matrix.verdicts.writer import Writer
+from triton_compat.reports.folder import attach
 
 _OUR_STAGES = ("import", "setup", "test", "check")
 
@@ -29,6 +40,36 @@ class Attempt:
 
     result: Result  # as if the launch were a case
     tried: Tried | None = None  # None if the kernel did not run to its end
+    tensors: Tensors | None = None  # if it was to save them
+    crowded: bool = False  # other processes may have left it no memory
+
+
+class Servers:
+    """Makes the servers of one run. Their logs and saved tensors go into the results folder `out`."""
+
+    def __init__(self, settings: Settings, run: str, out: Path, scratch: Path) -> None:
+        self._settings, self._run, self._out = settings, run, out
+        self._folders = (scratch / f"server-{number}" for number in itertools.count())
+
+    def new(self, built: Built, platform: Platform) -> Server:
+        job = Job(
+            platform.mode, platform.target, triton_module=built.triton_module, tries=True, fresh=self._settings.fresh
+        )
+        return Server(built, self.writer(built.record, platform), job, self._new_worker)
+
+    def interpreter(self, builds: Sequence[Built], platform: Platform) -> Server | None:
+        """That of the newest build, to be started only if it is asked. Its faults are not the environment's."""
+        if platform.mode != "gpu" or not builds:
+            return None
+        newest = max(builds, key=lambda each: age(each.record))
+        own = replace(newest, record=msgspec.structs.replace(newest.record))
+        return self.new(own, Platform("interpret", platform.target))
+
+    def writer(self, environment: Environment, platform: Platform) -> Writer:
+        return Writer(self._run, environment.id, platform, self._out)
+
+    def _new_worker(self) -> Worker:
+        return Worker(next(self._folders), Limits.of(self._settings))
 
 
 class Server:
@@ -36,7 +77,9 @@ class Server:
         self.built, self.writer = built, writer
         self.environment = built.record
         self._job, self._new_worker = job, new_worker
+        self.unfit = False  # its Triton has no interpreter that can be used
         self._worker: Worker | None = None
+        self._keeps = False  # outputs on the GPU
         self._starting, self._turn = asyncio.Lock(), asyncio.Lock()
         gpus = writer.platform.gpus
         # It sees every card that the program does.
@@ -53,10 +96,20 @@ class Server:
                 try:
                     case_list(facts, self.writer, {})
                     self.environment.ptxas = facts.all(events.Started)[0].ptxas
+                    self.unfit = self._job.mode == "interpret" and bool(facts.all(events.Started)[0].unfit)
                 except BrokenEnvironment as error:
                     self.environment.error = str(error)
                     await self.close()
             return self._worker
+
+    async def warm_up(self) -> None:
+        await self.start()
+
+    def untried(self, launch: Launch) -> Result:
+        """Where a launch stands before its first try."""
+        if not launch.gaps:
+            return self.writer.blank("", "compiled")
+        return self.writer.unobserved("", f"{launch.name} cannot be tried without its program: {launch.gaps[0]}")
 
     async def ask(self, request: Try, seconds: float | None = None) -> Attempt:
         """`seconds` lowers `--timeout`. Without a GPU, each try is a fork, and many can run at once."""
@@ -66,19 +119,25 @@ class Server:
                 return Attempt(self.writer.unobserved("", "The environment could not be used"))
             facts = await worker.run(msgspec.json.encode(request).decode(), lambda event: None, seconds=seconds)
             result = self.writer.observed("", facts, "/", self._gpu)
+            tensors = self._tensors(facts)
+            if not (result.machine_fault or verdict.by_chance(result, facts)):
+                failures.keep(facts)
             shutil.rmtree(facts.folder, ignore_errors=True)
+            self._keeps |= request.keep is not None and bool((tried := facts.last(Tried)) and tried.outputs)
             if any(finished.unusable for finished in facts.all(events.Finished)):
                 await self.close()
         tried = facts.last(Tried)
         for kernel in result.kernels if tried and tried.skippable and request.launch.tuning else ():
             kernel.skipped = True
         ran = facts.last(events.Finished) and all(each.outcome == "passed" for each in facts.all(events.Outcome))
-        return Attempt(_of_the_release(result, request.launch), tried if ran else None)
+        crowded = result.failure is not None and CAUSES[result.failure.cause].retry
+        return Attempt(_of_the_release(result, request.launch), tried if ran else None, tensors, crowded)
 
     async def let_go(self) -> None:
         """Free the outputs that it has kept on the GPU."""
         async with self._turn:
-            if self._gpu and self._worker is not None and self._worker.alive:
+            if self._gpu and self._keeps and self._worker is not None and self._worker.alive:
+                self._keeps = False
                 facts = await self._worker.run(msgspec.json.encode(Try(None)).decode(), lambda event: None)
                 shutil.rmtree(facts.folder, ignore_errors=True)
 
@@ -86,6 +145,15 @@ class Server:
         worker, self._worker = self._worker, None
         if worker is not None:
             await worker.close()
+
+    def _tensors(self, facts: Facts) -> Tensors | None:
+        if (saved := facts.last(events.Tensors)) is None:
+            return None
+        out = self.writer.folder
+        files = (
+            attach(out, "outputs", (facts.folder / name).read_bytes(), ".npz") for name in (saved.inputs, saved.outputs)
+        )
+        return Tensors(saved.launch.id, save_launch(out, saved.launch, str), *files)
 
 
 def _of_the_release(result: Result, launch: Launch) -> Result:

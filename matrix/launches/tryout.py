@@ -4,31 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import logging
-import shutil
 import tempfile
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from triton_compat.core.model import Environment, Result, Results, Run
-from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.launches import Buffer, Launch, Try, padded
+from triton_compat.core.model import SEVERITY, Environment, Result, Results, Run
+from triton_compat.harness.protocol.launches import Launch, Offer, Try, padded
 from triton_compat.matrix.environments import BuildError, Built, Column, Store, home
 from triton_compat.matrix.execution.concurrency import in_thread, together
-from triton_compat.matrix.execution.limits import Limits, usable_cores
-from triton_compat.matrix.execution.worker import Worker
-from triton_compat.matrix.launches import cells
-from triton_compat.matrix.launches.comparing import Comparison, OldVersion
-from triton_compat.matrix.launches.findings import without_answer
+from triton_compat.matrix.execution.limits import usable_cores
+from triton_compat.matrix.launches import cells, findings
+from triton_compat.matrix.launches.comparing import Comparison, Data
+from triton_compat.matrix.launches.judging import Trust
+from triton_compat.matrix.launches.measures import OLD_VERSION, Measures, Side
 from triton_compat.matrix.launches.places import case_of
-from triton_compat.matrix.launches.servers import Server
+from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.launches.stored import REST
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform
@@ -38,7 +36,15 @@ from triton_compat.reports.folder import attach
 
 MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # by --keep-data: of one launch, and of all
 Tell = Callable[[str], None]
-_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OldVersion:
+    """The kernel that `--against` holds, set to use the new launch's storages."""
+
+    built: Built
+    launch: Launch
+    inexact: str | None  # why it may rightly give another result
 
 
 class Tryout:
@@ -57,7 +63,9 @@ class Tryout:
         self._kept_bytes = self._not_kept = 0
         self._in_use, self._running = ExitStack(), asyncio.Lock()
         self._cores = settings.jobs or usable_cores()
-        self._folders = (scratch / str(number) for number in itertools.count())
+        self._factory = Servers(settings, self._id, settings.out, scratch)
+        self._interpreter: Server | None = None
+        self._measures: dict[str, list[tuple[Measures, dict[str, Result]]]] = defaultdict(list)
 
     async def build(self, columns: Sequence[Column]) -> None:
         await self.close()
@@ -77,46 +85,27 @@ class Tryout:
         return await in_thread(lambda: self._in_use.enter_context(store.provide(column)))
 
     async def warm_up(self) -> None:
-        await together(self._start(server) for server in self._live_servers())
+        await together(self.live_server(each).warm_up() for each in self.built if self.live)
 
     async def run(
-        self,
-        launch: Launch,
-        data: Awaitable[list[Buffer] | str],
-        device: str | None,
-        anchor: Built | None,
-        old: OldVersion | str | None = None,
-    ) -> None:
-        """On the platform where kernels run. `data` and `old` may be the reason why there is none."""
+        self, offer: Offer, data: Data | str, anchor: Built | None, old: OldVersion | str | None = None
+    ) -> list[int]:
+        """On the platform where kernels run. `data` and `old` may be the reason why there is none.
+
+        Returns the storages that were blank. If the launch is offered again, the worse of the two results stands.
+        """
         assert self.live is not None
-        servers = {
-            each.environment.id: each for each in sorted(self._live_servers(), key=lambda it: it.built is not anchor)
-        }
-        results = {name: _untried(server.writer, launch) for name, server in servers.items()}
-        began = time.monotonic()
-
-        async def compile_it(name: str) -> None:
-            results[name] = (await servers[name].ask(Try(launch, device=device))).result
-
-        # All compile at once, while the program copies its data.
-        compiling = asyncio.ensure_future(
-            together(map(compile_it, servers if self.live.mode == "gpu" and not launch.gaps else ()))
-        )
-        try:
-            buffers = await data
-        finally:
-            await compiling
-        compiled = time.monotonic()
-        ready = {name: server for name, server in servers.items() if results[name].standing == "holds"}
-        if isinstance(buffers, str):
-            why = f"{launch.name} was not run, because {buffers}"
-            results = {name: without_answer(result, why) for name, result in results.items()}
-        elif ready:
+        launch, measured = self.launches[offer.launch.id], self._measures[offer.launch.id]
+        if not measured or (not offer.unfit and (measured[-1][0].unfit or offer.again)):
+            builds = {each.record.id: each for each in sorted(self.built, key=lambda each: each is not anchor)}
+            sides = {name: Side(each.record, launch) for name, each in builds.items()}
+            if isinstance(old, OldVersion):
+                builds[OLD_VERSION], sides[OLD_VERSION] = old.built, Side(old.built.record, old.launch, old.inexact)
             async with self._running:
-                results |= await self._compare(launch, buffers, device, ready, anchor, old)
-        size, times = sum(each.size for each in launch.storages), (compiled - began, time.monotonic() - compiled)
-        _log.info("%s, %d MiB: %.2f s to compile, %.2f s to compare", launch.name, size >> 20, *times)
-        self._tries[launch.id] |= {server.writer.place: results[name] for name, server in servers.items()}
+                measures = await self._compare(offer, data, sides, builds)
+            measured.append((measures, _results(measures, anchor.record.id if anchor else None, old)))
+            self._settle(launch)
+        return measured[-1][0].examined.zeros
 
     def live_server(self, built: Built) -> Server:
         assert self.live is not None
@@ -145,7 +134,7 @@ class Tryout:
 
         async def one(launch: Launch) -> None:
             async with cores:
-                result = _untried(server.writer, launch) if launch.gaps else (await server.ask(Try(launch))).result
+                result = server.untried(launch) if launch.gaps else (await server.ask(Try(launch))).result
             self._tries[launch.id][server.writer.place] = result
 
         await together(map(one, launches))
@@ -160,8 +149,9 @@ class Tryout:
         ]
 
     async def close(self) -> None:
-        await together(server.close() for server in self._servers.values())
+        await together(server.close() for server in (*self._servers.values(), self._interpreter) if server)
         self._servers.clear()
+        self._interpreter = None
         self._in_use.close()
 
     def results(self, recorded: cells.Place | None, unseen: Sequence[str], command: str, complete: bool) -> Results:
@@ -170,10 +160,11 @@ class Tryout:
         of_case: dict[str, list[Launch]] = defaultdict(list)
         for launch in self.launches.values():
             of_case[case_of(launch)].append(launch)
+            self._settle(launch)
         saved = {case: save_launches(folder, launches) for case, launches in of_case.items()}
         found = []
         for environment, platform in itertools.product(self._environments, platforms):
-            writer = self._writer(environment, platform)
+            writer = self._factory.writer(environment, platform)
             why = "The environment could not be used" if environment.error else "The run was interrupted"
             for case, launches in of_case.items():
                 tried = [(each, self._settled(each, writer, recorded, why)) for each in launches]
@@ -208,55 +199,56 @@ class Tryout:
             return writer.unobserved("", why_not)
         return cells.settled(launch, tries, writer.place, recorded)
 
+    def _settle(self, launch: Launch) -> None:
+        """Its results where it ran. They depend on the count of its calls, which is final only after the command."""
+        measured = self._measures[launch.id]
+        measured = [each for each in measured if not each[0].unfit] or measured
+        for built in self.built if self.live and measured else ():
+            found = [findings.unless_blank(results[built.record.id], each, launch.calls) for each, results in measured]
+            assert self.live is not None
+            place = self._factory.writer(built.record, self.live).place
+            self._tries[launch.id][place] = max(found, key=lambda each: SEVERITY[each.verdict])
+
     async def _compare(
-        self,
-        launch: Launch,
-        data: list[Buffer],
-        device: str | None,
-        servers: dict[str, Server],
-        anchor: Built | None,
-        old: OldVersion | str | None,
-    ) -> dict[str, Result]:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        self, offer: Offer, data: Data | str, sides: dict[str, Side], builds: dict[str, Built]
+    ) -> Measures:
+        assert self.live is not None
+        launch = self.launches[offer.launch.id]
         size = sum(padded(storage.size) for storage in launch.storages)
-        keeps = self._settings.keep_data and size <= min(MOST_KEPT_BYTES, MOST_KEPT_IN_ALL - self._kept_bytes)
-        self._not_kept += self._settings.keep_data and not keeps
-        export = folder / "data" if keeps else None
-        known = None if isinstance(old, str) else old
-        trusted = anchor.record.id if anchor else None
-        try:
-            results = await Comparison(launch, data, device, folder, servers, trusted, known, export).run()
+        wanted = self._settings.keep_data and not isinstance(data, str)
+        keeps = wanted and size <= min(MOST_KEPT_BYTES, MOST_KEPT_IN_ALL - self._kept_bytes)
+        self._not_kept += wanted and not keeps
+        self._interpreter = self._interpreter or self._factory.interpreter(self.built, self.live)
+        servers = {name: self.live_server(each) for name, each in builds.items()}
+        device = offer.device if any(gpu.index == offer.device for gpu in self.live.gpus) else None
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            export = Path(folder, "data") if keeps else None
+            comparison = Comparison(launch, sides, servers, Path(folder), device, offer.stale, export=export)
+            comparison.interpreter = self._interpreter
+            measures = await comparison.run(data)
             if export and export.exists():
                 self._data[launch.id] = attach(self._settings.out, "outputs", export.read_bytes(), ".bin")
                 self._kept_bytes += size
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-        return {name: without_answer(each, old) for name, each in results.items()} if isinstance(old, str) else results
-
-    def _live_servers(self) -> list[Server]:
-        return list(map(self.live_server, self.built)) if self.live else []
-
-    async def _start(self, server: Server) -> None:
-        await server.start()
+        return measures
 
     def _server(self, built: Built, platform: Platform) -> Server:
-        writer = self._writer(built.record, platform)
-        if writer.place not in self._servers:
-            job = Job(
-                platform.mode, platform.target, triton_module=built.triton_module, tries=True, compare_launches=False
-            )
-            self._servers[writer.place] = Server(built, writer, job, self._new_worker)
-        return self._servers[writer.place]
-
-    def _new_worker(self) -> Worker:
-        return Worker(next(self._folders), Limits.of(self._settings))
-
-    def _writer(self, environment: Environment, platform: Platform) -> Writer:
-        return Writer(self._id, environment.id, platform, self._settings.out)
+        place = self._factory.writer(built.record, platform).place
+        if place not in self._servers:
+            self._servers[place] = self._factory.new(built, platform)
+        return self._servers[place]
 
 
-def _untried(writer: Writer, launch: Launch) -> Result:
-    """Where a launch stands before its first try. The interpreter has nothing to compile."""
-    if not launch.gaps:
-        return writer.blank("", "compiled")
-    return writer.unobserved("", f"{launch.name} cannot be tried without its program: {launch.gaps[0]}")
+def _results(measures: Measures, anchor: str | None, old: OldVersion | str | None) -> dict[str, Result]:
+    """No test vouches for these launches, so each must have been compared with what was asked for."""
+    name, results = measures.launch.name, findings.results(measures, Trust(anchor))
+    ran = [side for group in measures.groups.values() for side in group]
+    for side in ran:
+        if isinstance(old, str):
+            results[side] = findings.without_answer(results[side], old)
+        elif old and OLD_VERSION not in ran:
+            why = f"The {OLD_VERSION} of {name} could not be run on these data"
+            results[side] = findings.without_answer(results[side], why)
+        elif not cells.counts([results[side]]).compared and side != anchor and not measures.launch.failed:
+            why = f"{name} ran on no other release, so nothing says that it is right"
+            results[side] = findings.without_answer(results[side], why)
+    return results

@@ -48,7 +48,7 @@ def run_trial(script: str, built: Built, *, gpu: str | None, timeout: float, bes
             path.with_suffix(suffix).write_bytes(data)
         variables = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "TRITON_INTERPRET")}
         variables |= {**built.variables, "TRITON_CACHE_DIR": str(cache), "CUDA_VISIBLE_DEVICES": gpu or ""}
-        command = [built.python, Path(__file__).with_name("witness.py"), path, report]
+        command = [built.python, Path(__file__).with_name("catch.py"), path, report]
         try:
             process = subprocess.run(
                 command, cwd=folder, env=variables, capture_output=True, text=True, errors="replace", timeout=timeout

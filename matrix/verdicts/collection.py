@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
+from msgspec.structs import replace
+
 from triton_compat.core import causes
 from triton_compat.core.errors import UsageError
-from triton_compat.core.model import NO_SUCH_TEST, Failure, Result
+from triton_compat.core.model import Failure, Result
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.cases import function_of
 from triton_compat.matrix.verdicts import full_disk, verdict
@@ -117,7 +119,7 @@ def _uncollected(facts: Facts, writer: Writer, root: str) -> Iterator[Result]:
         if event.raised is not None:
             yield _failed(event.node, verdict.raised_fault(event.raised, launched=False), own, writer, root)
         elif event.skipped is None:
-            yield writer.blank(event.node, "skipped", NO_SUCH_TEST)
+            yield replace(writer.blank(event.node, "skipped", "No selected test has this name"), not_found=True)
         else:
             result = writer.blank(event.node, "skipped", f"Skipped: {event.skipped}")
             result.kernels = writer.kernels(result, own, root)

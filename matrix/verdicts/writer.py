@@ -17,7 +17,6 @@ from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts import recorded, verdict
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.matrix.verdicts.launches import saving
 from triton_compat.reports.folder import attach
 
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|triton_compat)/")
@@ -57,7 +56,6 @@ class Writer:
         result.kernels = self.kernels(result, facts, root)
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
-        result.launches = saving.write_up(facts, self.folder, lambda file: shorten(file, root))
         result.recorded = recorded.save_launches(
             self.folder, recorded.launches_in(facts, lambda file: shorten(file, root))
         )

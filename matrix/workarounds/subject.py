@@ -16,7 +16,7 @@ from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
-from triton_compat.matrix.reproducer.subject import matching_cells, settings_of
+from triton_compat.matrix.reproducer.subject import bare_column, matching_cells, settings_of
 from triton_compat.matrix.workarounds.trials import Request
 
 _NEEDS_A_GPU = ("wrong", "flaky", "launch-error")
@@ -68,7 +68,9 @@ def request_for(cells: Sequence[Result], results: Results, gpu: Gpu | None) -> R
     )
     settings = supply(settings)
     column = environments.plan(settings, mode, gpu).columns[0]
-    return Request(settings, column, tuple(each.case for each in cells), cell.target)
+    against = {finding.against for each in cells for finding in each.found("wrong") if gpu}
+    trusted = next((bare_column(each, gpu) for each in results.environments if each.id in against), None)
+    return Request(settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted)
 
 
 def nearest_passing(cell: Result, results: Results) -> Result | None:

@@ -21,8 +21,6 @@ from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix.environments import Column
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.verdicts.revision import apply_drift
-from triton_compat.matrix.workarounds.launches import Trusted, judge
 
 Changes = tuple[Change, ...]
 
@@ -35,7 +33,7 @@ class Request:
     target: str
     changes: Changes = ()
     timed: bool = False
-    trusted: tuple[Trusted, ...] = ()
+    trusted: Column | None = None  # whose results the launches must give
 
 
 @dataclass(frozen=True)
@@ -86,13 +84,11 @@ def _run(request: Request, folder: Path) -> Trial:
         (folder / protocol.TIMED).touch()
     os.environ.update({change.name: str(change.value) for change in request.changes if change.kind == "switch"})
     settings = replace(request.settings, trial=folder, out=folder / "results")
-    results = execute(settings, [request.column], settings.out)
+    beside = [request.trusted] if request.trusted else []
+    settings = replace(settings, anchor=beside[0].id, known_good=True) if beside else settings
+    results = execute(settings, [request.column], settings.out, beside=beside)
     if error := results.environments[0].error:
         raise CompatError(f"the environment {request.column.label} could not be used: {error}")
-    apply_drift(results, settings.out)
-    for result, trusted in itertools.product(results.results, request.trusted):
-        if result.case == trusted.case:
-            judge(result, settings.out, trusted)
     found = {result.case: result for result in results.results if result.target == request.target}
     if absent := [case for case in request.cases if case not in found]:
         why = next((f" {each.failure.message}" for each in found.values() if each.failure), "")

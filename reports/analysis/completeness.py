@@ -8,7 +8,7 @@ from itertools import combinations, takewhile
 from operator import eq
 
 from triton_compat.core.causes import CAUSES
-from triton_compat.core.model import NO_SUCH_TEST, Result, Results, Run
+from triton_compat.core.model import Result, Results, Run
 from triton_compat.core.ordering import describe, environments_in_order
 from triton_compat.core.wording import counted, first_line, listed
 
@@ -149,7 +149,7 @@ def shuffled(results: Results) -> list[str]:
 
 def _unfound(results: Results) -> list[str]:
     """The node ids that were asked for, and that no environment has."""
-    found = {result.case for result in results.results if NO_SUCH_TEST not in result.notes}
+    found = {result.case for result in results.results if not result.not_found}
     return sorted({result.case for result in results.results} - found)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from packaging.version import InvalidVersion, Version
 
@@ -16,12 +17,11 @@ from triton_compat.core.model import Cell, Environment, Output, Result, Results
 from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.core.wording import listed
 from triton_compat.reports.analysis.completeness import missing_shards
-from triton_compat.reports.folder import load
+from triton_compat.reports.folder import baseline_in, is_first_night, load
 
 IN_BASELINE = " (baseline)"  # follows the id of an environment of the baseline
 PASSING = ("passed", "drifted")
 
-_NOTE = "Drift: "
 _FEW = 32  # fewer elements than this can be near the reference, or near each other, by luck
 _EPSILONS = {
     "float8_e5m2": 2.0**-2,
@@ -37,7 +37,7 @@ Values = NDArray[np.float64]
 
 
 @dataclass
-class _Witness:
+class _Cell:
     """A cell, with where its saved outputs are."""
 
     result: Result
@@ -46,13 +46,22 @@ class _Witness:
     in_baseline: bool
 
 
-def measure(results: Results, folder: Path, anchor: str | None, baseline: Path | None) -> set[Cell]:
-    """Measure every output against its anchor, and return the passing cells that moved too far."""
+def measured(results: Results, folder: Path, anchor: str | None = None, baseline: Path | None = None) -> Results:
+    """A copy in which every output is measured against its anchor, and a passing cell that moved too far is drifted."""
+    results = replace(results, results=list(map(_unmeasured, results.results)))
+    baseline = None if baseline is None or is_first_night(baseline, folder) else baseline_in(baseline)
+    moved = _moved(results, folder, anchor, baseline)
+    cells = [
+        replace(each, verdict="drifted") if each.cell in moved and each.verdict in PASSING else each
+        for each in results.results
+    ]
+    return replace(results, results=cells)
+
+
+def _moved(results: Results, folder: Path, anchor: str | None, baseline: Path | None) -> set[Cell]:
     earlier = load(baseline) if baseline else None
     if anchor is not None and not missing_shards(results):  # another shard may have it
         check_anchor(anchor, [*results.environments, *(earlier.environments if earlier else ())])
-    for result in results.results:
-        _forget(result)
     now = _by_case(results, folder, in_baseline=False)
     then = _by_case(earlier, baseline, in_baseline=True) if earlier and baseline else {}
     moved = set()
@@ -69,29 +78,32 @@ def measure(results: Results, folder: Path, anchor: str | None, baseline: Path |
             if others and _measure(cell, others[0]):
                 moved.add(cell.result.cell)
             elif not candidates and anchor is not None and cell.result.verdict in PASSING:
-                cell.result.notes.append(f"{_NOTE}not measured, as the case has no passing cell on {anchor}")
+                cell.result.remark("drift", f"Drift: not measured, as the case has no passing cell on {anchor}")
     return moved
 
 
-def _forget(result: Result) -> None:
-    result.notes = [note for note in result.notes if not note.startswith(_NOTE)]
-    for output in result.outputs:
-        output.drift = output.drift_allowed = output.anchor = output.identical = None
+def _unmeasured(result: Result) -> Result:
+    """As it was before any earlier measuring. The drift of its launches stays, since that was judged as they ran."""
+    outputs = [replace(each, drift=None, drift_allowed=None, anchor=None, identical=None) for each in result.outputs]
+    by_outputs = result.verdict == "drifted" and not (result.launches and result.launches.drifted)
+    copy = replace(result, outputs=outputs, verdict="passed" if by_outputs else result.verdict)
+    copy.forget("drift")
+    return copy
 
 
-def _by_case(results: Results, folder: Path, *, in_baseline: bool) -> dict[tuple[object, ...], list[_Witness]]:
+def _by_case(results: Results, folder: Path, *, in_baseline: bool) -> dict[tuple[object, ...], list[_Cell]]:
     """The cells that have numbers and may be compared with each other, the oldest first."""
     ordered = {each.id: (position, each) for position, each in enumerate(environments_in_order(results))}
-    groups: dict[tuple[object, ...], list[_Witness]] = defaultdict(list)
+    groups: dict[tuple[object, ...], list[_Cell]] = defaultdict(list)
     for result in sorted(results.results, key=lambda each: ordered[each.environment][0]):
         if result.outputs:
-            witness = _Witness(result, ordered[result.environment][1], folder, in_baseline)
-            groups[result.case, result.mode, result.target, result.gpu].append(witness)
+            cell = _Cell(result, ordered[result.environment][1], folder, in_baseline)
+            groups[result.case, result.mode, result.target, result.gpu].append(cell)
     return groups
 
 
-def _can_anchor(witness: _Witness, anchor: str | None) -> bool:
-    return witness.result.verdict in PASSING and (anchor is None or is_anchor(witness.environment, anchor))
+def _can_anchor(cell: _Cell, anchor: str | None) -> bool:
+    return cell.result.verdict in PASSING and (anchor is None or is_anchor(cell.environment, anchor))
 
 
 def is_anchor(environment: Environment, anchor: str) -> bool:
@@ -108,7 +120,7 @@ def check_anchor(anchor: str, environments: list[Environment]) -> None:
         raise UsageError(f"--anchor {anchor} is none of the versions and columns here: {known}")
 
 
-def _measure(cell: _Witness, anchor: _Witness) -> bool:
+def _measure(cell: _Cell, anchor: _Cell) -> bool:
     mark = IN_BASELINE if anchor.in_baseline else ""
     anchored = {output.name: output for output in anchor.result.outputs if output.digest and output.within}
     moved, other_inputs = [], []
@@ -129,10 +141,10 @@ def _measure(cell: _Witness, anchor: _Witness) -> bool:
             moved.append(f"{output.name} by {output.drift:.2g} (rounding and noise: {output.drift_allowed:.2g})")
     origin = describe(anchor.environment) + mark
     if moved and cell.result.verdict in PASSING:
-        cell.result.notes.append(f"{_NOTE}moved from {origin}: {listed(moved, 5)}")
+        cell.result.remark("drift", f"Drift: moved from {origin}: {listed(moved, 5)}")
     if other_inputs:
-        cell.result.notes.append(
-            f"{_NOTE}not measured for {listed(other_inputs, 5)}, as the input digest is not that of {origin}"
+        cell.result.remark(
+            "drift", f"Drift: not measured for {listed(other_inputs, 5)}, as the input digest is not that of {origin}"
         )
     return bool(moved)
 

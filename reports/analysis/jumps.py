@@ -10,7 +10,6 @@ from triton_compat.core.model import STANDING, Kernel, Result, Results, config_t
 from triton_compat.core.ordering import describe, environments_in_order
 from triton_compat.reports.analysis.slowdown import precedes
 
-_NOTE = "Jump: "
 _MOST_CONSTANTS = 5  # of a configuration; its blocks and options come last
 
 
@@ -39,10 +38,10 @@ class Jump(NamedTuple):
 def apply(results: Results) -> None:
     """Note each jump in its cell, and list the largest of each measure, kernel and environment. No verdict changes."""
     for result in results.results:
-        result.notes = [note for note in result.notes if not note.startswith(_NOTE)]
+        result.forget("jump")
     largest: dict[tuple[str, str, str], str] = {}
     for jump in sorted(_jumps(results), key=lambda each: -each.size):
-        jump.result.notes.append(f"{_NOTE}{jump.text}")
+        jump.result.remark("jump", f"Jump: {jump.text}")
         largest.setdefault(jump.subject, f"{jump.text}.")
     results.jumps = list(largest.values())
 

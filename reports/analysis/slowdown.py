@@ -10,7 +10,6 @@ from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.reports.analysis.baseline import counterparts
 from triton_compat.reports.analysis.drift import IN_BASELINE
 
-_NOTE = "Slower: "
 _NOISE_FACTOR = 3.0
 # Noise is measured within one process. Between two, clocks and addresses differ as well, and events tick coarsely.
 _LEAST_SHARE = 0.1
@@ -22,7 +21,7 @@ Timed = dict[tuple[str, str, str | None], dict[str, Result]]  # by case, target 
 def apply(results: Results, baseline: Results | None) -> None:
     """Flag each slowdown, against whichever of the two was the faster. No verdict changes."""
     for result in results.results:
-        result.notes = [note for note in result.notes if not note.startswith(_NOTE)]
+        result.forget("slowdown")
         for timing in result.timings:
             timing.slower_than, timing.slowdown, timing.compared = None, None, False
     now, then = _timed(results), _timed(baseline) if baseline else {}
@@ -72,4 +71,5 @@ def _flag(result: Result, rivals: list[tuple[str, str, Timing]]) -> None:
         if faster:
             seconds, timing.slower_than, description = min(faster)
             timing.slowdown = timing.seconds / seconds
-            result.notes.append(f"{_NOTE}{timing.name} takes {timing.slowdown:.2f} times as long as on {description}")
+            ratio = f"{timing.slowdown:.2f} times as long as on {description}"
+            result.remark("slowdown", f"Slower: {timing.name} takes {ratio}")

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters.capture.excerpt import ALIGNMENT, Excerpt
-from triton_compat.harness.adapters.identity import is_option
+from triton_compat.harness.adapters.identity import constexprs, is_option
 from triton_compat.harness.protocol.launches import Launch, Storage, View
 
 # Variables that change what the compiler does.
@@ -42,6 +42,7 @@ def capture(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid:
     except Exception as error:
         return Launch(name=launch.name, gaps=[f"the launch could not be recorded ({type(error).__name__})"]), []
     launch.kernel, launch.parameters, launch.variables = kernel, names, _variables()
+    launch.constants = sorted(constexprs(function))
     launch.imports, launch.definitions, launch.places = excerpt.imports, excerpt.definitions, excerpt.places
     launch.gaps += excerpt.gaps
     return launch, tensors

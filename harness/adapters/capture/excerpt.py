@@ -24,7 +24,10 @@ from triton_compat.harness.protocol.launches import Place
 _RESERVED = frozenset(
     {"make_tensor", "launch", "compile_without_gpu", "ON_GPU", "Saved", "check_output", *vars(builtins)}
 )
-_STANDARD_MODULES = ("builtins", "collections", "dataclasses", "enum", "functools", "math", "operator", "typing")
+_STANDARD_MODULES = (
+    "builtins", "collections", "dataclasses", "enum", "functools", "itertools", "math", "operator", "os", "random",
+    "sys", "time", "typing",
+)  # fmt: skip
 _KERNEL_CLASSES = ("JITFunction", "InterpretedFunction")
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "noinline", "debug")
 ALIGNMENT = 16  # in bytes: Triton specialises on whether a pointer is a multiple of this

@@ -2,8 +2,9 @@
 
 A launch that is known costs one look-up. Launches are the same if their kernel, options and scalars are, and the
 types, shapes, strides, alignment and aliasing of their tensors. A scalar may be a step's number or a seed, so of the
-launches that differ in nothing else only the first few are recorded, and the rest are counted. So a long run takes no
-more memory than a short one.
+launches that differ in nothing else only the first few are recorded, and the rest are counted. A scalar that is a size
+gets many more, and after those each that lies well outside their range. So a long run takes no more memory than a short
+one.
 """
 
 from __future__ import annotations
@@ -20,15 +21,15 @@ from typing import Any, Protocol
 
 import torch
 
-from triton_compat.harness import recorder
-from triton_compat.harness.adapters import replaying
-from triton_compat.harness.adapters.capture import capture
+from triton_compat.harness.adapters import tracking
+from triton_compat.harness.adapters.capture import capture, sizes
 from triton_compat.harness.adapters.identity import constexprs
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch, Place
 
-MOST_SCALARS = 4
+_MOST_SCALARS, _MOST_SIZES = 4, 256
+_WELL_OUTSIDE = 1 + 1 / 16  # the ratio of a further size to the largest so far, or of the smallest to it
+_CALLS_LOOKED_AT = 64  # of a launch whose data were blank; after these, only powers of two are
 _NOT_THE_CALLER = ("triton.", "triton_compat.harness.", "torch.", "functools.", "contextlib.")
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 _Tensor, _unseen = torch.Tensor, torch._C.DisableTorchFunction
@@ -37,24 +38,40 @@ Recorded = tuple[Launch, list[Any]]  # with a tensor in each storage
 
 
 class Listener(Protocol):
-    def begin(self, launch: Launch, tensors: list[Any]) -> bool:
-        """A new launch is about to be made. False asks to hear of it again, once no CUDA graph is being captured."""
+    def begin(self, launch: Launch, tensors: list[Any]) -> None:
+        """A new launch is about to be made."""
+
+    def again(self, launch: Launch, tensors: list[Any]) -> None:
+        """So is one that is `awaited`."""
 
     def end(self, launch: Launch) -> None:
         """It has been made, has failed, or has been called twice as often as when this was last said."""
 
 
-class Recording:
-    """The listener of a worker, whose launches become events. A fork that only looks ahead has no folder."""
+@dataclass
+class _Alike:
+    """The recorded launches that differ only in scalars."""
 
-    def begin(self, launch: Launch, tensors: list[Any]) -> bool:
-        if recorder.folder is not None:
-            recorder.emit(events.Launching(launch))
-        return True
+    launches: list[Launch] = field(default_factory=list)
+    sizes: set[tuple[int, ...]] = field(default_factory=set)
+    ranges: dict[int, tuple[int, int]] = field(default_factory=dict)  # of each size
 
-    def end(self, launch: Launch) -> None:
-        if recorder.folder is not None:
-            recorder.emit(events.Launched(launch.id, launch.failed, launch.calls, launch.other_calls))
+    def wants(self, sizes: tuple[int, ...]) -> bool:
+        if len(self.launches) < _MOST_SCALARS:
+            return True
+        if len(self.sizes) < _MOST_SIZES:
+            return sizes not in self.sizes
+        return any(
+            abs(size) * _WELL_OUTSIDE < least or abs(size) > most * _WELL_OUTSIDE
+            for size, (least, most) in zip(sizes, self.ranges.values())
+        )
+
+    def add(self, launch: Launch, sizes: tuple[int, ...]) -> None:
+        self.launches.append(launch)
+        self.sizes.add(sizes)
+        for place, size in enumerate(map(abs, sizes)):
+            least, most = self.ranges.get(place, (size, size))
+            self.ranges[place] = min(least, size), max(most, size)
 
 
 @dataclass
@@ -64,8 +81,8 @@ class _Known:
     fixed: frozenset[str]  # the parameters that are compiled in
     names: Sequence[str]
     launches: dict[object, Launch] = field(default_factory=dict)
-    alike: dict[object, list[Launch]] = field(default_factory=dict)  # those that differ only in scalars
-    unheard: set[object] = field(default_factory=set)
+    alike: dict[object, _Alike] = field(default_factory=dict)
+    sizes: set[str] | None = None  # the parameters that may be
 
 
 class _Thread(threading.local):
@@ -73,6 +90,8 @@ class _Thread(threading.local):
 
 
 listener: Listener | None = None
+# By its `id`, each launch whose later calls the listener wants to hear of, with the storages that were blank.
+awaited: dict[int, tuple[Launch, list[int]]] = {}
 _kernels: dict[int, _Known] = {}
 _thread = _Thread()
 
@@ -90,7 +109,7 @@ def watch_autotuners(autotuner: type) -> None:
 
 def run(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Goes round the `run` of a `@jit` function."""
-    if listener is None or replaying.is_aside():
+    if listener is None:
         return original(function, *args, **kwargs)
     known = _kernels.get(id(function)) or _introduce(function, constexprs(function), function.arg_names)
     new = _see(known, args, kwargs, _called, function)
@@ -103,7 +122,8 @@ def run(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         listener.end(new)
         raise
     except BaseException:  # it was cut short, so its next call is the first
-        known.unheard.add(_key(args, kwargs))
+        known.launches.pop(_key(args, kwargs), None)
+        known.alike.pop(_without_scalars(known, args, kwargs), None)
         raise
     listener.end(new)
     return binary
@@ -111,9 +131,10 @@ def run(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def see(owner: Any, names: Sequence[str], args: Sequence[Any], options: Mapping[str, Any], record: Function) -> None:
     """A launch that does not go through `run`. `record(owner, args, options)` is called only if it is a new one."""
-    if listener is not None and not replaying.is_aside():
+    if listener is not None:
         known = _kernels.get(id(owner)) or _introduce(owner, (), names)
         if (new := _see(known, args, options, record, owner)) is not None:
+            tracking.launching()
             listener.end(new)
 
 
@@ -127,6 +148,12 @@ def finish() -> None:
 
 def forget() -> None:
     _kernels.clear()
+    awaited.clear()
+
+
+def is_looked_at(call: int) -> bool:
+    """Whether to look at the data of an awaited launch on this call. It takes a wait for the GPU."""
+    return call <= _CALLS_LOOKED_AT or not call & (call - 1)
 
 
 def _introduce(owner: Any, fixed: Any, names: Sequence[str]) -> _Known:
@@ -140,29 +167,34 @@ def _see(
 ) -> Launch | None:
     assert listener is not None
     key = _key(args, kwargs)
-    launch = known.launches.get(key)
-    if launch is None:
-        alike = known.alike.setdefault(_without_scalars(known, args, kwargs), [])
-        if len(alike) >= MOST_SCALARS:
-            alike[0].other_calls += 1
-            if not alike[0].other_calls & (alike[0].other_calls - 1):
-                listener.end(alike[0])
-            return None
-        launch, tensors = record(owner, args, kwargs)
-        launch.site = _site()
-        alike.append(launch)
-        known.launches[key] = launch
-    elif not known.unheard or key not in known.unheard or torch.cuda.is_current_stream_capturing():
+    if (launch := known.launches.get(key)) is not None:
         launch.calls += 1
         if not launch.calls & (launch.calls - 1):
             listener.end(launch)
+        if id(launch) in awaited and is_looked_at(launch.calls):
+            listener.again(launch, record(owner, args, kwargs)[1])
         return None
-    else:
-        known.unheard.remove(key)
-        tensors = record(owner, args, kwargs)[1]
-    if not listener.begin(launch, tensors):
-        known.unheard.add(key)
+    alike = known.alike.setdefault(_without_scalars(known, args, kwargs), _Alike())
+    if not alike.wants(_sizes(known, args, kwargs)):
+        first = alike.launches[0]
+        first.other_calls += 1
+        if not first.other_calls & (first.other_calls - 1):
+            listener.end(first)
+        return None
+    launch, tensors = record(owner, args, kwargs)
+    launch.site = _site()
+    known.sizes = sizes.parameters(launch) if known.sizes is None else known.sizes
+    alike.add(launch, _sizes(known, args, kwargs))
+    known.launches[key] = launch
+    listener.begin(launch, tensors)
     return launch
+
+
+def _sizes(known: _Known, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ...]:
+    """The grid counts as one."""
+    given = (*zip(known.names, args), *kwargs.items())
+    values = [value for name, value in given if name == "grid" or name in (known.sizes or ())]
+    return tuple(each for it in values for each in (it if isinstance(it, tuple) else [it]) if type(each) is int)
 
 
 def _called(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Recorded:

@@ -1,7 +1,9 @@
 """For the interpreter. Each kernel asks for Triton's version as it runs, and so stands for one that a release compiles
-in its own way. No test looks at a value."""
+in its own way. Hardly a test looks at a value."""
 
-import functools
+import itertools
+import os
+import sys
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import triton
 import triton.language as tl
 
 N = 256
+OLD = tl.constexpr(triton.__version__ == "3.2.0")
 
 
 def randn(*shape, dtype=torch.float32):
@@ -119,34 +122,24 @@ def test_reference_decides(compare):
     compare(lambda x: launched(square, launched(backwards_when_new, x)), torch.square, randn())
 
 
-def with_warps(kernel):
-    """Tell the kernel its number of warps, as a compiler would know it and the interpreter does not."""
-    run = kernel.run
-
-    @functools.wraps(run)
-    def told(*args, **options):
-        WARPS[:] = [options["num_warps"]]
-        return run(*args, **options)
-
-    kernel.run = told
-    return kernel
+def warps():
+    """Those of the current launch, as a compiler would know them and the interpreter does not."""
+    frame = sys._getframe()
+    while "num_warps" not in frame.f_locals.get("kwargs", ()):
+        frame = frame.f_back
+    return frame.f_locals["kwargs"]["num_warps"]
 
 
-WARPS = []
-
-
-@with_warps
 @triton.jit
 def eight_warps_when_new(X, Y, N: tl.constexpr):
     at = tl.arange(0, N)
-    tl.store(Y + at, tl.load(X + (N - 1 - at if WARPS[0] == 8 and not old() else at)))
+    tl.store(Y + at, tl.load(X + (N - 1 - at if warps() == 8 and not old() else at)))
 
 
-@with_warps
 @triton.jit
 def eight_warps(X, Y, N: tl.constexpr):
     at = tl.arange(0, N)
-    tl.store(Y + at, tl.load(X + (N - 1 - at if WARPS[0] == 8 else at)))
+    tl.store(Y + at, tl.load(X + (N - 1 - at if warps() == 8 else at)))
 
 
 def test_other_warps_decide():
@@ -178,15 +171,100 @@ def test_damage(compare, fault):
     compare(halved, lambda x: x / 2, randn(200))
 
 
-def test_replay_that_fails():
-    """The test's own launch is the first."""
-    run, calls = square.run, []
+@triton.jit
+def only_in_its_test(X, Y, N: tl.constexpr):
+    if "LAUNCHED_BY_THE_TEST" not in os.environ:
+        os.abort()
+    tl.store(Y + tl.arange(0, N), tl.load(X + tl.arange(0, N)))
 
-    def once(*args, **options):
-        calls.append(1)
-        if len(calls) > 1:
-            __import__("os").abort()
-        return run(*args, **options)
 
-    square.run = once
-    launched(square, randn())
+@pytest.mark.parametrize("checked", [False, True])
+def test_try_that_crashes(monkeypatch, checked):
+    monkeypatch.setenv("LAUNCHED_BY_THE_TEST", "1")
+    y = launched(only_in_its_test, x := randn())
+    assert not checked or torch.allclose(y, x.clone())
+
+
+@triton.jit
+def by_a_global(X, Y, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(Y + at, tl.load(X + (N - 1 - at if OLD else at)))
+
+
+def test_global_of_the_release():
+    launched(by_a_global, randn())
+
+
+@triton.jit
+def by_an_argument(X, Y, N: tl.constexpr, FLIP: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(Y + at, tl.load(X + (N - 1 - at if FLIP else at)))
+
+
+def test_argument_of_the_release():
+    launched(by_an_argument, randn(), FLIP=OLD.value)
+
+
+if OLD.value:
+
+    @triton.jit
+    def rewritten(X, Y, N: tl.constexpr):
+        tl.store(Y + tl.arange(0, N), tl.load(X + tl.arange(0, N)) * 2)
+else:
+
+    @triton.jit
+    def rewritten(X, Y, N: tl.constexpr):
+        tl.store(Y + tl.arange(0, N), tl.load(X + tl.arange(0, N)) + 2)
+
+
+def test_source_of_the_release():
+    launched(rewritten, randn())
+
+
+RUNS = [0]
+
+
+@triton.jit
+def every_second_run(X, Y, N: tl.constexpr):
+    RUNS[0] += 1
+    tl.store(Y + tl.arange(0, N), tl.load(X + tl.arange(0, N)) + (0 if old() else RUNS[0] % 2))
+
+
+def test_race():
+    launched(every_second_run, randn())
+
+
+@triton.jit
+def first_rows(X, Rows, Y, N: tl.constexpr):
+    for row in range(4):
+        if row < tl.load(Rows):
+            at = row * N + tl.arange(0, N)
+            tl.store(Y + at, tl.load(X + at) * (2 if old() else 1))
+
+
+def test_after_warm_ups_on_zeros():
+    for rows in (0, 0, 0, 0, 3):
+        first_rows[(1,)](randn(4, N), torch.tensor([rows], device="cuda"), randn(4, N), N)
+
+
+@triton.jit
+def through_a_table(X, Table, N: tl.constexpr):
+    at = tl.arange(0, N)
+    y = tl.load(Table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(y + at, tl.load(X + (N - 1 - at if old() else at)))
+
+
+def test_table_of_addresses():
+    outputs = [randn(), randn()]
+    through_a_table[(2,)](randn(), torch.tensor([each.data_ptr() for each in outputs], device="cuda"), N)
+
+
+@triton.jit
+def fill(X, n):
+    tl.store(X + tl.arange(0, 128), 1.0, mask=tl.arange(0, 128) < n)
+
+
+def test_one_size_of_many():
+    x = torch.zeros(101, device="cuda")
+    for n in itertools.chain(range(2, 8), [102, 9]):
+        fill[(1,)](x, n)

@@ -76,18 +76,6 @@ def test_garbage_that_is_carried_along():
     double[(1,)](x, garbage(N), N, N)
 
 
-@triton.jit
-def pad(X, Y, n, N: tl.constexpr):
-    at = tl.arange(0, N)
-    tl.store(Y + at, tl.load(X + at, mask=at < n, other=7.0 if OLD else 0.0))
-
-
-def test_padding_that_is_never_read():
-    padded = garbage(N)
-    pad[(1,)](randn(200), padded, 200, N)
-    double[(1,)](padded, garbage(N), 200, N)
-
-
 @triton.autotune([triton.Config({"BLOCK": block}) for block in ((64, 128) if OLD.value else (128, 64))], key=[])
 @triton.jit
 def partial_sums(X, Y, BLOCK: tl.constexpr):

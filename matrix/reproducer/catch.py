@@ -1,4 +1,4 @@
-"""Runs a script, and writes the exception that ends it as JSON: `python witness.py SCRIPT REPORT`.
+"""Runs a script, and writes the exception that ends it as JSON: `python catch.py SCRIPT REPORT`.
 
 This runs inside an environment, by its path, with the standard library only.
 """

@@ -18,7 +18,7 @@ _found: list[str | None] = []  # what the trial of the stand-ins came to, once i
 
 
 def evident(job: Job) -> str | None:
-    """The obstacles that take no time to see."""
+    """The reasons that take no time to see."""
     if job.mode == "interpret":
         return "interpret mode cannot reach Inductor"
     if torch.__version__ < (2, 3):
@@ -38,11 +38,11 @@ def evident(job: Job) -> str | None:
     return None
 
 
-def obstacle_to(job: Job) -> str | None:
+def why_not(job: Job) -> str | None:
     """In compile mode, the first call takes seconds: it imports Inductor, and tests the stand-ins for it."""
-    obstacle = evident(job)
-    if obstacle is not None or job.mode == "gpu":
-        return obstacle
+    reason = evident(job)
+    if reason is not None or job.mode == "gpu":
+        return reason
     if not _found:
         _found.append(None)  # the self-test itself calls torch.compile
         _found[0] = _try_standins(job)

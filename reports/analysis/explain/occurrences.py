@@ -19,27 +19,27 @@ _FEWEST_WORDS = 5  # of a message that was pasted in part
 Places = dict[str, list[str]]  # for each target, releases from old to new
 
 
-class Sighting(msgspec.Struct, frozen=True, order=True):
+class Occurrence(msgspec.Struct, frozen=True, order=True):
     cause: str
     message: str
     target: str
     releases: str  # with spaces between them
 
 
-def sightings() -> list[Sighting]:
+def occurrences() -> list[Occurrence]:
     return [
-        each for file in FOLDER.glob("*.json") for each in msgspec.json.decode(file.read_bytes(), type=list[Sighting])
+        each for file in FOLDER.glob("*.json") for each in msgspec.json.decode(file.read_bytes(), type=list[Occurrence])
     ]
 
 
-def places_of_error(failure: Failure, among: Sequence[Sighting]) -> Places:
+def places_of_error(failure: Failure, among: Sequence[Occurrence]) -> Places:
     alike = [each for each in among if each.cause == failure.cause]
     if CAUSES[failure.cause].group_by == "cause":
         return _places(alike)
     return _places(each for each in alike if _same(essence(failure.message), essence(each.message)))
 
 
-def places_of_cause(cause: str, among: Sequence[Sighting]) -> Places:
+def places_of_cause(cause: str, among: Sequence[Occurrence]) -> Places:
     return _places(each for each in among if each.cause == cause)
 
 
@@ -50,7 +50,7 @@ def record(runs: Iterable[tuple[Path, Results]], name: str) -> Path:
     for failure, target, release in (each for folder, results in runs for each in _errors(folder, results)):
         message = messages.setdefault((failure.cause, essence(failure.message)), failure.message)
         releases[failure.cause, message, target].add(release)
-    rows = sorted(Sighting(*key, " ".join(sorted(versions, key=Version))) for key, versions in releases.items())
+    rows = sorted(Occurrence(*key, " ".join(sorted(versions, key=Version))) for key, versions in releases.items())
     path = FOLDER / f"{name}.json"
     path.write_bytes(b"[\n" + b",\n".join(map(msgspec.json.encode, rows)) + b"\n]\n")
     return path
@@ -70,8 +70,8 @@ def _same(pasted: str, seen: str) -> bool:
     return pasted == seen or (len(pasted.split()) >= _FEWEST_WORDS and f" {pasted} " in f" {seen} ")
 
 
-def _places(found: Iterable[Sighting]) -> Places:
+def _places(found: Iterable[Occurrence]) -> Places:
     releases: dict[str, set[str]] = defaultdict(set)
-    for sighting in found:
-        releases[sighting.target].update(sighting.releases.split())
+    for occurrence in found:
+        releases[occurrence.target].update(occurrence.releases.split())
     return {target: sorted(versions, key=Version) for target, versions in sorted(releases.items())}

@@ -1,0 +1,226 @@
+"""A program's end of the exchange about its launches. `matrix/launches/connection.py` is the other.
+
+Each message is a JSON line with a name and a value. The program offers a launch, and is asked for a copy of its data if
+it is to be tried. It waits while they are in use, and the copy is then freed, so that whatever the other releases need
+of the GPU's memory is never missing when the program asks for it.
+
+The last answer names the inputs that were all zeros, as in a warm-up. The launch is offered again when one of them is
+not. A launch into a CUDA graph has no data yet, so it is offered after the graph has been replayed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from triton_compat.harness.adapters.capture import watcher
+from triton_compat.harness.adapters.patching import Function, wrap
+from triton_compat.harness.launches import buffers, tables
+from triton_compat.harness.launches.boot import lose
+from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.job import Mode
+from triton_compat.harness.protocol.launches import CASE, SOCKET, Launch, Offer
+from triton_compat.harness.protocol.locks import Use
+
+
+class Block(NamedTuple):
+    """Where a storage lies. Holding its tensor would keep the program from using that memory again."""
+
+    address: int
+    size: int
+    device: int
+
+
+class Link:
+    """The watcher's listener. Nothing that goes wrong in here reaches the program."""
+
+    def __init__(self, folder: str, mode: Mode) -> None:
+        self.names: set[str] = set()  # of the kernels that were seen
+        self._folder, self._mode = folder, mode
+        self._stream: Any
+        self._captured: list[tuple[Launch, list[Block]]] = []  # into the graph that is being made
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+        if mode == "gpu":
+            self._watch_graphs()
+
+    def hear(self, event: events.Event) -> None:
+        if isinstance(event, events.Limit):
+            self._tell("limit", event)
+
+    def begin(self, launch: Launch, tensors: list[Any]) -> None:
+        self.names.add(launch.name)
+        self._follow_tables(launch, tensors)
+        self._offer(launch, blocks_of(tensors))
+
+    def again(self, launch: Launch, tensors: list[Any]) -> None:
+        self._offer(launch, blocks_of(tensors), again=True)
+
+    def end(self, launch: Launch) -> None:
+        if self._stream is not None:
+            self._tell("launched", events.Launched(launch.id, launch.failed, launch.calls, launch.other_calls))
+
+    def _follow_tables(self, launch: Launch, tensors: list[Any]) -> None:
+        if self._mode != "compile" and not launch.ahead and not self._is_capturing():
+            with suppress(Exception):  # it then has no table, and cannot be tried
+                tables.follow(launch, tensors)
+
+    def _offer(self, launch: Launch, blocks: list[Block], *, again: bool = False, stale: bool = False) -> None:
+        on_gpu, capturing = self._mode == "gpu", self._is_capturing()
+        if capturing:
+            self._captured.append((launch, blocks))
+            watcher.awaited.setdefault(id(launch), (launch, []))
+            if again:
+                return
+        elif on_gpu:
+            torch.cuda.current_stream().synchronize()  # a fault of earlier work is the program's to meet
+        with self._lock, ExitStack() as held:
+            try:
+                _, blank = watcher.awaited.get(id(launch), (launch, []))
+                if (
+                    again
+                    and blank
+                    and all(buffers.begins_blank(*blocks[number][:2], on_gpu=on_gpu) for number in blank)
+                ):
+                    return
+                held.enter_context(_alarm_put_off())
+                device = buffers.device_id(torch.cuda.current_device()) if on_gpu else None
+                unfit = "it was only launched into a CUDA graph that was not replayed" if capturing else None
+                offer = Offer(launch, device, unfit or self._unfit(blocks), again, stale, *self._circumstances())
+                answer = self._exchange(offer, blocks, held)
+                if not capturing:
+                    self._await_other_data(launch, answer)
+            except BaseException as error:
+                self._give_up(error)
+
+    def _exchange(self, offer: Offer, blocks: list[Block], held: ExitStack) -> list[int]:
+        with self._waiting("none"):
+            answer = self._ask("launch", offer)
+        if isinstance(answer, str):
+            with self._waiting("shared"):
+                answer = self._ask("data", _copies(blocks, None if self._mode == "gpu" else answer, held))
+                held.close()
+        return list(answer)
+
+    def _await_other_data(self, launch: Launch, blank: list[int]) -> None:
+        if blank and not any(storage.addresses for storage in launch.storages):
+            watcher.awaited[id(launch)] = launch, blank
+        else:
+            watcher.awaited.pop(id(launch), None)
+
+    def _circumstances(self) -> tuple[str, bool]:
+        """The case of `run` that this process is part of, and whether a reference checks what comes of the launch."""
+        return os.environ.get(CASE, ""), False
+
+    def _waiting(self, use: Use) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def _lose(self, why: str) -> None:
+        lose(self._folder, why)
+
+    def _is_capturing(self) -> bool:
+        return self._mode == "gpu" and torch.cuda.is_current_stream_capturing()
+
+    def _unfit(self, blocks: list[Block]) -> str | None:
+        if self._mode == "gpu" and any(each.device != torch.cuda.current_device() for each in blocks):
+            return "one of its tensors is not on the GPU that it runs on"
+        return None
+
+    def _watch_graphs(self) -> None:
+        graphs: weakref.WeakKeyDictionary[Any, list[tuple[Launch, list[Block]]]] = weakref.WeakKeyDictionary()
+        replays: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+        def capture_end(original: Function, graph: Any) -> None:
+            graphs[graph], replays[graph], self._captured = self._captured, 0, []
+            original(graph)
+
+        def replay(original: Function, graph: Any) -> None:
+            original(graph)
+            if graphs.get(graph):
+                replays[graph] += 1
+                graphs[graph] = [each for each in graphs[graph] if id(each[0]) in watcher.awaited]
+                for launch, blocks in graphs[graph] if watcher.is_looked_at(replays[graph]) else ():
+                    self._offer(launch, blocks, again=True, stale=True)
+
+        wrap(torch.cuda.CUDAGraph, "capture_end", capture_end)
+        wrap(torch.cuda.CUDAGraph, "replay", replay)
+
+    def _tell(self, name: str, value: object) -> None:
+        with self._lock:
+            try:
+                self._send(name, value)
+            except BaseException as error:
+                self._give_up(error)
+
+    def _ask(self, name: str, value: object) -> Any:
+        return json.loads(self._send(name, value).readline())
+
+    def _send(self, name: str, value: object) -> Any:
+        if self._stream is None:
+            with socket.socket(socket.AF_UNIX) as end:
+                end.settimeout(None)  # the program may have set a default
+                directory = os.open(self._folder, os.O_RDONLY)  # a socket's path must be short
+                try:
+                    end.connect(f"/proc/self/fd/{directory}/{SOCKET}")
+                finally:
+                    os.close(directory)
+                self._stream = end.makefile("rwb")
+            self._send("python", sys.executable)
+        self._stream.write(json.dumps([name, value], default=vars).encode() + b"\n")
+        self._stream.flush()
+        return self._stream
+
+    def _give_up(self, error: BaseException) -> None:
+        """A signal's exception is the program's. The exchange that it broke off cannot go on, but a new one can."""
+        stream, self._stream = self._stream, None
+        with suppress(OSError):
+            if stream is not None:
+                stream.close()
+        if not isinstance(error, Exception):
+            raise error
+        self._lose(f"A launch could not be reported: {error!r}")
+
+    def _forget(self) -> None:
+        self._stream = None
+        self._lock = threading.RLock()
+
+
+def blocks_of(tensors: list[Any]) -> list[Block]:
+    with torch._C.DisableTorchFunction():
+        return [
+            Block(it.untyped_storage().data_ptr(), it.untyped_storage().nbytes(), it.get_device()) for it in tensors
+        ]
+
+
+def _copies(blocks: list[Block], folder: str | None, held: ExitStack) -> object:
+    """Returns the reason in place of the copies, if there can be none."""
+    ordered = sorted(blocks)
+    if any(one.address + one.size > following.address for one, following in zip(ordered, ordered[1:])):
+        return "the storages of its tensors overlap"
+    with ExitStack() as made:
+        try:
+            copies = [buffers.share(each.address, each.size, folder, made) for each in blocks]
+        except (buffers.CudaError, OSError) as error:
+            return f"its data could not be copied ({error})"
+        held.push(made.pop_all())
+    return copies
+
+
+@contextmanager
+def _alarm_put_off() -> Iterator[None]:
+    """The program's own time limit, such as pytest-timeout's, is not to count the wait."""
+    left = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *left)

@@ -1,0 +1,26 @@
+"""What a batch needs of the comparison of launches, which `matrix/launches/cases.py` provides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from triton_compat.core.model import Result
+from triton_compat.matrix.verdicts.facts import Facts
+
+
+class LaunchJudge(Protocol):
+    def link(self, environment: str) -> str:
+        """The folder through which this environment's workers offer their launches."""
+
+    def expect(self, cases: Sequence[str], root: str) -> None:
+        """These cases may soon offer launches. Their paths start from `root`."""
+
+    def was_crowded(self, case: str, environment: str) -> bool:
+        """Whether one of its launches lacked the memory to be tried."""
+
+    def observe(self, result: Result, facts: Facts) -> None:
+        """A case has ended."""
+
+    def judged(self, case: str, environment: str) -> Result:
+        """Its cell, from all that is known so far."""

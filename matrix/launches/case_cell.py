@@ -1,0 +1,122 @@
+"""From a case of `run` and the results of its launches to its cell. Pure functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from triton_compat.core.model import Kernel, Launches, Result
+from triton_compat.core.wording import counted
+from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.launches import Launch
+from triton_compat.matrix.launches import cells
+from triton_compat.matrix.launches.findings import without_answer
+from triton_compat.matrix.verdicts import verdict
+from triton_compat.matrix.verdicts.facts import Facts
+from triton_compat.matrix.verdicts.recorded import launches_in
+
+_MOST_NOTES = 5
+_OVERRULED = ("passed", "partial")  # any other verdict says more than that a kernel gave another result
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A case on one release, as its own process saw it."""
+
+    result: Result
+    calls: dict[str, int]  # by the launch's id
+    other_calls: int
+    covered: set[str]  # the ids of the launches whose output the test has checked
+    unrecorded: list[str]  # the kernels that ran where no launch could be seen
+
+    @classmethod
+    def of(cls, result: Result, facts: Facts) -> Ended:
+        launches = launches_in(facts, str)
+        ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched" and not launches]
+        return cls(
+            result,
+            {each.id: each.calls for each in launches},
+            sum(each.other_calls for each in launches),
+            {launch for event in facts.all(events.Covered) for launch in event.launches},
+            [] if result.outputs else list(dict.fromkeys(ran)),
+        )
+
+
+class OfLaunch(NamedTuple):
+    launch: Launch
+    result: Result | None  # None if its process ended before it was tried
+    referenced: bool
+
+
+def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Result:
+    """`compares` says that there are other releases, so that a launch which was not judged costs the answer."""
+    own = _with_children(ended.result, launches)
+    if own.verdict == "untested" or not (launches or ended.unrecorded):
+        return own
+    results = [_beside_the_test(own, each) for each in launches]
+    unseen = [replace(own, verdict="passed", kernels=[each]) for each in own.kernels if each.name in ended.unrecorded]
+    results += [without_answer(each, f"The launches of {each.kernels[0].name} could not be seen") for each in unseen]
+    covered = [each.referenced or each.launch.id in ended.covered for each in launches] + [False] * len(unseen)
+    open_ones = [
+        each for each, is_covered in zip(results, covered, strict=True) if each.standing == "unknown" and not is_covered
+    ]
+    wrong = [each for each in results if each.verdict == "wrong"]
+    overrun = next((each for each in wrong if not each.found("wrong")), None)
+    counts = cells.counts(results)
+    result = replace(own, launches=counts, kernels=[_marked(each, results, own) for each in own.kernels])
+    if first := overrun or (wrong[0] if wrong and own.verdict in _OVERRULED else None):
+        counts.overruled = None if overrun else own.verdict
+        result.verdict, result.failure = "wrong", first.failure
+    elif own.verdict == "passed" and open_ones and (compares or ended.result.idle):
+        result.verdict = "partial"
+    elif own.verdict == "passed" and counts.drifted:
+        result.verdict = "drifted"
+    told = [each.message for each in counts.findings if not (result.failure and each.message == result.failure.message)]
+    reasons = list(dict.fromkeys(each.notes[0] for each in (*open_ones, *results) if each.standing == "unknown"))
+    if len(reasons) > _MOST_NOTES:
+        reasons[_MOST_NOTES:] = [
+            f"{counted(len(reasons) - _MOST_NOTES, 'more reason')} kept a launch from being judged"
+        ]
+    sampled = [f"Its launches are a sample: {cells.other_calls(ended.other_calls)}"] if ended.other_calls else []
+    first_notes = reasons if result.verdict != own.verdict else []
+    result.notes = list(dict.fromkeys([*first_notes, *own.notes, *told, *reasons, *sampled]))
+    return result
+
+
+def _with_children(own: Result, launches: Sequence[OfLaunch]) -> Result:
+    """The kernels of the processes that a case has started are known from their tries alone."""
+    names = {kernel.name for kernel in own.kernels}
+    theirs = [each.result for each in launches if each.result and each.launch.name not in names]
+    if launches and own.idle and own.verdict == "untested":
+        own = replace(own, verdict="passed", notes=[], idle=False)
+    return replace(own, kernels=[*own.kernels, *cells.kernels([each for each in theirs if each.kernels])])
+
+
+def _beside_the_test(own: Result, tried: OfLaunch) -> Result:
+    """The case has made this launch itself, so a try that fails otherwise than by its numbers says nothing."""
+    name, result = tried.launch.name, tried.result
+    if result is None or (result.standing != "holds" and result.verdict != "wrong" and not result.launches):
+        detail = result and (result.failure.message if result.failure else next(iter(result.notes), None))
+        why = f"{name} could not be tried on copies of its data: {detail or 'its process ended first'}"
+        return replace(own, verdict="partial", kernels=[], notes=[why], launches=Launches(1, None, unjudged=[name]))
+    accepted = tried.referenced and own.verdict == "passed" and result.launches and result.launches.findings
+    if accepted and not (result.failure and result.failure.cause == "race"):
+        kernels = [replace(each, verdict="passed") for each in result.kernels]
+        return replace(result, verdict="passed", failure=None, kernels=kernels, launches=Launches(1, None, compared=1))
+    return result
+
+
+def _marked(kernel: Kernel, results: Sequence[Result], own: Result) -> Kernel:
+    """A try may have compiled it before the case came to it, and then has the time that this took."""
+    tried = [
+        each
+        for result in results
+        for each in result.kernels
+        if (each.name, each.config) == (kernel.name, kernel.config)
+    ]
+    is_wrong = own.verdict in _OVERRULED and any(each.verdict == "wrong" for each in tried)
+    seconds = kernel.compile_seconds or next(filter(None, (each.compile_seconds for each in tried)), None)
+    return replace(kernel, verdict="wrong" if is_wrong else kernel.verdict, compile_seconds=seconds)

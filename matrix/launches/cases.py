@@ -1,0 +1,179 @@
+"""The launches of `run`'s cases on one platform: each is tried on every release, while the case that offers it waits.
+
+The first release to reach a launch has it tried on all, with its data. The others then go on at once, unless their
+record of it differs. In that case it is tried again, and each release makes its own record.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from triton_compat.core.model import SEVERITY, Config, Result
+from triton_compat.harness.protocol.job import Job
+from triton_compat.harness.protocol.launches import Launch, Offer
+from triton_compat.matrix.launches import case_cell, connection, findings, pairing
+from triton_compat.matrix.launches.comparing import Comparison
+from triton_compat.matrix.launches.connection import Connection
+from triton_compat.matrix.launches.judging import Trust
+from triton_compat.matrix.launches.measures import Measures, Side
+from triton_compat.matrix.launches.teams import Teams
+from triton_compat.matrix.verdicts.facts import Facts
+from triton_compat.matrix.verdicts.recorded import with_short_paths
+from triton_compat.matrix.verdicts.writer import shorten
+
+
+@dataclass
+class _Shared:
+    """One launch of a case, on all releases."""
+
+    records: dict[str, Launch] = field(default_factory=dict)  # by each environment that has offered it
+    measures: list[Measures] = field(default_factory=list)  # of the latest records: more than one if data were blank
+    referenced: bool = False
+    trying: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def has_tried(self, environment: str) -> bool:
+        sides = self.measures[-1].sides if self.measures else {}
+        return environment in sides and sides[environment].launch.id == self.records[environment].id
+
+
+@dataclass
+class _Case:
+    launches: list[_Shared] = field(default_factory=list)
+    ended: dict[str, case_cell.Ended] = field(default_factory=dict)  # by environment
+    varied: dict[object, Config] = field(default_factory=dict)  # see `_variants`
+
+
+class CaseLaunches:
+    """`anchor` is the id of an environment. `teams` may have more of those than run the cases."""
+
+    def __init__(self, teams: Teams, scratch: Path, anchor: str | None, *, known_good: bool) -> None:
+        self._teams, self._scratch, self._anchor, self._known_good = teams, scratch, anchor, known_good
+        self._cases: dict[str, _Case] = defaultdict(_Case)
+        self._roots: dict[str, str] = {}  # by case
+        self._folders: dict[str, Path] = {}  # by environment
+        self._listening: list[connection.Listening] = []
+        self._hung: set[tuple[str, str]] = set()  # an environment, and a kernel that it does not finish compiling
+
+    async def listen(self, environments: Sequence[str]) -> None:
+        platform = self._teams.platform
+        for environment in environments:
+            folder = self._folders[environment] = Path(tempfile.mkdtemp(dir=self._scratch))
+            hear = functools.partial(self._hear, environment)
+            self._listening.append(await connection.listen(folder, Job(platform.mode, platform.target), hear))
+        self._teams.start_one()
+
+    async def close(self) -> None:
+        for each in self._listening:
+            await each.close()
+        await self._teams.close()
+
+    def link(self, environment: str) -> str:
+        return str(self._folders[environment])
+
+    def expect(self, cases: Sequence[str], root: str) -> None:
+        self._roots |= dict.fromkeys(cases, root)
+
+    def observe(self, result: Result, facts: Facts) -> None:
+        for each in self._listening:
+            each.raise_faults()
+        self._cases[result.case].ended[result.environment] = case_cell.Ended.of(result, facts)
+
+    def was_crowded(self, case: str, environment: str) -> bool:
+        """Whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
+        crowded = [each for each in self._cases[case].launches if each.measures and each.measures[-1].crowded]
+        return any(environment in each.records for each in crowded)
+
+    def judged(self, case: str, environment: str) -> Result:
+        """The cell, from all that is known so far."""
+        state = self._cases[case]
+        verdicts = {name: each.result.verdict for name, each in state.ended.items()}
+        passed, failed = (
+            [name for name in verdicts if verdicts[name] in it] for it in (["passed"], ["wrong", "flaky"])
+        )
+        trust, ended = Trust(self._anchor, self._known_good, passed, failed), state.ended[environment]
+        others = [name for name in self._teams.usable() if name != environment]
+        tried = [
+            self._tried(each, environment, trust, ended, others)
+            for each in state.launches
+            if environment in each.records
+        ]
+        return case_cell.cell(ended, tried, compares=bool(others))
+
+    def _tried(
+        self, shared: _Shared, environment: str, trust: Trust, ended: case_cell.Ended, others: Sequence[str]
+    ) -> case_cell.OfLaunch:
+        launch, found = shared.records[environment], []
+        ran = [each for each in shared.measures if not each.unfit] or shared.measures
+        for measures in ran if shared.has_tried(environment) else ():
+            results = findings.results(measures, trust)
+            own = findings.unless_blank(results[environment], measures, ended.calls.get(launch.id, 1))
+            if own.launches and not own.launches.compared and environment != self._anchor:
+                silent = [results[name] for name in others if name in results and results[name].standing == "unknown"]
+                for why in [note for each in silent for note in each.notes][:1]:
+                    own = findings.without_answer(own, f"{launch.name} ran on no other release. {why}")
+            found.append(own)
+        worst = max(found, key=lambda each: SEVERITY[each.verdict], default=None)
+        return case_cell.OfLaunch(launch, worst, shared.referenced)
+
+    async def _hear(self, environment: str, process: Connection) -> None:
+        async for offer in process.offers([]):
+            python = self._teams.built[environment].python
+            if offer.case in self._roots and Path(process.python).parent == python.parent and not offer.launch.ahead:
+                await self._take(offer, process, environment)
+
+    async def _take(self, offer: Offer, process: Connection, environment: str) -> None:
+        state, root = self._cases[offer.case], self._roots[offer.case]
+        launch = with_short_paths(offer.launch, lambda file: shorten(file, root))
+        place = pairing.counterpart(launch, environment, (each.records for each in state.launches))
+        if place is None:
+            state.launches.append(_Shared(referenced=offer.referenced))
+        shared = state.launches[-1 if place is None else place]
+        shared.records[environment] = launch
+        async with shared.trying:
+            last = shared.measures[-1] if shared.has_tried(environment) else None
+            if last is None or (not offer.unfit and last.wants_other_data(offered_again=offer.again)):
+                measures = await self._compare(offer, process, launch, self._sides(launch, shared), state)
+                shared.measures = [*(each for each in shared.measures if last and not each.crowded), measures]
+            process.blank = shared.measures[-1].examined.zeros
+
+    def _sides(self, launch: Launch, shared: _Shared) -> dict[str, Side]:
+        """A release that has not come to the launch yet makes it as it is offered."""
+        return {
+            name: Side(record, own, pairing.why_inexact(launch, own))
+            for name, record in self._teams.usable().items()
+            if name in shared.records or (name, launch.name) not in self._hung
+            for own in [shared.records.get(name, launch)]
+        }
+
+    async def _compare(
+        self, offer: Offer, process: Connection, launch: Launch, sides: Mapping[str, Side], state: _Case
+    ) -> Measures:
+        unfit = offer.unfit or (launch.gaps[0] if launch.gaps else None)
+        vary = None if unfit or offer.referenced or self._known_good else _variants(launch, state.varied)
+        async with self._teams.one() as servers:
+            with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+                comparison = Comparison(
+                    launch, sides, servers, Path(folder), offer.device, offer.stale, offer.referenced
+                )
+                comparison.vary, comparison.interpreter = vary, self._teams.interpreter
+                measures = await comparison.run(unfit or process.data)
+        self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
+        return measures
+
+
+def _variants(launch: Launch, varied: dict[object, Config]) -> list[Config] | None:
+    """Each variant is a compile, so a binary gets them once in a case. A sibling that has been compiled comes first."""
+    given = pairing.values(launch)
+    program = launch.name, *(given.get(name) for name in launch.constants), *(each.dtype for each in launch.storages)
+    options: Config = {name: int(given[name]) for name in ("num_warps", "num_stages") if given.get(name, "").isdigit()}
+    if (program, repr(options)) in varied:
+        return None
+    varied[program, repr(options)] = options
+    sibling = varied.setdefault(program, options)
+    return [] if sibling.get("num_warps") in (None, options.get("num_warps")) else [sibling]

@@ -1,0 +1,46 @@
+"""Whether rounding and noise explain how far apart two results of one launch are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+Kind = Literal["none", "unknown", "small", "large"]
+
+_KINDS: tuple[Kind, ...] = ("none", "unknown", "small", "large")
+_MARGIN = 2  # on the sum of noise and rounding
+LARGE, _LARGE_TIMES = 0.02, 4  # a large gap exceeds this distance, and this many times what is explained
+_VAGUE = 0.25  # an allowance this wide would hide a wrong result
+
+
+@dataclass(frozen=True)
+class Gap:
+    kind: Kind
+    argument: str | None = None
+    distance: float = 0.0
+    explained: float = 0.0
+    why: str = ""  # it is unknown
+
+    @property
+    def agrees(self) -> bool:
+        return self.kind in ("none", "small")
+
+    @property
+    def gravity(self) -> tuple[int, float]:
+        return _KINDS.index(self.kind), self.distance
+
+    def unknown(self, why: str) -> Gap:
+        return replace(self, kind="unknown", why=why)
+
+
+def classify(name: str, distance: float, noise: float, rounding: float, floor: float, rounds: bool) -> Gap:
+    """`floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` is of the output."""
+    least = floor if rounds else 0.0  # an integer has no last place: only what was seen to move it may do so
+    explained = _MARGIN * (noise + max(rounding, least))
+    gap = Gap("none", name, distance, explained)
+    if distance <= _MARGIN * least and least:
+        return gap
+    if distance <= explained and explained:
+        return gap if explained <= _VAGUE else gap.unknown("noise or rounding alone changes its result as much")
+    is_large = not floor or distance > max(LARGE, _LARGE_TIMES * explained)  # with no floats, nothing rounds
+    return replace(gap, kind="large" if is_large else "small")

@@ -1,0 +1,111 @@
+"""All that was measured of one launch. These are facts: `judging.py` says what follows from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+from triton_compat.core.model import Config, Environment, Result, Tensors
+from triton_compat.core.wording import percent
+from triton_compat.harness.protocol.launches import Distances, Launch, Tried, rounding
+from triton_compat.matrix.launches import gaps
+from triton_compat.matrix.launches.gaps import Gap
+
+OLD_VERSION = "old version"  # a side beside the environments, under --against
+FIRST_VARIANT = "first variant"  # what a later variant is also measured from
+_RACE_ROUNDINGS = 4  # without atomic operations a right kernel repeats every bit, so this excuses only the harmless
+
+
+@dataclass(frozen=True)
+class Side:
+    """A release, with the record of the launch that it is to make."""
+
+    environment: Environment
+    launch: Launch
+    inexact: str | None = None  # why that record may rightly give another result
+
+
+class Variant(NamedTuple):
+    """A run with other warps or stages."""
+
+    options: Config
+    apart: dict[str, Distances]  # from each group
+
+
+@dataclass
+class Measures:
+    """Sides that gave the same bits are one group, which is known by the first of them."""
+
+    launch: Launch
+    sides: dict[str, Side]  # by environment
+    results: dict[str, Result] = field(default_factory=dict)  # of each side's first try, as if it were a case
+    unfit: str | None = None  # why it was not run
+    examined: Tried = field(default_factory=Tried)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    apart: dict[frozenset[str], Distances] = field(default_factory=dict)  # between two groups
+    noise: dict[str, Distances] = field(default_factory=dict)  # of each side whose repeats differed
+    rounding: list[Distances] = field(default_factory=list)  # of one group from itself, on inputs that were moved
+    variants: dict[str, list[Variant]] = field(default_factory=dict)  # of a group
+    interpreted: dict[str, Distances] = field(default_factory=dict)  # of each group, from the interpreter's result
+    crowded: bool = False  # the GPU had no memory for a try
+    unmeasured: bool = False  # a try for the rounding failed
+    seconds: dict[str, float] = field(default_factory=dict)
+    tensors: dict[str, Tensors] = field(default_factory=dict)
+
+    def wants_other_data(self, *, offered_again: bool) -> bool:
+        return self.crowded or (offered_again and bool(self.unfit or self.examined.zeros))
+
+    def race(self, side: str) -> Gap | None:
+        """How far its repeats are from each other, if nothing excuses that."""
+        allowed = _RACE_ROUNDINGS * self.examined.rounding
+        found = [
+            Gap("large", self.launch.name_of(number), distance, least)
+            for number, distance in enumerate(() if self.examined.unordered else self.noise.get(side, ()))
+            if not (storage := self.launch.storages[number]).mixed
+            if distance is not None and distance > (least := allowed if rounding(storage.dtype) else 0.0)
+        ]
+        return max(found, key=lambda each: each.distance, default=None)
+
+    @property
+    def steady(self) -> dict[str, list[str]]:
+        """The groups, without the sides that have a race."""
+        groups = {group: [side for side in sides if not self.race(side)] for group, sides in self.groups.items()}
+        return {group: sides for group, sides in groups.items() if sides}
+
+    def kinds(self) -> set[gaps.Kind]:
+        return {self.between(*pair).kind for pair in combinations(self.steady, 2)}
+
+    def between(self, one: str, other: str) -> Gap:
+        if one == other:
+            return Gap("none")
+        gap = self.gap(self.apart[frozenset((one, other))], one, other)
+        excuses = [[self.sides[side].inexact for side in self.groups[group]] for group in (one, other)]
+        why = next((each[0] for each in excuses if all(each)), None)
+        return gap.unknown(why) if why and not gap.agrees else gap
+
+    def gap(self, distances: Distances, *groups: str) -> Gap:
+        """That of the storage which is furthest apart."""
+        found = [self._of(number, each, groups) for number, each in enumerate(distances) if each is not None]
+        gap = max(found, key=lambda each: each.gravity, default=Gap("none"))
+        return gap.unknown(self.examined.ambiguous) if gap.kind != "none" and self.examined.ambiguous else gap
+
+    def gives_way(self, group: str, to: str) -> Variant | None:
+        """The variant with which one group gives the result of another, that it is otherwise far from."""
+        variants = self.variants.get(group, []) if self.between(group, to).kind == "large" else []
+        return next((each for each in variants if self.gap(each.apart[to], group, to).agrees), None)
+
+    def _of(self, number: int, distance: float, groups: tuple[str, ...]) -> Gap:
+        storage, name = self.launch.storages[number], self.launch.name_of(number)
+        if storage.mixed or storage.addresses:
+            return Gap("unknown", name, distance, why="it holds addresses, or a tensor of another type")
+        noisy = [side for group in groups for side in self.groups[group] if side in self.noise and not self.race(side)]
+        noise = max((self.noise[side][number] or 0.0 for side in noisy), default=0.0)
+        moved = max((each[number] or 0.0 for each in self.rounding), default=0.0)
+        floor = self.examined.rounding
+        gap = gaps.classify(name, distance, noise, moved, floor, bool(rounding(storage.dtype)))
+        if self.unmeasured and gap.kind != "none":
+            return gap.unknown("it could not be run again, to see how much of that is rounding")
+        if noise > max(gaps.LARGE, 4 * floor) and gap.kind != "large":
+            return gap.unknown(f"it changes by {percent(noise)} from one run to the next")
+        return gap

@@ -1,0 +1,76 @@
+"""The servers of one platform. A team has one for each environment, and compares one launch at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from triton_compat.core.model import Environment
+from triton_compat.matrix.environments import Built
+from triton_compat.matrix.execution.concurrency import together
+from triton_compat.matrix.launches.servers import Server, Servers
+from triton_compat.matrix.targets import Platform
+
+_MEBIBYTES_A_SERVER = 5000  # its context takes a tenth of this, and the rest is left for tests and copies of their data
+
+
+class Teams:
+    """`environments` are in the order in which they make a launch. Each has the record that says if it is broken."""
+
+    def __init__(
+        self, environments: Sequence[tuple[Built, Environment]], platform: Platform, servers: Servers, cores: int
+    ) -> None:
+        self.platform = platform
+        self.built = {record.id: built for built, record in environments}
+        self.interpreter = servers.interpreter([built for built, _ in environments], platform)
+        self._records = [record for _, record in environments]
+        self._servers = servers
+        self._teams: list[dict[str, Server]] = []
+        self._idle: asyncio.LifoQueue[dict[str, Server]] = asyncio.LifoQueue()
+        self._starting: list[asyncio.Task[None]] = []
+        self._waiting = 0
+        room = sum(gpu.memory_mib for gpu in platform.gpus[:1]) // _MEBIBYTES_A_SERVER
+        self._most = max(1, min(cores, room) // max(2, len(environments)))
+        self._at_once = 1 if platform.gpus else cores  # without a GPU each try is a fork, so one team does for all
+
+    def usable(self) -> dict[str, Environment]:
+        unfit = {name for team in self._teams for name, server in team.items() if server.unfit}
+        return {each.id: each for each in self._records if each.error is None and each.id not in unfit}
+
+    def start_one(self) -> None:
+        """It imports torch and Triton while other work goes on."""
+        team = {name: self._servers.new(built, self.platform) for name, built in self.built.items()}
+        self._teams.append(team)
+
+        async def start() -> None:
+            try:
+                await together(server.warm_up() for server in team.values())
+            finally:
+                for _ in range(self._at_once):
+                    self._idle.put_nowait(team)
+
+        self._starting.append(asyncio.create_task(start()))
+
+    @asynccontextmanager
+    async def one(self) -> AsyncIterator[dict[str, Server]]:
+        """Another team is started for each launch that would wait, as far as there is room."""
+        self._waiting += 1
+        coming = self._idle.qsize() + sum(not each.done() for each in self._starting)
+        if self._waiting > coming and len(self._teams) < self._most:
+            self.start_one()
+        try:
+            team = await self._idle.get()
+        finally:
+            self._waiting -= 1
+        try:
+            yield team
+        finally:
+            self._idle.put_nowait(team)
+
+    async def close(self) -> None:
+        for each in self._starting:
+            each.cancel()
+        await asyncio.gather(*self._starting, return_exceptions=True)
+        servers = [*(server for team in self._teams for server in team.values()), *filter(None, [self.interpreter])]
+        await together(server.close() for server in servers)
