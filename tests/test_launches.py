@@ -89,6 +89,11 @@ def test_a_right_kernel_is_not_accused(both, case):
     assert verdicts(both, f"test_right.py::{case}") == [old, "passed"]
 
 
+def test_the_few_pages_that_change_in_a_large_cache_are_compared(both):
+    found = [verdicts(both, f"test_a_few_pages_of_a_large_cache[{fault}]") for fault in ("none", "values", "place")]
+    assert found == [["passed", "passed"], ["wrong", "passed"], ["wrong", "passed"]]
+
+
 def test_every_size_is_tried(both):
     cell = both.cell("test_one_size_of_many", NEW)
     assert (cell.failure.cause, cell.launches.seen, cell.launches.wrong) == ("overrun", 8, 1)
@@ -155,11 +160,26 @@ def test_a_setting_turns_it_off(tmp_path):
     assert [(cell.verdict, cell.launches) for cell in seen.results.results] == [("passed", None)]
 
 
-@pytest.mark.gpu
-def test_the_miscompiles_of_an_old_release_on_hopper(tmp_path):
-    seen = run(tmp_path, "test_unchecked.py", "test_right.py", "test_on_gpu.py", mode="gpu")
+def on_hopper(folder, *files):
+    seen = run(folder, *files, mode="gpu")
     if seen.results.results[0].target != "sm_90":
         pytest.skip("these kernels are miscompiled for Hopper")
+    return seen
+
+
+@pytest.mark.gpu
+def test_a_miscompile_in_any_disguise_and_a_race(tmp_path):
+    seen = on_hopper(tmp_path, "test_disguises.py", "test_race.py")
+    cases = {cell.case for cell in seen.results.results}
+    expected = {case: ["wrong", "passed"] if "disguises" in case else ["passed", "passed"] for case in cases}
+    expected |= {case: ["passed", "wrong"] for case in cases if case.endswith(("[True-2]", "[True-3]"))}
+    assert {case: verdicts(seen, case) for case in cases} == expected
+    assert {cell.failure.cause for cell in seen.results.results if cell.failure and "race" in cell.case} == {"race"}
+
+
+@pytest.mark.gpu
+def test_the_miscompiles_of_an_old_release_on_hopper(tmp_path):
+    seen = on_hopper(tmp_path, "test_unchecked.py", "test_right.py", "test_on_gpu.py")
     wrong = {
         (cell.case.partition("::")[2], cell.environment.partition("_")[0]): cell.failure.kernel
         for cell in seen.results.results

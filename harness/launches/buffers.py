@@ -9,7 +9,7 @@ import ctypes
 import functools
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,36 @@ from triton_compat.harness.protocol.launches import Buffer
 _PAGE = 2 << 20  # smaller blocks share a page, and with it an IPC handle
 _LAZY_PEER_ACCESS = 1
 _BEGINNING = 1 << 20
+_OUT_OF_MEMORY = 2
+_ROOM = 6  # a copy is made if the free memory would hold this many: a try makes further ones
 
 
 class CudaError(RuntimeError):
     pass
 
 
+class OutOfMemory(CudaError):
+    pass
+
+
 class _Handle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
+
+
+def lend(address: int, size: int, folder: str | None, held: ExitStack) -> Buffer:
+    """A program's storage. One that is too large to copy is read where it is, so the program must leave it alone."""
+    if folder is None:
+        free, total, base, handle = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_uint64(), _Handle()
+        _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+        if size > _PAGE and _ROOM * size > free.value:
+            with suppress(
+                CudaError
+            ):  # an allocator that maps pages itself, as with expandable segments, has no handles
+                _call("cuMemGetAddressRange_v2", ctypes.byref(base), None, ctypes.c_uint64(address))
+                _call("cuIpcGetMemHandle", ctypes.byref(handle), base)
+                _call("cuCtxSynchronize")
+                return Buffer(size, handle=bytes(handle).hex(), offset=address - base.value, address=address)
+    return share(address, size, folder, held)
 
 
 def share(address: int, size: int, folder: str | None, held: ExitStack) -> Buffer:
@@ -59,7 +81,7 @@ def opened(buffer: Buffer) -> Iterator[torch.Tensor]:
         address, handle = ctypes.c_uint64(), _Handle.from_buffer_copy(bytes.fromhex(str(buffer.handle)))
         _call("cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, _LAZY_PEER_ACCESS)
         try:
-            yield _on_gpu(address.value, buffer.size)
+            yield _on_gpu(address.value + buffer.offset, buffer.size)
             torch.cuda.synchronize()
         finally:
             _driver().cuIpcCloseMemHandle(address)
@@ -95,7 +117,7 @@ def _call(name: str, *arguments: object) -> None:
     if status := getattr(_driver(), name)(*arguments):
         text = ctypes.c_char_p()
         _driver().cuGetErrorString(status, ctypes.byref(text))
-        raise CudaError(f"{name}: {(text.value or b'').decode()}")
+        raise (OutOfMemory if status == _OUT_OF_MEMORY else CudaError)(f"{name}: {(text.value or b'').decode()}")
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from triton_compat.harness import recorder
@@ -15,7 +16,7 @@ from triton_compat.harness.launches.link import Link, blocks_of
 from triton_compat.harness.numbers import launches as checked
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.launches import Launch
+from triton_compat.harness.protocol.launches import Launch, Offer
 from triton_compat.harness.protocol.locks import Use
 
 
@@ -64,8 +65,8 @@ class _Offering(Link):
         self._thread.compiling = None
         self._recording.end(launch)
 
-    def _circumstances(self) -> tuple[str, bool]:
-        return recorder.case, checked.is_referenced()
+    def _placed(self, offer: Offer) -> Offer:
+        return replace(offer, case=recorder.case, referenced=checked.is_referenced(), from_worker=True)
 
     @contextmanager
     def _waiting(self, use: Use) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from triton_compat.harness.protocol.launches import Launch, Start, Tried, Try, V
 
 # A race that shows in every second run goes unseen in 8 runs once in 256 times, and in 64 runs as good as never.
 _REPEATS, _REPEATS_IF_PIPELINED = 7, 63
-_LONG_INTERPRETED_SECONDS = 0.1  # the interpreter has one thread, so a repeat is worth only a moment
+_MOST_REPEATED_ACCESSES = 100  # the interpreter has one thread, so repeats there are worth only a moment
 
 
 def examine(
@@ -61,10 +60,9 @@ def examine(
 
 def _interpret(memory: Memory, call: Call) -> tuple[Effects, int]:
     bounds = {str(number): (it.data_ptr(), it.data_ptr() + len(it)) for number, it in enumerate(memory.storages)}
-    began = time.process_time()
     with traced.effects(bounds) as effects:
         call.function.run(*call.args, **call.kwargs, warmup=False)
-    return effects, 0 if time.process_time() - began > _LONG_INTERPRETED_SECONDS else _REPEATS
+    return effects, 0 if effects.accesses > _MOST_REPEATED_ACCESSES else _REPEATS
 
 
 def _find_zeros(tried: Tried, memory: Memory, read: list[int], written: list[int]) -> None:

@@ -19,9 +19,11 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.adapters.patching import Function, wrap
@@ -29,7 +31,7 @@ from triton_compat.harness.launches import buffers, tables
 from triton_compat.harness.launches.boot import lose
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Mode
-from triton_compat.harness.protocol.launches import CASE, SOCKET, Launch, Offer
+from triton_compat.harness.protocol.launches import CASE, NO_MEMORY, SOCKET, Launch, Offer
 from triton_compat.harness.protocol.locks import Use
 
 
@@ -39,6 +41,7 @@ class Block(NamedTuple):
     address: int
     size: int
     device: int
+    storage: StorageWeakRef
 
 
 class Link:
@@ -75,7 +78,7 @@ class Link:
             with suppress(Exception):  # it then has no table, and cannot be tried
                 tables.follow(launch, tensors)
 
-    def _offer(self, launch: Launch, blocks: list[Block], *, again: bool = False, stale: bool = False) -> None:
+    def _offer(self, launch: Launch, blocks: list[Block], *, again: bool = False, after_graph: bool = False) -> None:
         on_gpu, capturing = self._mode == "gpu", self._is_capturing()
         if capturing:
             self._captured.append((launch, blocks))
@@ -96,8 +99,12 @@ class Link:
                 held.enter_context(_alarm_put_off())
                 device = buffers.device_id(torch.cuda.current_device()) if on_gpu else None
                 unfit = "it was only launched into a CUDA graph that was not replayed" if capturing else None
-                offer = Offer(launch, device, unfit or self._unfit(blocks), again, stale, *self._circumstances())
-                answer = self._exchange(offer, blocks, held)
+                stale = after_graph and any(
+                    "int" in storage.dtype and block.storage.expired()
+                    for storage, block in zip(launch.storages, blocks)
+                )
+                offer = Offer(launch, device, unfit or self._unfit(blocks), again, after_graph, stale)
+                answer = self._exchange(self._placed(offer), blocks, held)
                 if not capturing:
                     self._await_other_data(launch, answer)
             except BaseException as error:
@@ -106,10 +113,10 @@ class Link:
     def _exchange(self, offer: Offer, blocks: list[Block], held: ExitStack) -> list[int]:
         with self._waiting("none"):
             answer = self._ask("launch", offer)
-        if isinstance(answer, str):
-            with self._waiting("shared"):
-                answer = self._ask("data", _copies(blocks, None if self._mode == "gpu" else answer, held))
-                held.close()
+            if isinstance(answer, str):
+                with self._waiting("shared"):
+                    answer = self._ask("data", _copies(blocks, None if self._mode == "gpu" else answer, held))
+                    held.close()
         return list(answer)
 
     def _await_other_data(self, launch: Launch, blank: list[int]) -> None:
@@ -118,9 +125,9 @@ class Link:
         else:
             watcher.awaited.pop(id(launch), None)
 
-    def _circumstances(self) -> tuple[str, bool]:
-        """The case of `run` that this process is part of, and whether a reference checks what comes of the launch."""
-        return os.environ.get(CASE, ""), False
+    def _placed(self, offer: Offer) -> Offer:
+        """With the case of `run` that this process is part of."""
+        return replace(offer, case=os.environ.get(CASE, ""))
 
     def _waiting(self, use: Use) -> AbstractContextManager[None]:
         return nullcontext()
@@ -150,7 +157,7 @@ class Link:
                 replays[graph] += 1
                 graphs[graph] = [each for each in graphs[graph] if id(each[0]) in watcher.awaited]
                 for launch, blocks in graphs[graph] if watcher.is_looked_at(replays[graph]) else ():
-                    self._offer(launch, blocks, again=True, stale=True)
+                    self._offer(launch, blocks, again=True, after_graph=True)
 
         wrap(torch.cuda.CUDAGraph, "capture_end", capture_end)
         wrap(torch.cuda.CUDAGraph, "replay", replay)
@@ -197,19 +204,20 @@ class Link:
 
 def blocks_of(tensors: list[Any]) -> list[Block]:
     with torch._C.DisableTorchFunction():
-        return [
-            Block(it.untyped_storage().data_ptr(), it.untyped_storage().nbytes(), it.get_device()) for it in tensors
-        ]
+        storages = [(each.untyped_storage(), each.get_device()) for each in tensors]
+    return [Block(each.data_ptr(), each.nbytes(), device, StorageWeakRef(each)) for each, device in storages]
 
 
 def _copies(blocks: list[Block], folder: str | None, held: ExitStack) -> object:
     """Returns the reason in place of the copies, if there can be none."""
-    ordered = sorted(blocks)
+    ordered = sorted(blocks, key=lambda each: each.address)
     if any(one.address + one.size > following.address for one, following in zip(ordered, ordered[1:])):
         return "the storages of its tensors overlap"
     with ExitStack() as made:
         try:
-            copies = [buffers.share(each.address, each.size, folder, made) for each in blocks]
+            copies = [buffers.lend(each.address, each.size, folder, made) for each in blocks]
+        except buffers.OutOfMemory:
+            return NO_MEMORY
         except (buffers.CudaError, OSError) as error:
             return f"its data could not be copied ({error})"
         held.push(made.pop_all())

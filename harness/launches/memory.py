@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy
 import torch
 
 from triton_compat.harness.adapters.effects import BAND
-from triton_compat.harness.launches import buffers, changing
-from triton_compat.harness.launches.distance import distance, same, typed
+from triton_compat.harness.launches import buffers, changing, pages
+from triton_compat.harness.launches.distance import distance, typed
+from triton_compat.harness.launches.pages import Pages
 from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start
 
 # As a float this byte is tiny, so that adding to it shows, and reading it harms no sum.
@@ -47,26 +49,41 @@ class Memory:
                     return f"{count} element{'s' * (count > 1)} {where} of {self._launch.name_of(number)}"
         return None
 
-    def changed(self) -> list[bool]:
-        def differs(number: int) -> bool:
+    def changed(self) -> dict[int, Pages]:
+        """The storages that differ from what they were filled with, each with the pages that do."""
+        found = {}
+        for number, data in enumerate(self.storages):
             with self._before(number) as before:
-                return not same(self.storages[number], before)
+                if (differing := pages.differing(data, before)) != []:
+                    found[number] = differing
+        return found
 
-        return list(map(differs, range(len(self.storages))))
+    def outputs(self, changed: dict[int, Pages], folder: str | None, held: ExitStack) -> Outputs:
+        """Copies of what has changed, for other processes to compare theirs with."""
+        found: Outputs = [None] * len(self.storages)
+        for number, own in changed.items():
+            data = pages.take(self.storages[number], own)
+            found[number] = replace(buffers.share(data.data_ptr(), len(data), folder, held), pages=own)
+        return found
 
-    def noise(self, run: Callable[[], object], changed: list[bool], repeats: int) -> Distances | None:
+    def noise(self, run: Callable[[], object], changed: dict[int, Pages], repeats: int) -> Distances | None:
         """How far further runs get from the one that was just made. None if all give its bits."""
-        first = {number: data.clone() for number, data in enumerate(self.storages) if changed[number]}
-        starts = {number: torch.empty_like(first[number]) for number in first if number not in self._start.poisoned}
-        for number, start in starts.items():
-            self._write(number, start)
+        first, starts = {}, {}
+        for number, own in changed.items():
+            first[number] = pages.take(self.storages[number], own).clone()
+            with self._before(number) as before:
+                start = pages.take(before, own)
+                starts[number] = start.to(first[number].device, copy=True) if start.stride(0) else start
         furthest: Distances = [None] * len(self.storages)
         differences = 0
-        for _ in range(repeats if first else 0):
-            for number in first:
-                self.storages[number].copy_(starts[number]) if number in starts else self._write(number)
+        for _ in range(repeats if changed else 0):
+            for number, own in changed.items():
+                pages.put(self.storages[number], own, starts[number])
             run()
-            found = {it: distance(self.storages[it], first[it], self.dtypes[it]) for it in first}
+            found = {
+                number: distance(pages.take(self.storages[number], own), first[number], self.dtypes[number])
+                for number, own in changed.items()
+            }
             for number, apart in found.items():
                 furthest[number] = furthest[number] if apart is None else max(apart, furthest[number] or 0.0)
             differences += set(found.values()) != {None}
@@ -80,13 +97,21 @@ class Memory:
             return False
         return len(values) > _MOST_SORTED or len(values.long().unique()) < len(values)
 
-    def apart_from(self, outputs: Outputs, changed: list[bool]) -> Distances:
+    def apart_from(self, outputs: Outputs, changed: dict[int, Pages]) -> Distances:
         def apart(number: int) -> float | None:
-            other = outputs[number]
-            if other is None and not changed[number]:
+            other, ours = outputs[number], self.storages[number]
+            either = pages.union(changed.get(number, []), other.pages if other else [])
+            if either == []:
                 return None
-            with self._before(number) if other is None else buffers.opened(other) as theirs:
-                return distance(self.storages[number], theirs, self.dtypes[number])
+            if other is not None and other.pages == either:
+                with buffers.opened(other) as theirs:
+                    return distance(pages.take(ours, either), theirs, self.dtypes[number])
+            with self._before(number) as before:
+                theirs = pages.take(before, either).to(ours.device, copy=True).contiguous()
+            if other is not None:
+                with buffers.opened(other) as data:
+                    pages.put(theirs, pages.among(other.pages, either), data)
+            return distance(pages.take(ours, either), theirs, self.dtypes[number])
 
         return list(map(apart, range(len(self.storages))))
 
@@ -103,8 +128,9 @@ class Memory:
 
     @contextmanager
     def _before(self, number: int) -> Iterator[torch.Tensor]:
-        made_here = number in (*self._start.poisoned, *self._start.scrambled) or self._launch.storages[number].addresses
-        if self._nudge or made_here:
+        if number in self._start.poisoned:
+            yield self.storages[number].new_full([1], self._poison(number)).expand(len(self.storages[number]))
+        elif self._nudge or number in self._start.scrambled or self._launch.storages[number].addresses:
             self._write(number, made := torch.empty_like(self.storages[number]))
             yield made
         else:
@@ -115,7 +141,7 @@ class Memory:
         into = self.storages[number] if into is None else into
         dtype, storage = self.dtypes[number], self._launch.storages[number]
         if number in self._start.poisoned:
-            into.fill_(0xFF if dtype.is_floating_point else 1)  # every bit set is a NaN in each such type
+            into.fill_(self._poison(number))
             return
         with buffers.opened(self._data[number]) as data:
             into.copy_(data)
@@ -126,6 +152,9 @@ class Memory:
                 changing.scramble(typed(into, dtype))
             if self._nudge:
                 changing.nudge(typed(into, dtype), self._nudge)
+
+    def _poison(self, number: int) -> int:
+        return 0xFF if self.dtypes[number].is_floating_point else 1  # every bit set is a NaN in each such type
 
     def _relocate(self, table: torch.Tensor) -> None:
         """Make the program's addresses point into these copies."""

@@ -77,11 +77,7 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
         changed = memory.changed()
         tried.apart = {name: memory.apart_from(outputs, changed) for name, outputs in request.compare.items()}
         if request.keep is not None and all(set(each) - {None} for each in tried.apart.values()):
-            folder = None if job.mode == "gpu" else request.keep
-            tried.outputs = [
-                buffers.share(data.data_ptr(), len(data), folder, _kept) if written else None
-                for data, written in zip(memory.storages, changed)
-            ]
+            tried.outputs = memory.outputs(changed, None if job.mode == "gpu" else request.keep, _kept)
         if request.save:
             memory.save(recorder.folder / "outputs.npz", layout=False)
             recorder.emit(events.Tensors(launch, "inputs.npz", "outputs.npz"))

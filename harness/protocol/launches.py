@@ -8,6 +8,7 @@ from typing import Any, Optional
 
 # In the folder that is put on a program's PYTHONPATH. A process that cannot report appends to the last.
 JOB, SOCKET, LOST = "job.json", "socket", "lost"
+NO_MEMORY = "there was no memory for a copy of its data"
 CASE = "TRITON_COMPAT_CASE"  # the variable that tells a process which case of `run` has started it
 
 # One rounding in each floating-point type, relative to the value. The wide types count as 16 bits, which covers
@@ -86,7 +87,8 @@ class Buffer:
     size: int
     handle: str | None = None
     file: str | None = None
-    offset: int = 0  # in the file
+    offset: int = 0  # in the file or the allocation
+    pages: list[int] | None = None  # of a storage, if it holds only those
     address: int = 0  # of the original, if that is still in use
 
 
@@ -98,9 +100,11 @@ class Offer:
     device: str | None  # the UUID of its GPU
     unfit: str | None  # why it has no data to lend
     again: bool = False  # it has been offered before, with blank data or none
-    stale: bool = False  # its data are what a CUDA graph has left, so later kernels may have used the memory
+    after_graph: bool = False  # its data are what a CUDA graph has left, so later kernels may have changed them
+    stale: bool = False  # and the graph may have used the memory of its integers for other tensors
     case: str = ""  # of `run`
     referenced: bool = False  # `compare` checks what comes of it
+    from_worker: bool = False  # and not from a process that a case has started
 
 
 Outputs = list[Optional[Buffer]]  # for each storage, what a launch left in it; None where it changed nothing

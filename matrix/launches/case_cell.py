@@ -102,8 +102,10 @@ def _beside_the_test(own: Result, tried: OfLaunch) -> Result:
         detail = result and (result.failure.message if result.failure else next(iter(result.notes), None))
         why = f"{name} could not be tried on copies of its data: {detail or 'its process ended first'}"
         return replace(own, verdict="partial", kernels=[], notes=[why], launches=Launches(1, None, unjudged=[name]))
-    accepted = tried.referenced and own.verdict == "passed" and result.launches and result.launches.findings
-    if accepted and not (result.failure and result.failure.cause == "race"):
+    if result.launches and result.standing == "unknown":
+        return replace(result, launches=replace(result.launches, unjudged=[name]))
+    is_sound = result.standing == "holds" or (result.failure and result.failure.cause == "miscompiled")
+    if tried.referenced and own.verdict == "passed" and is_sound:  # the reference has judged it
         kernels = [replace(each, verdict="passed") for each in result.kernels]
         return replace(result, verdict="passed", failure=None, kernels=kernels, launches=Launches(1, None, compared=1))
     return result

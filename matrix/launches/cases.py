@@ -2,6 +2,9 @@
 
 The first release to reach a launch has it tried on all, with its data. The others then go on at once, unless their
 record of it differs. In that case it is tried again, and each release makes its own record.
+
+A launch that a reference checks is tried by each release as it comes to it, beside the first that did. So no server has
+to compile it.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ import functools
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_compat.core.model import SEVERITY, Config, Result
@@ -33,13 +36,18 @@ class _Shared:
     """One launch of a case, on all releases."""
 
     records: dict[str, Launch] = field(default_factory=dict)  # by each environment that has offered it
-    measures: list[Measures] = field(default_factory=list)  # of the latest records: more than one if data were blank
+    measures: list[Measures] = field(default_factory=list)
     referenced: bool = False
     trying: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def has_tried(self, environment: str) -> bool:
-        sides = self.measures[-1].sides if self.measures else {}
-        return environment in sides and sides[environment].launch.id == self.records[environment].id
+    def measures_of(self, environment: str) -> list[Measures]:
+        """Those in which it made its own record, as did every other side whose record is known by now."""
+        return [
+            each
+            for each in self.measures
+            if environment in each.sides and environment in self.records
+            if all(side.launch.id == self.records.get(name, side.launch).id for name, side in each.sides.items())
+        ]
 
 
 @dataclass
@@ -54,6 +62,8 @@ class CaseLaunches:
 
     def __init__(self, teams: Teams, scratch: Path, anchor: str | None, *, known_good: bool) -> None:
         self._teams, self._scratch, self._anchor, self._known_good = teams, scratch, anchor, known_good
+        # A child cannot let go of its parent's lock on the GPU, for which the users of all other teams may be waiting.
+        self._for_children = teams.spare()
         self._cases: dict[str, _Case] = defaultdict(_Case)
         self._roots: dict[str, str] = {}  # by case
         self._folders: dict[str, Path] = {}  # by environment
@@ -72,6 +82,7 @@ class CaseLaunches:
         for each in self._listening:
             await each.close()
         await self._teams.close()
+        await self._for_children.close()
 
     def link(self, environment: str) -> str:
         return str(self._folders[environment])
@@ -86,8 +97,7 @@ class CaseLaunches:
 
     def was_crowded(self, case: str, environment: str) -> bool:
         """Whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
-        crowded = [each for each in self._cases[case].launches if each.measures and each.measures[-1].crowded]
-        return any(environment in each.records for each in crowded)
+        return any(it.crowded for each in self._cases[case].launches for it in each.measures_of(environment))
 
     def judged(self, case: str, environment: str) -> Result:
         """The cell, from all that is known so far."""
@@ -109,8 +119,8 @@ class CaseLaunches:
         self, shared: _Shared, environment: str, trust: Trust, ended: case_cell.Ended, others: Sequence[str]
     ) -> case_cell.OfLaunch:
         launch, found = shared.records[environment], []
-        ran = [each for each in shared.measures if not each.unfit] or shared.measures
-        for measures in ran if shared.has_tried(environment) else ():
+        every = shared.measures_of(environment)
+        for measures in [each for each in every if not each.unfit] or every:
             results = findings.results(measures, trust)
             own = findings.unless_blank(results[environment], measures, ended.calls.get(launch.id, 1))
             if own.launches and not own.launches.compared and environment != self._anchor:
@@ -135,34 +145,39 @@ class CaseLaunches:
             state.launches.append(_Shared(referenced=offer.referenced))
         shared = state.launches[-1 if place is None else place]
         shared.records[environment] = launch
+        if unfit := offer.unfit or next(iter(launch.gaps), None):  # its process may be unable to let go of the GPU
+            side = Side(self._teams.built[environment].record, launch)
+            shared.measures.append(
+                Measures(launch, {environment: side}, {environment: self._teams.blank(environment)}, unfit)
+            )
+            return
         async with shared.trying:
-            last = shared.measures[-1] if shared.has_tried(environment) else None
-            if last is None or (not offer.unfit and last.wants_other_data(offered_again=offer.again)):
-                measures = await self._compare(offer, process, launch, self._sides(launch, shared), state)
-                shared.measures = [*(each for each in shared.measures if last and not each.crowded), measures]
-            process.blank = shared.measures[-1].examined.zeros
+            last = next(reversed([each for each in shared.measures_of(environment) if each.was_compiled]), None)
+            if last is None or last.crowded or (offer.again and last.examined.zeros):
+                last = await self._compare(
+                    replace(offer, launch=launch), process, self._sides(environment, shared), state
+                )
+                shared.measures = [*(each for each in shared.measures if not each.crowded), last]
+            process.blank = last.examined.zeros
 
-    def _sides(self, launch: Launch, shared: _Shared) -> dict[str, Side]:
+    def _sides(self, environment: str, shared: _Shared) -> dict[str, Side]:
         """A release that has not come to the launch yet makes it as it is offered."""
+        launch, pair = shared.records[environment], (next(iter(shared.records)), environment)
         return {
             name: Side(record, own, pairing.why_inexact(launch, own))
             for name, record in self._teams.usable().items()
-            if name in shared.records or (name, launch.name) not in self._hung
+            if name in pair
+            or not (shared.referenced or (name not in shared.records and (name, launch.name) in self._hung))
             for own in [shared.records.get(name, launch)]
         }
 
-    async def _compare(
-        self, offer: Offer, process: Connection, launch: Launch, sides: Mapping[str, Side], state: _Case
-    ) -> Measures:
-        unfit = offer.unfit or (launch.gaps[0] if launch.gaps else None)
-        vary = None if unfit or offer.referenced or self._known_good else _variants(launch, state.varied)
-        async with self._teams.one() as servers:
+    async def _compare(self, offer: Offer, process: Connection, sides: Mapping[str, Side], state: _Case) -> Measures:
+        launch = offer.launch
+        vary = None if offer.referenced or launch.generated or self._known_good else _variants(launch, state.varied)
+        async with (self._teams if offer.from_worker else self._for_children).one() as servers:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                comparison = Comparison(
-                    launch, sides, servers, Path(folder), offer.device, offer.stale, offer.referenced
-                )
-                comparison.vary, comparison.interpreter = vary, self._teams.interpreter
-                measures = await comparison.run(unfit or process.data)
+                comparison = Comparison(offer, sides, servers, Path(folder), vary, self._teams.interpreter)
+                measures = await comparison.run(process.data)
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
         return measures
 

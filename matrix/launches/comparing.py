@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from triton_compat.core.model import Config, Tensors
-from triton_compat.harness.protocol.launches import Buffer, Launch, Outputs, Start, Tried, Try, padded
+from triton_compat.harness.protocol.launches import NO_MEMORY, Buffer, Launch, Offer, Outputs, Start, Tried, Try, padded
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, Measures, Side, Variant
 from triton_compat.matrix.launches.servers import Attempt, Server
@@ -40,13 +40,10 @@ Data = Callable[[str], Awaitable[list[Buffer] | str]]  # given a folder for file
 class Comparison:
     """The first side that can run the launch says how its data are prepared."""
 
-    launch: Launch
+    offer: Offer
     sides: Mapping[str, Side]
     servers: Mapping[str, Server]  # of each side
     folder: Path  # for data and outputs, where there is no GPU
-    device: str | None = None
-    stale: bool = False  # see `Offer`
-    referenced: bool = False  # a reference will tell the sides apart, so other evidence is not worth its compiles
     vary: Sequence[Config] | None = None  # try other options even if all sides agree, and these first
     interpreter: Server | None = None
     export: Path | None = None  # the file for a copy of the data
@@ -57,14 +54,14 @@ class Comparison:
 
     async def run(self, data: Data | str) -> Measures:
         """`data` may be the reason why there are none. They are asked for only once every side has compiled."""
-        measures = self._measures = Measures(self.launch, dict(self.sides))
+        measures = self._measures = Measures(self.launch, dict(self.sides), was_compiled=True)
         began = time.monotonic()
         await together(map(self._compile, self.sides))
         compiled = time.monotonic()
         ready = [side for side in self.sides if measures.results[side].standing == "holds"]
         found = data if isinstance(data, str) else await data(str(self.folder)) if ready else []
         if isinstance(found, str):
-            measures.unfit, measures.crowded = found, "out of memory" in found
+            measures.unfit, measures.crowded = found, found == NO_MEMORY
         elif ready:
             self._data = found
             try:
@@ -78,6 +75,10 @@ class Comparison:
         return measures
 
     @property
+    def launch(self) -> Launch:
+        return self.offer.launch
+
+    @property
     def _size(self) -> int:
         return sum(storage.size for storage in self.launch.storages)
 
@@ -85,7 +86,7 @@ class Comparison:
         """The interpreter has nothing to compile."""
         server, launch = self.servers[side], self.sides[side].launch
         if server.writer.platform.mode == "gpu" and not launch.gaps:
-            self._measures.results[side] = (await server.ask(Try(launch, device=self.device))).result
+            self._measures.results[side] = (await server.ask(Try(launch, device=self.offer.device))).result
         else:
             self._measures.results[side] = server.untried(launch)
 
@@ -103,7 +104,7 @@ class Comparison:
                 examine=is_first,
                 export=str(self.export) if self.export and is_first else None,
                 repeats=measures.examined.repeats,
-                timed=OLD_VERSION in sides and self.device is not None,
+                timed=OLD_VERSION in sides and self.offer.device is not None,
                 keep=str(self.folder),
                 compare=dict(self._kept),
             )
@@ -111,7 +112,7 @@ class Comparison:
                 measures.unfit = attempt.tried.unfit
                 return
             measures.results[side] = attempt.result
-            if self.stale and attempt.result.standing == "fails":
+            if self.offer.after_graph and attempt.result.standing == "fails":
                 measures.results[side] = self.servers[side].writer.unobserved("", f"It failed, but {_STALE}")
             if attempt.tried is not None and attempt.result.verdict == "passed":
                 if is_first:
@@ -124,8 +125,7 @@ class Comparison:
 
     def _as_examined(self, tried: Tried) -> Tried:
         """Floats that a graph has left are as good as any. Integers may be indices that no longer fit."""
-        doubtful = self.stale and any("int" in storage.dtype for storage in self.launch.storages)
-        return replace(tried, ambiguous=_STALE, unordered=True, any_warps=False) if doubtful else tried
+        return replace(tried, ambiguous=_STALE, unordered=True, any_warps=False) if self.offer.stale else tried
 
     def _add(self, side: str, tried: Tried) -> None:
         measures = self._measures
@@ -144,7 +144,11 @@ class Comparison:
             await self._measure_rounding()
         if "large" in measures.kinds():
             await self._seek_evidence(groups)
-        elif groups and not self.referenced and (self.vary is not None or sum(map(len, measures.steady.values())) == 1):
+        elif (
+            groups
+            and not self.offer.referenced
+            and (self.vary is not None or sum(map(len, measures.steady.values())) == 1)
+        ):
             await self._vary(groups[0])
         if self._size <= _MOST_SAVED_BYTES and not any(storage.addresses for storage in self.launch.storages):
             await self._save_for_a_reproducer()
@@ -159,13 +163,16 @@ class Comparison:
             measures.rounding += [tried.apart[group]] if tried else []
 
     async def _seek_evidence(self, groups: Sequence[str]) -> None:
-        """Until one group gives another's result with other options, or else from the interpreter."""
+        """Until one group gives another's result with other options, or else from the interpreter.
+
+        A reference or an old version tells the sides apart without these compiles.
+        """
         measures = self._measures
 
         def gave_way() -> bool:
             return any(measures.gives_way(one, other) for one in groups for other in groups)
 
-        if self.referenced or OLD_VERSION in self.sides:
+        if self.offer.referenced or OLD_VERSION in self.sides:
             return
         for options in self._other_options():
             for group in groups:
@@ -250,7 +257,7 @@ class Comparison:
         return (await self._try(side, save=True, **changes)).tensors
 
     async def _try(self, side: str, **changes: Any) -> Attempt:
-        request = replace(Try(self.sides[side].launch, self._data, self.device, self._start), **changes)
+        request = replace(Try(self.sides[side].launch, self._data, self.offer.device, self._start), **changes)
         attempt = await self.servers[side].ask(request, None if "options" in changes else self._seconds)
         self._measures.crowded |= attempt.crowded
         return attempt

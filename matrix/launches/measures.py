@@ -41,6 +41,7 @@ class Measures:
     sides: dict[str, Side]  # by environment
     results: dict[str, Result] = field(default_factory=dict)  # of each side's first try, as if it were a case
     unfit: str | None = None  # why it was not run
+    was_compiled: bool = False  # it is not, if the offer itself says that it cannot be run
     examined: Tried = field(default_factory=Tried)
     groups: dict[str, list[str]] = field(default_factory=dict)
     apart: dict[frozenset[str], Distances] = field(default_factory=dict)  # between two groups
@@ -52,9 +53,6 @@ class Measures:
     unmeasured: bool = False  # a try for the rounding failed
     seconds: dict[str, float] = field(default_factory=dict)
     tensors: dict[str, Tensors] = field(default_factory=dict)
-
-    def wants_other_data(self, *, offered_again: bool) -> bool:
-        return self.crowded or (offered_again and bool(self.unfit or self.examined.zeros))
 
     def race(self, side: str) -> Gap | None:
         """How far its repeats are from each other, if nothing excuses that."""

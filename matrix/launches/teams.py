@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from triton_compat.core.model import Environment
+from triton_compat.core.model import Environment, Result
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server, Servers
@@ -33,6 +33,14 @@ class Teams:
         room = sum(gpu.memory_mib for gpu in platform.gpus[:1]) // _MEBIBYTES_A_SERVER
         self._most = max(1, min(cores, room) // max(2, len(environments)))
         self._at_once = 1 if platform.gpus else cores  # without a GPU each try is a fork, so one team does for all
+
+    def spare(self) -> Teams:
+        """One more team, which is started when it is first needed."""
+        return Teams([(self.built[each.id], each) for each in self._records], self.platform, self._servers, 1)
+
+    def blank(self, environment: str) -> Result:
+        """Of a launch that has been compiled there, and no more."""
+        return self._servers.writer(self.built[environment].record, self.platform).blank("", "compiled")
 
     def usable(self) -> dict[str, Environment]:
         unfit = {name for team in self._teams for name, server in team.items() if server.unfit}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import itertools
 import tempfile
 import time
@@ -10,7 +11,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -38,7 +38,7 @@ MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # by --keep-data: of one
 Tell = Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class OldVersion:
     """The kernel that `--against` holds, set to use the new launch's storages."""
 
@@ -221,9 +221,10 @@ class Tryout:
         self._interpreter = self._interpreter or self._factory.interpreter(self.built, self.live)
         servers = {name: self.live_server(each) for name, each in builds.items()}
         device = offer.device if any(gpu.index == offer.device for gpu in self.live.gpus) else None
+        own = dataclasses.replace(offer, launch=launch, device=device)
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             export = Path(folder, "data") if keeps else None
-            comparison = Comparison(launch, sides, servers, Path(folder), device, offer.stale, export=export)
+            comparison = Comparison(own, sides, servers, Path(folder), export=export)
             comparison.interpreter = self._interpreter
             measures = await comparison.run(data)
             if export and export.exists():

@@ -21,4 +21,5 @@ class Effects:
     random: bool = False
     pipelined: bool = False  # it has a loop with a dot, which is where compilers' races have been found
     knows_its_threads: bool = False
+    accesses: int = 0  # its loads and stores, where they were counted
     ambiguous: str | None = None  # why it may rightly have more than one answer

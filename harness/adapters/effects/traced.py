@@ -20,6 +20,7 @@ class _Trace:
     effects: Effects
 
     def note(self, addresses: Any, *kinds: set[str] | None) -> None:
+        self.effects.accesses += 1
         for name, (start, end) in self.bounds.items():
             lacking = [kind for kind in kinds if kind is not None and name not in kind]
             if lacking and ((addresses >= start) & (addresses < end)).any():

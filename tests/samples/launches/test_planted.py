@@ -260,6 +260,18 @@ def test_table_of_addresses():
 
 
 @triton.jit
+def into_a_cache(X, Cache, N: tl.constexpr, FAULT: tl.constexpr):
+    at = tl.arange(0, N)
+    place = Cache + (tl.program_id(0) * 3 + (1 if old() and FAULT == "place" else 0)) * 2**18 + at
+    tl.store(place, tl.load(place) + tl.load(X + (N - 1 - at if old() and FAULT == "values" else at)))
+
+
+@pytest.mark.parametrize("fault", ["none", "values", "place"])
+def test_a_few_pages_of_a_large_cache(fault):
+    into_a_cache[(2,)](randn(), torch.ones(2**22 + 5, device="cuda"), N, fault)
+
+
+@triton.jit
 def fill(X, n):
     tl.store(X + tl.arange(0, 128), 1.0, mask=tl.arange(0, 128) < n)
 
