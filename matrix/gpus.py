@@ -37,6 +37,11 @@ class Gpu:
         return f"sm_{self.capability}"
 
     @property
+    def is_exclusive(self) -> bool:
+        """A MIG slice has no compute mode of its own."""
+        return not (self.shareable or self.index.startswith("MIG-"))
+
+    @property
     def driver_series(self) -> int:
         return int(self.driver.partition(".")[0])
 

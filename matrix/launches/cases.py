@@ -76,7 +76,8 @@ class CaseLaunches:
             folder = self._folders[environment] = Path(tempfile.mkdtemp(dir=self._scratch))
             hear = functools.partial(self._hear, environment)
             self._listening.append(await connection.listen(folder, Job(platform.mode, platform.target), hear))
-        self._teams.start_one()
+        if self._teams.unfit is None:
+            self._teams.start_one()
 
     async def close(self) -> None:
         for each in self._listening:
@@ -103,33 +104,40 @@ class CaseLaunches:
         """The cell, from all that is known so far."""
         state = self._cases[case]
         verdicts = {name: each.result.verdict for name, each in state.ended.items()}
-        passed, failed = (
-            [name for name in verdicts if verdicts[name] in it] for it in (["passed"], ["wrong", "flaky"])
-        )
+        passed = [name for name, verdict in verdicts.items() if verdict == "passed"]
+        failed = [name for name, verdict in verdicts.items() if verdict in ("wrong", "flaky")]
         trust, ended = Trust(self._anchor, self._known_good, passed, failed), state.ended[environment]
         others = [name for name in self._teams.usable() if name != environment]
-        tried = [
-            self._tried(each, environment, trust, ended, others)
-            for each in state.launches
-            if environment in each.records
-        ]
+        tried = [self._tried(each, environment, trust, ended) for each in state.launches if environment in each.records]
         return case_cell.cell(ended, tried, compares=bool(others))
 
-    def _tried(
-        self, shared: _Shared, environment: str, trust: Trust, ended: case_cell.Ended, others: Sequence[str]
-    ) -> case_cell.OfLaunch:
+    def _tried(self, shared: _Shared, environment: str, trust: Trust, ended: case_cell.Ended) -> case_cell.OfLaunch:
         launch, found = shared.records[environment], []
         every = shared.measures_of(environment)
         for measures in [each for each in every if not each.unfit] or every:
             results = findings.results(measures, trust)
             own = findings.unless_blank(results[environment], measures, ended.calls.get(launch.id, 1))
-            if own.launches and not own.launches.compared and environment != self._anchor:
-                silent = [results[name] for name in others if name in results and results[name].standing == "unknown"]
-                for why in [note for each in silent for note in each.notes][:1]:
-                    own = findings.without_answer(own, f"{launch.name} ran on no other release. {why}")
+            if why := self._lacking_others(environment, results):
+                own = findings.without_answer(own, f"{launch.name} could not be run on {why}")
             found.append(own)
         worst = max(found, key=lambda each: SEVERITY[each.verdict], default=None)
         return case_cell.OfLaunch(launch, worst, shared.referenced)
+
+    def _lacking_others(self, environment: str, results: Mapping[str, Result]) -> str | None:
+        """The release that it should have been compared with, and why it was not. One that fails is no such release."""
+        usable = self._teams.usable()
+        others = {name: each for name, each in results.items() if name != environment and name in usable}
+        absent = {name: each for name, each in others.items() if each.launches is None}
+        if self._known_good:
+            absent = {name: each for name, each in absent.items() if name == self._anchor}
+        elif environment == self._anchor or absent.keys() != others.keys():
+            return None
+        reasons = (
+            f"{usable[name].triton}: {each.failure.message if each.failure else each.notes[0]}"
+            for name, each in absent.items()
+            if self._known_good or each.standing == "unknown"
+        )
+        return next(reasons, None)
 
     async def _hear(self, environment: str, process: Connection) -> None:
         async for offer in process.offers([]):
@@ -145,7 +153,8 @@ class CaseLaunches:
             state.launches.append(_Shared(referenced=offer.referenced))
         shared = state.launches[-1 if place is None else place]
         shared.records[environment] = launch
-        if unfit := offer.unfit or next(iter(launch.gaps), None):  # its process may be unable to let go of the GPU
+        # A process that is capturing a graph cannot let go of the GPU, so it must not wait for a team.
+        if unfit := offer.unfit or self._teams.unfit or next(iter(launch.gaps), None):
             side = Side(self._teams.built[environment].record, launch)
             shared.measures.append(
                 Measures(launch, {environment: side}, {environment: self._teams.blank(environment)}, unfit)

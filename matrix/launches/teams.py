@@ -26,6 +26,8 @@ class Teams:
         self.interpreter = servers.interpreter([built for built, _ in environments], platform)
         self._records = [record for _, record in environments]
         self._servers = servers
+        exclusive = any(gpu.is_exclusive for gpu in platform.gpus)  # a server would keep the workers off the card
+        self.unfit = "the card's compute mode admits only one process" if exclusive else None
         self._teams: list[dict[str, Server]] = []
         self._idle: asyncio.LifoQueue[dict[str, Server]] = asyncio.LifoQueue()
         self._starting: list[asyncio.Task[None]] = []
