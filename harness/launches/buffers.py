@@ -21,6 +21,7 @@ _PAGE = 2 << 20  # smaller blocks share a page, and with it an IPC handle
 _LAZY_PEER_ACCESS = 1
 _BEGINNING = 1 << 20
 _OUT_OF_MEMORY = 2
+_STACK_SIZE, _USUAL_STACK = 0, 1024  # the limit's number, and its default in bytes
 _ROOM = 6  # a copy is made if the free memory would hold this many: a try makes further ones
 
 
@@ -95,6 +96,13 @@ def begins_blank(address: int, size: int, *, on_gpu: bool) -> bool:
     else:
         ctypes.memmove(data, address, len(data))
     return data.raw == bytes(len(data))
+
+
+def free_stacks() -> None:
+    """After a kernel that spills, the driver keeps that much stack for every thread of the card, which is gigabytes."""
+    size = ctypes.c_size_t()
+    if not _driver().cuCtxGetLimit(ctypes.byref(size), _STACK_SIZE) and size.value > _USUAL_STACK:
+        _driver().cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(_USUAL_STACK))
 
 
 def device_id(index: int) -> str:

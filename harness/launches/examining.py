@@ -58,6 +58,13 @@ def examine(
     return tried
 
 
+def may_take_any_warps(call: Call, ttir: str) -> bool:
+    """As far as can be told with no data."""
+    effects = ir.effects(ttir, call.runtime_arguments())
+    apart = effects.written is not None and effects.loaded is not None and effects.written.isdisjoint(effects.loaded)
+    return apart and not (effects.ambiguous or effects.knows_its_threads)
+
+
 def _interpret(memory: Memory, call: Call) -> tuple[Effects, int]:
     bounds = {str(number): (it.data_ptr(), it.data_ptr() + len(it)) for number, it in enumerate(memory.storages)}
     with traced.effects(bounds) as effects:

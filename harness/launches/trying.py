@@ -41,6 +41,8 @@ def serve(job: Job, text: str) -> None:
             traceback.print_exc()
             recorder.emit(Tried(skippable=_is_skippable(job, error)))
             recorder.emit(events.Outcome("call", "failed", raised=recorder.describe(error, "setup")))
+    if job.mode == "gpu":
+        buffers.free_stacks()
 
 
 def attempt(job: Job, request: Try, launch: Launch) -> None:
@@ -51,7 +53,9 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     if request.data is None:
         device = "meta" if job.mode == "gpu" else "cuda"
         call, _ = loading.load(launch, lambda i: torch.empty(launch.storages[i].size, dtype=torch.uint8, device=device))
-        return _run(call, warmup=job.mode == "gpu" or launch.ahead)
+        call.kwargs.update(request.options)
+        binary = _run(call, warmup=job.mode == "gpu" or launch.ahead)
+        return recorder.emit(Tried(any_warps=job.mode == "gpu" and examining.may_take_any_warps(call, _ir(binary))))
 
     if request.export is not None:
         _export(request.data, request.export)
@@ -60,7 +64,7 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     call.kwargs.update(request.options)
     tried = Tried(request.start, repeats=request.repeats)
     if request.examine:
-        ttir = _run(call, warmup=True).asm["ttir"] if job.mode == "gpu" else None
+        ttir = _ir(_run(call, warmup=True)) if job.mode == "gpu" else None
         tried = examining.examine(launch, request, memory, call, views, ttir)
         if tried.unfit:
             return recorder.emit(tried)
@@ -109,3 +113,8 @@ def _run(call: Call, *, warmup: bool = False) -> Any:
     else:
         observer.await_device()
     return binary
+
+
+def _ir(binary: Any) -> str:
+    """A Gluon kernel starts one stage later."""
+    return str(binary.asm.get("ttir") or binary.asm["ttgir"])

@@ -21,6 +21,7 @@ from triton_compat.matrix.launches.servers import Attempt, Server
 _MOST_SAVED_BYTES = 32 << 20  # for a reproducer
 _MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0
 _PATIENCE, _LEAST_SECONDS = 50, 20.0  # a try that takes this many times as long as the first, and this long, has hung
+_MOST_VARIANT_SECONDS = 60.0
 _STALE = "its data were taken after a CUDA graph had run, which may have used their memory again"
 _INTERPRETER = "interpreter"
 # Fewer than four warps use other instructions for a dot, and one stage turns pipelining off.
@@ -50,6 +51,7 @@ class Comparison:
     _data: list[Buffer] = field(default_factory=list)
     _start: Start = field(default_factory=Start)
     _kept: dict[str, Outputs] = field(default_factory=dict)
+    _failed: list[Config] = field(default_factory=list)  # the options with which it does not compile
     _seconds: float | None = None
 
     async def run(self, data: Data | str) -> Measures:
@@ -64,12 +66,10 @@ class Comparison:
             measures.unfit, measures.crowded = found, found == NO_MEMORY
         elif ready:
             self._data = found
-            try:
-                await self._run_each(ready)
-                if measures.groups:
-                    await self._ask_why()
-            finally:
-                await together(server.let_go() for server in set(self.servers.values()))
+            await self._run_each(ready)
+            if measures.groups:
+                await self._ask_why()
+            await together(server.let_go() for server in set(self.servers.values()))
         times = compiled - began, time.monotonic() - compiled
         _log.info("%s, %d MiB: %.2f s to compile, %.2f s to compare", self.launch.name, self._size >> 20, *times)
         return measures
@@ -83,12 +83,18 @@ class Comparison:
         return sum(storage.size for storage in self.launch.storages)
 
     async def _compile(self, side: str) -> None:
-        """The interpreter has nothing to compile."""
+        """The interpreter has nothing to compile. The first variant is compiled now too, while no data are held."""
         server, launch = self.servers[side], self.sides[side].launch
-        if server.writer.platform.mode == "gpu" and not launch.gaps:
-            self._measures.results[side] = (await server.ask(Try(launch, device=self.offer.device))).result
-        else:
+        if server.writer.platform.mode != "gpu" or launch.gaps:
             self._measures.results[side] = server.untried(launch)
+            return
+        attempt = await server.ask(request := Try(launch, device=self.offer.device))
+        self._measures.results[side] = attempt.result
+        self._measures.crowded |= attempt.crowded
+        if self.vary is not None and side == next(iter(self.sides)) and attempt.tried and attempt.tried.any_warps:
+            for options in self._other_warps()[:1]:
+                if (await server.ask(replace(request, options=options), _MOST_VARIANT_SECONDS)).tried is None:
+                    self._failed.append(options)
 
     async def _run_each(self, sides: Sequence[str]) -> None:
         measures = self._measures
@@ -142,12 +148,13 @@ class Comparison:
         groups = list(measures.steady)
         if measures.kinds() - {"none"}:
             await self._measure_rounding()
+        is_alone = len(self.sides) > 1 and sum(map(len, measures.steady.values())) == 1
         if "large" in measures.kinds():
             await self._seek_evidence(groups)
         elif (
             groups
             and not self.offer.referenced
-            and (self.vary is not None or sum(map(len, measures.steady.values())) == 1)
+            and (is_alone or (self.vary is not None and measures.examined.any_warps))
         ):
             await self._vary(groups[0])
         if self._size <= _MOST_SAVED_BYTES and not any(storage.addresses for storage in self.launch.storages):
@@ -185,9 +192,7 @@ class Comparison:
     async def _vary(self, group: str) -> None:
         """A second variant is made only if the first disagrees."""
         measures = self._measures
-        if not measures.examined.any_warps and self.vary is not None and len(self.sides) == 1:
-            return
-        for options in [each for each in self._other_options() if "num_warps" in each]:
+        for options in self._other_warps():
             variant = await self._try_variant(group, options)
             if variant and measures.gap(variant.apart[group], group).kind != "none":
                 await self._measure_rounding()
@@ -195,15 +200,22 @@ class Comparison:
             if len(variants) == 2 or (variant and measures.gap(variant.apart[group], group).kind != "large"):
                 return
 
+    def _other_warps(self) -> list[Config]:
+        return [each for each in self._other_options() if "num_warps" in each]
+
     def _other_options(self) -> list[Config]:
         """Under the interpreter only the code round a kernel can mind them, so only those that it passes are tried."""
         launch, own = self.launch, {"num_warps": "4", **self.launch.keywords}
+        warps = int(own["num_warps"]) if own["num_warps"].isdigit() else 4
+        # Far fewer warps than a large block was written for take minutes to compile.
+        usual: list[Config] = _OTHER_OPTIONS if warps <= 8 else [{"num_warps": warps // 2}, {"num_warps": warps // 4}]
         interpreted = next(iter(self.servers.values())).writer.platform.mode != "gpu"
         return [
             options
-            for options in {repr(each): each for each in (*(self.vary or ()), *_OTHER_OPTIONS)}.values()
+            for options in {repr(each): each for each in (*(self.vary or ()), *usual)}.values()
             if not self._measures.examined.knows_its_threads and options.keys().isdisjoint(launch.parameters)
             if any(repr(value) != own.get(name) for name, value in options.items())
+            if options not in self._failed
             if not interpreted or options.keys() <= launch.keywords.keys()
         ]
 
@@ -258,6 +270,8 @@ class Comparison:
 
     async def _try(self, side: str, **changes: Any) -> Attempt:
         request = replace(Try(self.sides[side].launch, self._data, self.offer.device, self._start), **changes)
-        attempt = await self.servers[side].ask(request, None if "options" in changes else self._seconds)
+        attempt = await self.servers[side].ask(
+            request, _MOST_VARIANT_SECONDS if "options" in changes else self._seconds
+        )
         self._measures.crowded |= attempt.crowded
         return attempt

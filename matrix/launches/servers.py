@@ -160,6 +160,7 @@ def _of_the_release(result: Result, launch: Launch) -> Result:
     """A failure outside Triton may come of the record, and a lack of memory of the program that waits beside it."""
     failure = result.failure
     if result.standing == "fails" and failure and (failure.stage in _OUR_STAGES or CAUSES[failure.cause].retry):
-        note = f"The launch could not be set up on this release: {failure.message}"
+        cause = CAUSES[failure.cause]
+        note = f"The launch could not be set up on this release: {cause.title if cause.retry else failure.message}"
         return msgspec.structs.replace(result, verdict="untested", failure=None, kernels=[], notes=[note])
     return relocate(result, launch)

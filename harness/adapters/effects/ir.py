@@ -11,7 +11,7 @@ from triton_compat.harness.protocol.launches import rounding
 
 _TF32 = 2.0**-11
 _MAKES_POINTERS = re.compile(r"tt\.int_to_ptr|experimental_(descriptor|tensormap)|reinterpret_tensor_descriptor")
-_ATOMIC = re.compile(r"tt\.atomic_|tt\.descriptor_reduce|inline_asm.*\b(atom|red)\.")
+_ATOMIC = re.compile(r"tt\.atomic_|(descriptor|tma)_reduce|inline_asm.*\b(atom|red)\.")
 _PHILOX = re.compile(r"-766435501|3528531795|-3249550476889527149")  # its first multiplier, in 32 and 64 bits
 _ARGMAX = re.compile(r':\d+ = "tt\.reduce"\(.*\n\s*\^bb0\(.*: i(32|64)')
 _TYPES = {r"f8E5": "float8_e5m2", r"f8E4": "float8", r"bf16": "bfloat16", r"f16": "float16", r"f(32|64)": "float32"}
