@@ -1,0 +1,81 @@
+"""A trial of a kernel of `check` or `replay`. There is no program to run again, so its stored launches are changed."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from triton_compat.core.errors import UsageError
+from triton_compat.core.model import Result, Results
+from triton_compat.harness.protocol.changes import Change, LaunchSite
+from triton_compat.harness.protocol.launches import Launch, Offer
+from triton_compat.matrix.environments import Column
+from triton_compat.matrix.launches import pairing, stored
+from triton_compat.matrix.launches.places import case_of
+from triton_compat.matrix.launches.stored import Stored
+from triton_compat.matrix.launches.tryout import Tryout
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.targets import choose_mode, platforms
+
+_OPTIONS = ("num_warps", "num_stages")
+
+
+def launches_of(cells: Sequence[Result], folder: Path, *, with_data: bool) -> tuple[Stored, ...]:
+    cases = {cell.case for cell in cells}
+    found = tuple(each for each in stored.read(folder).launches if case_of(each.launch) in cases)
+    for each in (each for each in found if case_of(each.launch) == cells[0].case):
+        name = each.launch.name
+        if each.launch.tuning or each.launch.site is None:
+            raise UsageError(
+                f"an autotuner or torch.compile chooses the options of {name}, so workaround needs the results of"
+                " `run`, on a test or a script that launches it"
+            )
+        if with_data and each.data is None:
+            raise UsageError(f"this failure shows only when {name} runs. Check the command again with --keep-data")
+    return found
+
+
+def results(
+    settings: Settings, columns: Sequence[Column], launches: Sequence[Stored], changes: Sequence[Change], scratch: Path
+) -> Results:
+    """The last of the columns is trusted."""
+    tryout = Tryout(settings, platforms(settings, *choose_mode(settings))[:1], scratch, lambda line: None)
+    # The folder has shown that these records are sound, so a failure to compile counts.
+    changed = [replace(_changed(each.launch, changes), failed=tryout.live is None) for each in launches]
+    tryout.launches = {launch.id: launch for launch in changed}
+
+    async def try_all() -> None:
+        try:
+            await tryout.build(columns)
+            for launch, each in zip(changed, launches, strict=True) if tryout.live and tryout.built else ():
+                await tryout.run(Offer(launch, None, None), each.source, tryout.built[-1])
+            await tryout.compile_all()
+        finally:
+            await tryout.close()
+
+    asyncio.run(try_all())
+    found = tryout.results(None, [], "workaround", complete=True)
+    found.results = [each for each in found.results if each.environment == found.environments[0].id]
+    return found
+
+
+def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchSite]:
+    """The grid is a recorded one, so no block can be made smaller."""
+    found = []
+    for launch in (_changed(each.launch, changes) for each in launches if not each.launch.tuning):
+        if launch.site and (defined := launch.places.get(str(launch.kernel))):
+            values = pairing.values(launch)
+            fixed = {name: values[name] for name in (*_OPTIONS, *launch.constants) if name in values}
+            passed = {name: int(value) for name, value in fixed.items() if value.isdigit()}
+            where = launch.site.file, launch.site.line, defined.file, defined.line
+            found.append(LaunchSite(launch.name, *where, launch.parameters, passed))
+    return found
+
+
+def _changed(launch: Launch, changes: Sequence[Change]) -> Launch:
+    place = launch.site and (launch.name, launch.site.file, launch.site.line)
+    keywords = {each.name: str(each.value) for each in changes if (each.kernel, each.file, each.line) == place}
+    variables = {each.name: str(each.value) for each in changes if each.kind == "switch"}
+    return replace(launch, keywords=launch.keywords | keywords, variables=launch.variables | variables)
