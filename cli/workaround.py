@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triton_compat.core.causes import advice_for
 from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, CompatError, UsageError
-from triton_compat.core.model import Result, Results
+from triton_compat.core.model import Result
 from triton_compat.core.ordering import describe
 from triton_compat.core.wording import counted, first_line, listed, printable
 from triton_compat.matrix.config.keys import convert
@@ -29,7 +29,7 @@ MOST_OTHER_CASES = 12
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a results folder")
-    parser.add_argument("case", metavar="CASE", help="a node id, or a part of one")
+    parser.add_argument("case", metavar="CASE", help="a node id or a kernel, or a part of one")
     parser.add_argument("--triton", required=True, metavar="V", help="the version, or the column, where it failed")
     parser.add_argument("--arch", metavar="ARCH", help="the target, where it failed on several")
 
@@ -40,8 +40,8 @@ def main(arguments: argparse.Namespace) -> int:
     cell, *others = subject.find_cells(results, arguments.case, arguments.triton, arch)
     environment = subject.environment_of(cell, results)
     _say(f"{cell.case} on {describe(environment)}, {cell.target}: {_outcome(cell)}")
-    gpu = subject.choose_gpu(cell, environment)
-    request = subject.request_for([cell], results, gpu)
+    gpu = subject.choose_gpu(cell, results)
+    request = subject.request_for([cell], results, arguments.folder, gpu)
 
     with tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True) as scratch:
         trials = Trials(Path(scratch), min(MOST_AT_ONCE, usable_cores()))
@@ -61,10 +61,13 @@ def main(arguments: argparse.Namespace) -> int:
             _say(f"Try: {advice_for(unchanged.result.failure)}")
             return GATE_NOT_MET
         _say("", *_answer(cured), "", *_checked(cured, gpu, request))
-        if gpu:
-            _say(_cost(trials, request, cured, unchanged, _passing_request(cell, results, gpu)))
+        if gpu and not request.stored:
+            passing = subject.nearest_passing(cell, results)
+            rival = subject.request_for([passing], results, arguments.folder, gpu) if passing else None
+            _say(_cost(trials, request, cured, unchanged, rival))
         if others := others[:MOST_OTHER_CASES]:
-            (again,) = trials.run(replace(subject.request_for(others, results, gpu), changes=cured.changes))
+            rest = subject.request_for(others, results, arguments.folder, gpu)
+            (again,) = trials.run(replace(rest, changes=cured.changes))
             _say(*_elsewhere(again.results, others))
     return COMPLETE
 
@@ -110,6 +113,8 @@ def _checked(cured: Trial, gpu: Gpu | None, request: Request) -> Iterator[str]:
             f"Checked: with this change, the case passed twice on {gpu.name}, "
             f"and its launches gave the results that {request.trusted.label} gives."
         )
+    elif request.stored:
+        yield f"Checked: with this change, its launches ran twice on {gpu.name}. No other release has checked them."
     elif result.outputs:
         outputs = counted(len(result.outputs), "output")
         yield f"Checked: with this change, the case passed twice on {gpu.name}, with its {outputs} within tolerance."
@@ -118,11 +123,6 @@ def _checked(cured: Trial, gpu: Gpu | None, request: Request) -> Iterator[str]:
             f"Checked: with this change, the case passed twice on {gpu.name}. "
             "The numbers were checked only as far as the test's own assertions go."
         )
-
-
-def _passing_request(cell: Result, results: Results, gpu: Gpu) -> Request | None:
-    passing = subject.nearest_passing(cell, results)
-    return subject.request_for([passing], results, gpu) if passing else None
 
 
 def _cost(trials: Trials, request: Request, cured: Trial, unchanged: Trial, passing: Request | None) -> str:

@@ -124,6 +124,32 @@ def test_replay_compiles_for_another_card_without_the_program(compiled, tmp_path
     assert f"the launches that the program chose on sm_90 with Triton {OWN}" in process.stdout
 
 
+def test_workaround_changes_the_stored_launch_of_a_kernel_that_does_not_fit_a_card(tmp_path):
+    program = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def product(A, B, steps):
+            at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+            total = tl.zeros((64, 64), tl.float32)
+            for step in range(steps):
+                total += tl.dot(tl.load(A + at + step * 4096), tl.load(B + at + step * 4096))
+            tl.store(A + at, total)
+
+        x = torch.empty(4096 * 3, device="cuda")
+        product[(1,)](x, x.clone(), 3, num_stages=5)
+    """
+    write(tmp_path, {"main.py": program})
+    seen = check(tmp_path, "--triton", OWN, "--arch", "sm_90", "--arch", "sm_86", "--", "python", "main.py")
+    assert {cell.target: cell.verdict for cell in seen.results.results} == {
+        "sm_90": "compiled",
+        "sm_86": "out-of-resources",
+    }
+    process = compat("workaround", "report", "product", "--triton", OWN, cwd=tmp_path)
+    assert "+product[(1,)](x, x.clone(), 3, num_stages=4)" in process.stdout, process.stdout + process.stderr
+    assert (process.returncode, "compile for sm_86 and fit" in process.stdout) == (0, True)
+
+
 def test_a_command_that_fails_is_told_first_and_no_release_holds(tmp_path):
     write(
         tmp_path, {"ops.py": OPS, "fails.py": "import ops; ops.fill[(1,)](ops.x, 2, 16); ops.fill[(1,)](ops.x, 2, 3)"}

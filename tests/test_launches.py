@@ -160,8 +160,8 @@ def test_a_setting_turns_it_off(tmp_path):
     assert [(cell.verdict, cell.launches) for cell in seen.results.results] == [("passed", None)]
 
 
-def on_hopper(folder, *files):
-    seen = run(folder, *files, mode="gpu")
+def on_hopper(folder, *files, args=()):
+    seen = run(folder, *files, mode="gpu", args=args)
     if seen.results.results[0].target != "sm_90":
         pytest.skip("these kernels are miscompiled for Hopper")
     return seen
@@ -169,12 +169,18 @@ def on_hopper(folder, *files):
 
 @pytest.mark.gpu
 def test_a_miscompile_in_any_disguise_and_a_race(tmp_path):
-    seen = on_hopper(tmp_path, "test_disguises.py", "test_race.py")
+    seen = on_hopper(tmp_path, "test_disguises.py", "test_race.py", args=["--", "-k", "not quarter"])
     cases = {cell.case for cell in seen.results.results}
     expected = {case: ["wrong", "passed"] if "disguises" in case else ["passed", "passed"] for case in cases}
     expected |= {case: ["passed", "wrong"] for case in cases if case.endswith(("[True-2]", "[True-3]"))}
     assert {case: verdicts(seen, case) for case in cases} == expected
     assert {cell.failure.cause for cell in seen.results.results if cell.failure and "race" in cell.case} == {"race"}
+
+
+@pytest.mark.gpu
+def test_a_small_view_of_a_cache_that_takes_a_quarter_of_the_card(tmp_path):
+    seen = on_hopper(tmp_path, "test_disguises.py", args=["-j", "1", "--", "-k", "quarter"])
+    assert verdicts(seen, "quarter") == ["wrong", "passed"]
 
 
 @pytest.mark.gpu

@@ -13,13 +13,12 @@ from triton_compat.core.wording import counted
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches import cells
-from triton_compat.matrix.launches.findings import without_answer
 from triton_compat.matrix.verdicts import verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import launches_in
 
 _MOST_NOTES = 5
-_OVERRULED = ("passed", "partial")  # any other verdict says more than that a kernel gave another result
+_OVERRULED = ("passed", "compiled", "partial")  # any other verdict says more than that a kernel gave another result
 
 
 @dataclass(frozen=True)
@@ -30,18 +29,20 @@ class Ended:
     calls: dict[str, int]  # by the launch's id
     other_calls: int
     covered: set[str]  # the ids of the launches whose output the test has checked
-    unrecorded: list[str]  # the kernels that ran where no launch could be seen
+    made: dict[str, str]  # the kernel of each launch that ran to its end
 
     @classmethod
     def of(cls, result: Result, facts: Facts) -> Ended:
         launches = launches_in(facts, str)
-        ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched" and not launches]
+        made = {each.id: each.name for each in launches if not (each.failed or each.ahead)}
+        ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched"]
+        unrecorded = [] if launches else ran
         return cls(
             result,
             {each.id: each.calls for each in launches},
             sum(each.other_calls for each in launches),
             {launch for event in facts.all(events.Covered) for launch in event.launches},
-            [] if result.outputs else list(dict.fromkeys(ran)),
+            made | ({} if result.outputs else {name: name for name in unrecorded}),
         )
 
 
@@ -54,12 +55,14 @@ class OfLaunch(NamedTuple):
 def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Result:
     """`compares` says that there are other releases, so that a launch which was not judged costs the answer."""
     own = _with_children(ended.result, launches)
-    if own.verdict == "untested" or not (launches or ended.unrecorded):
+    if own.verdict == "untested" or not (launches or ended.made):
         return own
     results = [_beside_the_test(own, each) for each in launches]
-    unseen = [replace(own, verdict="passed", kernels=[each]) for each in own.kernels if each.name in ended.unrecorded]
-    results += [without_answer(each, f"The launches of {each.kernels[0].name} could not be seen") for each in unseen]
-    covered = [each.referenced or each.launch.id in ended.covered for each in launches] + [False] * len(unseen)
+    offered = {each.launch.id for each in launches}
+    unseen = {key: name for key, name in ended.made.items() if key not in offered}
+    results += [_unjudged(own, name, f"A launch of {name} could not be followed") for name in unseen.values()]
+    covered = [each.referenced or each.launch.id in ended.covered for each in launches]
+    covered += [key in ended.covered for key in unseen]
     open_ones = [
         each for each, is_covered in zip(results, covered, strict=True) if each.standing == "unknown" and not is_covered
     ]
@@ -101,7 +104,7 @@ def _beside_the_test(own: Result, tried: OfLaunch) -> Result:
     if result is None or (result.standing != "holds" and result.verdict != "wrong" and not result.launches):
         detail = result and (result.failure.message if result.failure else next(iter(result.notes), None))
         why = f"{name} could not be tried on copies of its data: {detail or 'its process ended first'}"
-        return replace(own, verdict="partial", kernels=[], notes=[why], launches=Launches(1, None, unjudged=[name]))
+        return _unjudged(own, name, why)
     if result.launches and result.standing == "unknown":
         return replace(result, launches=replace(result.launches, unjudged=[name]))
     is_sound = result.standing == "holds" or (result.failure and result.failure.cause == "miscompiled")
@@ -109,6 +112,10 @@ def _beside_the_test(own: Result, tried: OfLaunch) -> Result:
         kernels = [replace(each, verdict="passed") for each in result.kernels]
         return replace(result, verdict="passed", failure=None, kernels=kernels, launches=Launches(1, None, compared=1))
     return result
+
+
+def _unjudged(own: Result, name: str, why: str) -> Result:
+    return replace(own, verdict="partial", kernels=[], notes=[why], launches=Launches(1, None, unjudged=[name]))
 
 
 def _marked(kernel: Kernel, results: Sequence[Result], own: Result) -> Kernel:

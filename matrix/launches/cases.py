@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -148,6 +149,7 @@ class CaseLaunches:
     async def _take(self, offer: Offer, process: Connection, environment: str) -> None:
         state, root = self._cases[offer.case], self._roots[offer.case]
         launch = with_short_paths(offer.launch, lambda file: shorten(file, root))
+        launch.definitions = list(map(sys.intern, launch.definitions))  # thousands of cases may launch one kernel
         place = pairing.counterpart(launch, environment, (each.records for each in state.launches))
         if place is None:
             state.launches.append(_Shared(referenced=offer.referenced))
@@ -187,6 +189,8 @@ class CaseLaunches:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 comparison = Comparison(offer, sides, servers, Path(folder), vary, self._teams.interpreter)
                 measures = await comparison.run(process.data)
+            if measures.crowded:
+                self._teams.shrink()
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
         return measures
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import tempfile
 from collections import defaultdict
@@ -90,10 +89,7 @@ class Replay:
         wanted, built = self._settings.anchor, self._tryout.built
         own = next((it for it in built if spec_of(it.record) == each.launch.triton), None)
         anchor = next((it for it in built if wanted and is_anchor(it.record, wanted)), own)
-        kept, offer = each.data, Offer(each.launch, None, None)
-        await self._tryout.run(
-            offer, "its data were not kept" if kept is None else lambda _: asyncio.sleep(0, kept), anchor
-        )
+        await self._tryout.run(Offer(each.launch, None, None), each.source, anchor)
 
     async def _prove(self) -> None:
         """A launch that fails everywhere is also compiled as it was recorded, to show whether its record is sound."""

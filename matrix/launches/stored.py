@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -12,6 +13,7 @@ from triton_compat.core.model import Environment, Result, Results
 from triton_compat.core.ordering import environments_in_order
 from triton_compat.core.wording import counted, listed
 from triton_compat.harness.protocol.launches import Buffer, Launch, padded
+from triton_compat.matrix.launches.comparing import Data
 from triton_compat.matrix.verdicts.recorded import load_launches
 from triton_compat.reports.analysis import completeness
 from triton_compat.reports.folder import load
@@ -23,6 +25,12 @@ REST = "the rest of the program"  # the case that stands for launches which may 
 class Stored:
     launch: Launch
     data: list[Buffer] | None
+
+    @property
+    def source(self) -> Data | str:
+        """Its data as a comparison asks for them, or the reason why there are none."""
+        kept = self.data
+        return "its data were not kept" if kept is None else lambda _: asyncio.sleep(0, kept)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.targets import Platform
 
-_MEBIBYTES_A_SERVER = 5000  # its context takes a tenth of this, and the rest is left for tests and copies of their data
+_MEBIBYTES_A_SERVER = 10_000  # its context takes about 600, and the rest is left for tests and copies of their data
 
 
 class Teams:
@@ -77,6 +77,13 @@ class Teams:
             yield team
         finally:
             self._idle.put_nowait(team)
+        while len(self._teams) > self._most and not self._idle.empty():
+            self._teams.remove(team := self._idle.get_nowait())
+            await together(server.close() for server in team.values())
+
+    def shrink(self) -> None:
+        """After a try has lacked memory. All teams but one end as they become idle."""
+        self._most = 1
 
     async def close(self) -> None:
         for each in self._starting:

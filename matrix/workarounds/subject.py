@@ -6,9 +6,10 @@ import posixpath
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from triton_compat.core.errors import CompatError, UsageError
-from triton_compat.core.model import Environment, Result, Results
+from triton_compat.core.model import Environment, Result, Results, Run
 from triton_compat.core.ordering import environments_in_order
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.job import Mode
@@ -17,6 +18,8 @@ from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.reproducer.subject import bare_column, matching_cells, settings_of
+from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.workarounds import stored
 from triton_compat.matrix.workarounds.trials import Request
 
 _NEEDS_A_GPU = ("wrong", "flaky", "launch-error")
@@ -27,8 +30,6 @@ def find_cells(results: Results, case: str, triton: str, arch: str | None) -> li
     cells = [cell for cell in matching_cells(results, case, triton, arch) if cell.mode != "interpret"]
     if not cells:
         raise UsageError(f"{case} has no result in compile or gpu mode on {triton}, and workaround needs one")
-    if any(run.command is not None for run in results.runs if run.id == cells[0].run):
-        raise UsageError(f"workaround needs the results of `run`, on a test or a script that launches {cells[0].case}")
     first = next((cell for cell in cells if cell.standing == "fails"), None)
     if first is None:
         verdicts = listed(dict.fromkeys(cell.verdict for cell in cells))
@@ -42,35 +43,45 @@ def environment_of(cell: Result, results: Results) -> Environment:
     return next(each for each in results.environments if each.id == cell.environment)
 
 
-def choose_gpu(cell: Result, environment: Environment) -> Gpu | None:
-    """A card of the cell's architecture, if there is one and the environment's torch can use it."""
-    uses_cuda = "+cpu" not in (environment.torch or "+cpu")
+def run_of(cell: Result, results: Results) -> Run:
+    return next(each for each in results.runs if each.id == cell.run)
+
+
+def choose_gpu(cell: Result, results: Results) -> Gpu | None:
+    """A card of the cell's architecture, if the environment's torch can use one. A stored launch may lack its data."""
+    needed = cell.mode == "gpu" and cell.verdict in _NEEDS_A_GPU
+    if run_of(cell, results).command is not None and not needed:
+        return None
+    uses_cuda = "+cpu" not in (environment_of(cell, results).torch or "+cpu")
     gpu = next((each for each in visible_gpus() if each.arch == cell.target), None) if uses_cuda else None
-    if gpu is None and cell.mode == "gpu" and cell.verdict in _NEEDS_A_GPU:
+    if gpu is None and needed:
         raise CompatError(f"this failure shows only on a GPU of architecture {cell.target}, and there is none here")
     return gpu
 
 
-def request_for(cells: Sequence[Result], results: Results, gpu: Gpu | None) -> Request:
+def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gpu | None) -> Request:
     """The cells share an environment and a target."""
     cell = cells[0]
-    run = next(each for each in results.runs if each.id == cell.run)
-    options = dict(option.removeprefix("--").split("=", 1) for option in run.options)
+    run = run_of(cell, results)
     mode: Mode = "gpu" if gpu else "compile"
-    settings = replace(
-        settings_of(environment_of(cell, results)),
-        paths=tuple(posixpath.join(run.root or "", each.case) for each in cells if each.case not in run.scripts),
-        scripts=tuple(tuple(shlex.split(run.scripts[each.case])) for each in cells if each.case in run.scripts),
-        pytest_args=tuple(run.pytest_args),
-        mode=mode,
-        arch=() if gpu else (cell.target,),
-        **{KEYS[name].field: convert(name, value, f"--{name}", None) for name, value in options.items()},
-    )
-    settings = supply(settings)
+    settings = replace(settings_of(environment_of(cell, results)), mode=mode, arch=() if gpu else (cell.target,))
+    launches = () if run.command is None else stored.launches_of(cells, folder, with_data=gpu is not None)
+    settings = supply(settings if launches else _selecting(cells, run, settings))
     column = environments.plan(settings, mode, gpu).columns[0]
     against = {finding.against for each in cells for finding in each.found("wrong") if gpu}
     trusted = next((bare_column(each, gpu) for each in results.environments if each.id in against), None)
-    return Request(settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted)
+    return Request(settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted, stored=launches)
+
+
+def _selecting(cells: Sequence[Result], run: Run, settings: Settings) -> Settings:
+    options = dict(option.removeprefix("--").split("=", 1) for option in run.options)
+    return replace(
+        settings,
+        paths=tuple(posixpath.join(run.root or "", each.case) for each in cells if each.case not in run.scripts),
+        scripts=tuple(tuple(shlex.split(run.scripts[each.case])) for each in cells if each.case in run.scripts),
+        pytest_args=tuple(run.pytest_args),
+        **{KEYS[name].field: convert(name, value, f"--{name}", None) for name, value in options.items()},
+    )
 
 
 def nearest_passing(cell: Result, results: Results) -> Result | None:

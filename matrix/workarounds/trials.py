@@ -15,12 +15,14 @@ import msgspec
 
 from triton_compat.core.causes import CAUSES
 from triton_compat.core.errors import CompatError
-from triton_compat.core.model import Result
+from triton_compat.core.model import Result, Results
 from triton_compat.harness.protocol import changes as protocol
 from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix.environments import Column
+from triton_compat.matrix.launches.stored import Stored
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
+from triton_compat.matrix.workarounds import stored
 
 Changes = tuple[Change, ...]
 
@@ -34,6 +36,7 @@ class Request:
     changes: Changes = ()
     timed: bool = False
     trusted: Column | None = None  # whose results the launches must give
+    stored: tuple[Stored, ...] = ()  # the launches of the cases, if those are kernels of `check` or `replay`
 
 
 @dataclass(frozen=True)
@@ -75,26 +78,36 @@ def _leave_signals_to_the_parent() -> None:
 
 
 def _run(request: Request, folder: Path) -> Trial:
-    """Workers inherit this process's variables, and keep a compiler cache for each setting of Triton's switches."""
     folder.mkdir()
     tempfile.tempdir = str(folder)
-    (folder / protocol.CHANGES).write_bytes(msgspec.json.encode(request.changes))
-    (folder / protocol.LAUNCHES).touch()
-    if request.timed:
-        (folder / protocol.TIMED).touch()
-    os.environ.update({change.name: str(change.value) for change in request.changes if change.kind == "switch"})
-    settings = replace(request.settings, trial=folder, out=folder / "results")
+    settings = replace(request.settings, out=folder / "results")
     beside = [request.trusted] if request.trusted else []
-    settings = replace(settings, anchor=beside[0].id, known_good=True) if beside else settings
-    results = execute(settings, [request.column], settings.out, beside=beside)
+    if request.stored:
+        results = stored.results(settings, [request.column, *beside], request.stored, request.changes, folder)
+        launches = stored.sites(request.stored, request.changes)
+    else:
+        settings = replace(settings, anchor=beside[0].id, known_good=True) if beside else settings
+        results, launches = _run_cases(request, replace(settings, trial=folder), beside, folder)
     if error := results.environments[0].error:
         raise CompatError(f"the environment {request.column.label} could not be used: {error}")
     found = {result.case: result for result in results.results if result.target == request.target}
     if absent := [case for case in request.cases if case not in found]:
         why = next((f" {each.failure.message}" for each in found.values() if each.failure), "")
         raise CompatError(f"{absent[0]} could not be run again, since it is no longer found.{why}")
-    launches = msgspec.json.Decoder(LaunchSite).decode_lines((folder / protocol.LAUNCHES).read_bytes())
     return Trial(request.changes, [found[case] for case in request.cases], launches)
+
+
+def _run_cases(
+    request: Request, settings: Settings, beside: Sequence[Column], folder: Path
+) -> tuple[Results, list[LaunchSite]]:
+    """Workers inherit this process's variables, and keep a compiler cache for each setting of Triton's switches."""
+    (folder / protocol.CHANGES).write_bytes(msgspec.json.encode(request.changes))
+    (folder / protocol.LAUNCHES).touch()
+    if request.timed:
+        (folder / protocol.TIMED).touch()
+    os.environ.update({change.name: str(change.value) for change in request.changes if change.kind == "switch"})
+    results = execute(settings, [request.column], settings.out, beside=beside)
+    return results, msgspec.json.Decoder(LaunchSite).decode_lines((folder / protocol.LAUNCHES).read_bytes())
 
 
 def site(launch: LaunchSite) -> tuple[str, str, int]:

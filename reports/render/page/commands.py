@@ -34,13 +34,13 @@ class Commands:
         where = [self.folder, _as_argument(cell.case), "--triton", column.environment.column, "--arch", cell.target]
         if any(failure and failure.launch for failure in failures):
             commands["reproduce"] = [*where, "--out", "reproducer.py"]
+        cause = CAUSES.get(cell.failure.cause) if cell.failure else None
+        if cause and cause.tunable and cell.standing == "fails" and cell.mode != "interpret":
+            commands["workaround"] = where
         if run.command is not None:  # its cases are kernels, which have no test to run again
             commands.pop("run")
             commands["replay"] = [self.folder, "--triton", _split_triton(column.environment)[0], "--arch", cell.target]
             return _spelt_out(commands)
-        cause = CAUSES.get(cell.failure.cause) if cell.failure else None
-        if cause and cause.tunable and cell.standing == "fails" and cell.mode != "interpret":
-            commands["workaround"] = where
         if is_bad_end(cell) and (good := self._nearest_good(row, index)):
             bad, others = _split_triton(column.environment)
             ends = ["--good", _split_triton(good.environment)[0], "--bad", bad]

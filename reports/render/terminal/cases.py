@@ -64,7 +64,7 @@ def _fails(row: Row) -> bool:
 
 
 def _name(row: Row) -> Text:
-    return plain(f"  {row.case.partition('::')[2] or '(the whole file)'}")
+    return plain(f"  {row.case.partition('::')[2] or '(all of it)'}")
 
 
 def _in_words(grid: Grid, rows: Sequence[Row], names: dict[str, labels.Name]) -> Layout:

@@ -20,7 +20,7 @@ function linesOf(shown) {
     const nested = follows || sameFunction(row, shown[at + 1]);
     if (file !== shown[at - 1]?.parts[0]) lines.push({ kind: "file", text: file, row });
     if (nested && !follows) lines.push({ kind: "function", text: test, row });
-    const text = (nested && parameters) || test + parameters || "(the whole file)";
+    const text = (nested && parameters) || test + parameters || "(all of it)";
     lines.push({ kind: nested ? "case nested" : "case", text, row });
   });
   return lines;
