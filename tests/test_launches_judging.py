@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from triton_compat.core.model import Environment
+from triton_compat.core.model import Environment, Result
 from triton_compat.harness.protocol.launches import Launch, Storage, Tried, View
-from triton_compat.matrix.launches import pairing
+from triton_compat.matrix.launches import case_cell, pairing
 from triton_compat.matrix.launches.judging import Trust, judge
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, Measures, Side, Variant
 
@@ -116,3 +116,12 @@ def test_which_launch_of_another_release_is_the_same_one(known, offered, expecte
     assert pairing.counterpart(offered, "new", [{"old": each} for each in known]) == expected
     other = dataclasses.replace(offered, grid=[7])
     assert pairing.counterpart(offered, "new", [{"old": each, "new": other} for each in known]) is None
+
+
+@pytest.mark.parametrize(
+    ("compares", "covered", "verdict"), [(True, set(), "partial"), (True, {"1"}, "passed"), (False, set(), "passed")]
+)
+def test_a_launch_that_was_made_and_never_tried_is_counted_as_not_judged(compares, covered, verdict):
+    own = Result(case="test_k", environment="a", target="sm_90", mode="gpu", verdict="passed", run="r")
+    cell = case_cell.cell(case_cell.Ended(own, {"1": 1}, 0, covered, {"1": "k"}), [], compares=compares)
+    assert (cell.verdict, cell.launches.seen, cell.launches.unjudged) == (verdict, 1, ["k"])
