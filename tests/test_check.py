@@ -365,12 +365,17 @@ def test_two_processes_of_torchrun_name_a_kernel_that_an_old_release_miscompiles
         torch.distributed.barrier()
     """
     shutil.copy(SAMPLES / "launches" / "test_unchecked.py", write(tmp_path, {"train.py": program}))
-    words = ["--triton", OLD, "--triton", GPU_TRITON, "--", "torchrun", "--nproc-per-node=2", "train.py"]
+    releases = ["--triton", OLD, "--triton", GPU_TRITON]
+    words = [*releases, "--keep-data", "--", "torchrun", "--nproc-per-node=2", "train.py"]
     seen = Observed(tmp_path / "compat-report", compat("check", *words, cwd=tmp_path))
     if seen.results.results[0].target != "sm_90":
         pytest.skip("these kernels are miscompiled for Hopper")
     assert verdicts(seen, OLD) == {"halve": "passed", "value_gradient": "wrong", "count_positive": "wrong"}
     assert set(verdicts(seen, GPU_TRITON).values()) == {"passed"}
+    process = compat("replay", seen.folder, *releases, "--torch=system", "--out=again", cwd=tmp_path)
+    assert verdicts(Observed(tmp_path / "again", process), OLD) == verdicts(seen, OLD)
+    process = compat("workaround", seen.folder, "value_gradient", "--triton", OLD, cwd=tmp_path)
+    assert "launch value_gradient with num_warps=4" in process.stdout, process.stdout + process.stderr
 
 
 @pytest.mark.gpu
