@@ -370,6 +370,7 @@ def test_two_processes_of_torchrun_name_a_kernel_that_an_old_release_miscompiles
     seen = Observed(tmp_path / "compat-report", compat("check", *words, cwd=tmp_path))
     if seen.results.results[0].target != "sm_90":
         pytest.skip("these kernels are miscompiled for Hopper")
+    assert seen.process.returncode == 0, seen.process.stdout + seen.process.stderr
     assert verdicts(seen, OLD) == {"halve": "passed", "value_gradient": "wrong", "count_positive": "wrong"}
     assert set(verdicts(seen, GPU_TRITON).values()) == {"passed"}
     process = compat("replay", seen.folder, *releases, "--torch=system", "--out=again", cwd=tmp_path)

@@ -20,7 +20,7 @@ from small_world import world_fixture  # noqa: F401
 from support import SAMPLES, Observed, compat, write
 from triton_compat.core.causes import CAUSES
 from triton_compat.core.errors import UsageError
-from triton_compat.core.model import NO_SUCH_TEST, VERDICTS
+from triton_compat.core.model import VERDICTS
 from triton_compat.core.secrets import stored
 from triton_compat.core.secrets.finding import in_words
 from triton_compat.core.secrets.known import PIECE, Secrets
@@ -172,7 +172,7 @@ def test_a_weak_password_damages_nothing(password, tmp_path, monkeypatch):
     results = table("3.6.0", {f"test_a.py::test_{number}": verdict for number, verdict in enumerate(VERDICTS)})
     first, last = results.results[0], results.results[-1]
     results.environments[0].options = ["--triton", "3.6.0"]
-    first.notes, last.failure.cause, last.failure.message = [NO_SUCH_TEST], max(CAUSES, key=len), f"not {password}!"
+    last.failure.cause, last.failure.message = max(CAUSES, key=len), f"not {password}!"
     for result in results.results[:-1]:
         result.failure = None
     first.log = folder.attach(tmp_path, "logs", f"logging in with {password}".encode(), ".txt")

@@ -77,7 +77,7 @@ class Installer:
         self._declare_below()
         added = self.install(["--excludes=../excluded.txt", *requirements])  # uv would split a path at its spaces
         for package in self.layer.sites[0].glob("*.dist-info"):
-            if (package / "RECORD").stat().st_size == 0:
+            if not (package / "WHEEL").exists():  # it was only declared, though uv may have added to its RECORD
                 shutil.rmtree(package)
         return added
 

@@ -4,6 +4,7 @@ import json
 import math
 import threading
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import calibrate
 import pytest
@@ -247,6 +248,7 @@ def test_torch_compile_traces_once(compare, told):
 def test_a_tests_own_checks_are_recorded(told, monkeypatch):
     monkeypatch.setattr(torch, "allclose", torch.allclose)
     monkeypatch.setattr(torch.testing, "assert_close", torch.testing.assert_close)
+    monkeypatch.setattr(recorder, "job", SimpleNamespace(mode="gpu"))
     closeness.install()
     ours, theirs = torch.tensor([1.0, 2.25, math.inf]), torch.tensor([1.0, 2.0, math.inf])
     with closeness.recording():
