@@ -18,7 +18,12 @@ MEASURES = {
     "disk": measures.disk,
     "page": measures.page,
 }
-ON_A_GPU = {"gpu": gpu.against_xdist, "checks": gpu.checks, "command": command.against_the_plain_program}
+ON_A_GPU = {
+    "gpu": gpu.against_xdist,
+    "checks": gpu.checks,
+    "command": command.against_the_plain_program,
+    "launch": command.known_launch,
+}
 RELEASES = ["2.1.0", "2.3.1", "3.1.0", "3.4.0", "3.6.0", "3.9.0"]
 
 parser = argparse.ArgumentParser(prog="nox -s bench --")

@@ -39,15 +39,18 @@ def against_the_plain_program(bench: Bench) -> str:
     counts = [cell.launches for cell in bench.results().results if cell.launches]
     judged = f"{sum(each.compared for each in counts)} of {sum(each.seen for each in counts)} launches judged"
     plain_long, long = (_cold(bench, LLAMA, 10 * STEPS, checked=checked) for checked in (False, True))
-    (tiny := bench.folder / "tiny.py").write_text(TINY)
-    bare, watched = (_step(_cold(bench, tiny, 0, checked=checked)) * 1e6 for checked in (False, True))
     return (
         f"{short.seconds / plain.seconds:.2f} times as long ({short.seconds:.1f} s against {plain.seconds:.1f} s), "
         f"{judged}; a later step takes {_step(long) / _step(plain_long):.3f} times as long; at 10 times the steps it "
         f"adds {long.seconds - plain_long.seconds:.1f} s in place of {short.seconds - plain.seconds:.1f} s, with "
-        f"{long.peak_megabytes / short.peak_megabytes:.2f} times the memory; a tiny launch takes {watched:.1f} us in "
-        f"place of {bare:.1f} us"
+        f"{long.peak_megabytes / short.peak_megabytes:.2f} times the memory"
     )
+
+
+def known_launch(bench: Bench) -> str:
+    (tiny := bench.folder / "tiny.py").write_text(TINY)
+    bare, watched = (_step(_cold(bench, tiny, 0, checked=checked)) * 1e6 for checked in (False, True))
+    return f"{watched / bare:.1f} times as long ({watched:.1f} us against {bare:.1f} us)"
 
 
 def _cold(bench: Bench, program: Path, steps: int, *, checked: bool) -> Cost:
