@@ -208,10 +208,44 @@ def test_a_process_that_is_left_behind_is_waited_for_and_one_that_stays_leaves_n
 
 
 def test_a_release_that_lacks_a_name_of_the_python_around_a_kernel_is_not_pinned(tmp_path):
-    write(tmp_path, {"ops.py": f"from triton.language import advance\n{OPS}\nfill[(1,)](x, 2, 16)"})
-    seen = check(tmp_path, "--triton", NEW, "--", "python", "ops.py")
-    assert (verdicts(seen, NEW), pin(seen.results).requirement) == ({"fill": "partial"}, f"triton=={OWN}")
-    assert "ops.py:1 uses triton.language.advance" in seen.cell("fill", NEW).notes[0]
+    shim = """
+        import ops, vendored, triton, triton.language as tl
+        if hasattr(tl, "make_block_ptr"):
+            @triton.jit
+            def load(X):
+                return tl.load(tl.make_block_ptr(X, (16,), (1,), (0,), (16,), (0,)))
+        else:
+            @triton.jit
+            def load(X):
+                return tl.load(X + tl.arange(0, 16))
+
+        @triton.jit
+        def shimmed(X):
+            tl.store(X + tl.arange(0, 16), load(X))
+
+        for kernel in (ops.fill, vendored.fill):
+            kernel[(1,)](ops.x, 2, 16)
+        shimmed[(1,)](ops.x)
+    """
+    write(tmp_path, {"ops.py": OPS, "vendored.py": f"from triton.language import advance\n{OPS}", "main.py": shim})
+    seen = check(tmp_path, "--triton", NEW, "--", "python", "main.py")
+    found = [seen.cell(case, NEW) for case in ("ops.py::fill", "vendored.py::fill", "shimmed")]
+    assert [cell.verdict for cell in found] == ["compiled", "partial", "partial"]
+    assert "vendored.py:1 uses triton.language.advance" in found[1].notes[0]
+    assert "main.py:5 is one of two definitions" in found[2].notes[0]
+    assert pin(seen.results).requirement == f"triton=={OWN}"
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["torch.cuda.get_device_capability()[0]", "triton.runtime.driver.active.get_current_target().arch // 10"],
+)
+def test_a_program_that_asks_about_its_card_has_no_answer_for_another(question, tmp_path):
+    files = {"ops.py": OPS, "card.py": f"import torch, triton\nMAJOR = {question}"}
+    write(tmp_path, files | {"main.py": "import ops, card; ops.fill[(1,)](ops.x, 2, 16 if card.MAJOR == 9 else 3)"})
+    seen = check(tmp_path, "--triton", OWN, "--arch=H100", "--arch=T4", "--", "python", "main.py")
+    assert {cell.target: cell.verdict for cell in seen.results.results} == {"sm_90": "compiled", "sm_75": "partial"}
+    assert "(card.py:2)" in seen.cell("fill", target="sm_75").notes[0]
 
 
 @pytest.mark.parametrize(
@@ -338,6 +372,16 @@ def {name}(X, Y, scale, N: tl.constexpr):
 def rescaled(X, Y, scale, N: tl.constexpr):
     same(X, Y, scale, N)
 
+@triton.jit
+def upper(X, Y, N: tl.constexpr):
+    tl.store(Y + tl.arange(0, N), tl.where(tl.arange(0, N) > 7, {load}, 0.0){mask})
+
+@triton.jit
+def step(X, Y, N: tl.constexpr):
+    tl.store(X + tl.arange(0, N), {load} {sign} 3e-4 * tl.load(Y + tl.arange(0, N)))
+
+upper[(1,)](torch.randn(64, device="cuda"), torch.zeros(64, device="cuda"), 64)
+step[(1,)](*(torch.randn(64, device="cuda") for _ in "XY"), 64)
 for kernel in (same, edited, {name}):
     kernel[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), 0.5, 64)
 rescaled[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), {scale}, 64)
@@ -346,12 +390,26 @@ rescaled[(1,)](torch.randn(64, device="cuda"), torch.empty(64, device="cuda"), {
 
 def test_against_compares_an_edited_kernel_with_its_old_version_on_the_old_release(tmp_path):
     block = "tl.load(tl.make_block_ptr(X, (N,), (1,), (0,), (N,), (0,)))"
-    write(tmp_path, {"ops.py": VERSIONS.format(load=block, slip="", name="before", scale=0.72)})
+    write(tmp_path, {"ops.py": VERSIONS.format(load=block, slip="", name="before", scale=0.72, mask="", sign="-")})
     assert compat("run", "ops.py", "--mode=compile", "--triton", OWN, "--out=old", cwd=tmp_path).returncode == 0
-    edited = VERSIONS.format(load="tl.load(X + tl.arange(0, N))", slip="+ 1", name="renamed", scale=0.5)
+    edited = VERSIONS.format(
+        load="tl.load(X + tl.arange(0, N))",
+        slip="+ 1",
+        name="renamed",
+        scale=0.5,
+        mask=", mask=tl.arange(0, N) > 7",
+        sign="+",
+    )
     write(tmp_path, {"ops.py": edited})
     seen = check(tmp_path, "--mode=interpret", "--against=old", "--", "python", "ops.py", own=NEW)
-    assert verdicts(seen, NEW) == {"same": "passed", "edited": "wrong", "renamed": "partial", "rescaled": "partial"}
+    assert verdicts(seen, NEW) == {
+        "same": "passed",
+        "edited": "wrong",
+        "renamed": "partial",
+        "rescaled": "partial",
+        "upper": "partial",
+        "step": "wrong",
+    }
     assert "other values than in its old version" in seen.cell("edited", NEW).failure.message
     assert "did not launch these kernels of" in seen.process.stdout and "ops.py::before" in seen.process.stdout
 

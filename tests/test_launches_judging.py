@@ -40,6 +40,8 @@ def variants(**groups):
         (0.01, {}, {"b": "drifted"}),
         (0.01, {"rounding": [[0.006], [None]]}, {}),
         (0.03, {}, {"b": "wrong"}),
+        (0.01, {"update": [0.005]}, {"b": "wrong"}),
+        (0.002, {"update": [0.001]}, {"b": "drifted"}),
         (0.9, {"rounding": [[0.5]]}, {"b": "unjudged"}),
         (0.1, {"noise": {"b": [0.08]}, "tried": {"unordered": True}}, {"b": "unjudged"}),
         (0.9, {"unmeasured": True}, {"b": "unjudged"}),
@@ -60,6 +62,11 @@ def test_evidence_outranks_the_anchor_and_with_neither_both_sides_are_unknown():
     assert outcomes("a bc", anchor="b", interpreted={"a": SAME, "b": FAR}) == {"b": "wrong", "c": "wrong"}
     assert outcomes("a bc", anchor="b", trust={"passed": "a", "failed": "b"}) == {"b": "wrong", "c": "wrong"}
     assert outcomes("a bc", anchor="a", trust={"known_good": True}) == {"b": "wrong", "c": "wrong"}
+
+
+def test_neither_the_anchor_nor_a_majority_is_trusted_where_the_program_has_failed():
+    assert outcomes("ab c", anchor="a", trust={"suspect": "a"}) == dict.fromkeys("abc", "unjudged")
+    assert outcomes("a bc", anchor="a", trust={"suspect": "a"}) == {"a": "wrong"}
 
 
 def test_a_kernel_that_minds_its_warps_on_both_sides_is_not_blamed():

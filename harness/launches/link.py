@@ -61,6 +61,9 @@ class Link:
         if isinstance(event, events.Limit):
             self._tell("limit", event)
 
+    def asked_about_the_card(self, line: str) -> None:
+        self._tell("card", line)
+
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         self.names.add(launch.name)
         self._follow_tables(launch, tensors)

@@ -45,6 +45,10 @@ def watch(folder: str) -> bool:
         for part in (standins, adapters, inductor):
             case.enter_context(part.case())
     watcher.listener = link
+    if job.other_cards:
+        from triton_compat.harness.launches import card
+
+        card.watch(importlib.import_module("triton"), link.asked_about_the_card)
 
     @atexit.register
     def finish() -> None:

@@ -65,6 +65,7 @@ class Job:
     spreads: str | None = None  # the folder where environments share the work on a reference
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
+    other_cards: bool = False  # `check` also compiles the launches for other targets than this
 
 
 class Command(NamedTuple):

@@ -61,6 +61,7 @@ class Launch:
     storages: list[Storage] = field(default_factory=list)
     views: list[View] = field(default_factory=list)  # in the order in which the expressions make them
     site: Place | None = None  # of the call
+    home: str = ""  # a digest of the path of the kernel's file, since another file may have the same kernel
     generated: bool = False  # Inductor wrote the kernel
     ahead: bool = False  # the program only had it compiled, and may launch the binary by itself
     tuning: str | None = None  # shared by the configurations among which an autotuner chose for one call
@@ -74,7 +75,7 @@ class Launch:
     @property
     def id(self) -> str:
         what = (self.name, self.definitions, self.arguments, self.keywords, self.grid, self.variables, self.gaps)
-        return hashlib.sha256(repr((*what, self.storages, self.views, self.ahead)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((*what, self.storages, self.views, self.ahead, self.home)).encode()).hexdigest()[:16]
 
     def name_of(self, storage: int) -> str:
         return next(view.name for view in self.views if view.storage == storage)

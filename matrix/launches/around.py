@@ -1,19 +1,23 @@
-"""The Python around a kernel runs on one release. Where it uses a name that another lacks, that one has no answer."""
+"""The Python around a kernel runs on one release and one card. Where it may act otherwise, there is no answer."""
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
-from triton_compat.core.model import MissingName, Result, Results
+from msgspec.structs import replace
+
+from triton_compat.core.model import MissingName, Result
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.launches.findings import without_answer
 from triton_compat.matrix.launches.places import case_of
 
 
-def with_doubts(
-    results: Results, launches: Iterable[Launch], missing: Sequence[MissingName], control: Built | None
+def with_missing_names(
+    cells: Sequence[Result], launches: Iterable[Launch], missing: Sequence[MissingName], control: Built | None
 ) -> list[Result]:
     """A line that the program's own release, `control`, could not run either is evidently never reached."""
     files: dict[str, set[str]] = defaultdict(set)
@@ -29,4 +33,61 @@ def with_doubts(
                 return without_answer(cell, f"Outside any kernel, {where} uses {use.name}, which this release lacks")
         return cell
 
-    return list(map(doubted, results.results))
+    return list(map(doubted, cells))
+
+
+def with_alternatives(
+    cells: Sequence[Result], launches: Iterable[Launch], files: Mapping[str, Path], control: Built | None
+) -> list[Result]:
+    """A function that both sides of a branch define is how a program follows Triton's version.
+
+    `files` has the user's files, by their short paths.
+    """
+    twice = {name: _defined_twice(file) for name, file in files.items()}
+    reasons = {
+        case_of(
+            launch
+        ): f"{place.file}:{place.line} is one of two definitions, and only `run` shows which is chosen here"
+        for launch in launches
+        for place in launch.places.values()
+        if place.line in twice.get(place.file, ())
+    }
+    return [
+        _perhaps_not_made(cell, reasons[cell.case])
+        if cell.case in reasons and not (control and cell.environment == control.record.id)
+        else cell
+        for cell in cells
+    ]
+
+
+def with_other_cards(cells: Sequence[Result], target: str, line: str) -> list[Result]:
+    """The program ran for `target`, and asked about the card in `line`. A failure that it has there too stands."""
+    failing = {(cell.case, cell.environment) for cell in cells if cell.target == target and cell.standing == "fails"}
+    why = f"The program ran for {target} and asked about the card, in {line}. Check it with this --arch alone"
+    return [
+        cell
+        if cell.target == target or (cell.standing == "fails" and (cell.case, cell.environment) in failing)
+        else _perhaps_not_made(cell, why)
+        for cell in cells
+    ]
+
+
+def _perhaps_not_made(cell: Result, why: str) -> Result:
+    if cell.failure is None or cell.standing != "fails":
+        return without_answer(cell, why)
+    return replace(cell, verdict="partial", notes=[why, f"As it was recorded, it fails: {cell.failure.message}"])
+
+
+def _defined_twice(file: Path) -> set[int]:
+    """The first lines of such functions."""
+    try:
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    lines = set()
+    for branch in (node for node in nodes if isinstance(node, ast.If | ast.Try)):
+        handlers = getattr(branch, "handlers", [])
+        arms = [*branch.body, *branch.orelse, *(each for handler in handlers for each in handler.body)]
+        functions = [each for each in arms if isinstance(each, ast.FunctionDef)]
+        lines |= {one.lineno for one in functions for other in functions if one is not other and one.name == other.name}
+    return lines

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from triton_compat.core.errors import CompatError, UsageError
-from triton_compat.core.model import Results
+from triton_compat.core.model import Result, Results
 from triton_compat.core.secrets import SECRETS
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.filenames import spelt
@@ -60,6 +60,7 @@ class Check:
         self._refusal: CompatError | None = None  # of a plan that had to wait for the command
         self._files: set[str] = set()
         self._unseen: list[str] = []
+        self._processes: list[Connection] = []
         self._ending: Ending | None = None
         self._names = names.Checked()
         self._complete = False
@@ -80,12 +81,12 @@ class Check:
         results = self._tryout.results(
             recorded, unseen, spelt(shlex.join(map(SECRETS.hide_argument, self._words))), self._complete
         )
-        results.results = around.with_doubts(results, self._tryout.launches.values(), self._names.missing, control)
+        results.results = self._doubted(results.results, first.target.name)
         run = results.runs[0]
         run.notes, run.releases, run.code = [*self._plan.notes, *self._names.notes], self._plan.releases, digest
         run.missing_names, run.requirement = self._names.missing, project.declared_requirement(self._root)
         run.unfinished += [failure] if (failure := self._ending.failure) else []
-        run.cautions += [*self._cautions(), _AROUND]
+        run.cautions += [*self._cautions(first.target.name), _AROUND]
         return results
 
     async def _run(self, scratch: Path) -> None:
@@ -99,10 +100,11 @@ class Check:
             if self._installed is None and self._settings.triton:  # a mistyped release is found before the command runs
                 await in_thread(lambda: environments.plan(Settings(triton=self._settings.triton), "compile", None))
             warming = asyncio.ensure_future(self._tryout.warm_up())
-            job = Job(self.mode, self._platforms[0].target)
+            job = Job(self.mode, self._platforms[0].target, other_cards=len(self._platforms) > 1)
             self._command = Command(self._words, scratch / "command", job, self._settings.stop_after)
             self._ending = await self._command.run(self._variables(), self._hear)
             if failure := self._ending.failure:
+                self._tryout.program_failed = True
                 self._tell(failure)
             warming.cancel()
             await asyncio.gather(warming, return_exceptions=True)
@@ -142,6 +144,7 @@ class Check:
             return found
 
     async def _hear(self, process: Connection) -> None:
+        self._processes.append(process)
         async for offer in process.offers(self._unseen):
             with self._command.waiting(is_new=offer.launch.id not in self._tryout.launches):
                 if await self._is_ours(process.python):
@@ -219,9 +222,19 @@ class Check:
         ]
         return checked
 
-    def _cautions(self) -> list[str]:
+    def _doubted(self, cells: list[Result], target: str) -> list[Result]:
+        """`target` is the card that the program ran for."""
+        launches, control = self._tryout.launches.values(), self._control()
+        cells = around.with_missing_names(cells, launches, self._names.missing, control)
+        cells = around.with_alternatives(cells, launches, {self._shorten(it): Path(it) for it in self._files}, control)
+        line = next(filter(None, (each.asked_about_the_card for each in self._processes)), None)
+        return around.with_other_cards(cells, target, line) if line else cells
+
+    def _cautions(self, target: str) -> list[str]:
         assert self._ending is not None
         lines = [_STOPPED] if self._ending.stopped else []
+        if len(self._platforms) > 1:
+            lines.append(f"The program ran for {target}, so the other cards got the launches that it chose there.")
         launched = {launch.name for launch in self._tryout.launches.values()}
         if gone := sorted({case_of(each.launch) for each in self._old if each.launch.name not in launched}):
             lines.append(f"The command did not launch these kernels of {self._settings.against}: {listed(gone)}.")

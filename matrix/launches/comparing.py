@@ -23,7 +23,7 @@ _MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0
 _PATIENCE, _LEAST_SECONDS = 50, 20.0  # a try that takes this many times as long as the first, and this long, has hung
 _MOST_VARIANT_SECONDS = 60.0
 _STALE = "its data were taken after a CUDA graph had run, which may have used their memory again"
-_INTERPRETER = "interpreter"
+_INTERPRETER, _START = "interpreter", "start"
 # Fewer than four warps use other instructions for a dot, and one stage turns pipelining off.
 _OTHER_OPTIONS: list[Config] = [
     {"num_warps": 4},
@@ -165,9 +165,11 @@ class Comparison:
         measures = self._measures
         group, (side, *_) = next(iter(measures.steady.items()))
         for direction in () if measures.rounding or measures.unmeasured else (1, -1):
-            tried = (await self._try(side, nudge=direction, compare={group: self._kept[group]})).tried
+            compare = {group: self._kept[group], _START: [None] * len(self.launch.storages)}
+            tried = (await self._try(side, nudge=direction, compare=compare)).tried
             measures.unmeasured |= tried is None
             measures.rounding += [tried.apart[group]] if tried else []
+            measures.update = tried.apart[_START] if tried else measures.update
 
     async def _seek_evidence(self, groups: Sequence[str]) -> None:
         """Until one group gives another's result with other options, or else from the interpreter.
@@ -179,7 +181,9 @@ class Comparison:
         def gave_way() -> bool:
             return any(measures.gives_way(one, other) for one in groups for other in groups)
 
-        if self.offer.referenced or OLD_VERSION in self.sides:
+        if OLD_VERSION in self.sides:
+            return await self._try_without_poison(groups)
+        if self.offer.referenced:
             return
         for options in self._other_options():
             for group in groups:
@@ -188,6 +192,21 @@ class Comparison:
                 return
         if self.interpreter is not None and self._size <= _MOST_INTERPRETED_BYTES:
             await self._interpret(self.interpreter, groups)
+
+    async def _try_without_poison(self, groups: Sequence[str]) -> None:
+        """An edit may leave out stores of what the caller has put there already, such as zeros."""
+        measures, start = self._measures, replace(self._start, poisoned=[])
+        if not self._start.poisoned or measures.groups.get(OLD_VERSION) != [OLD_VERSION]:
+            return
+        old = (await self._try(OLD_VERSION, start=start, keep=str(self.folder))).tried
+        for side in (measures.steady[group][0] for group in groups if group != OLD_VERSION):
+            if not (old and old.outputs):
+                return
+            tried = (await self._try(side, start=start, compare={OLD_VERSION: old.outputs})).tried
+            if tried is None or not measures.gap(tried.apart[OLD_VERSION]).agrees:
+                return
+        why = "only where one of them stores nothing, and the tensor held the right values already"
+        measures.sides[OLD_VERSION] = replace(self.sides[OLD_VERSION], inexact=why)
 
     async def _vary(self, group: str) -> None:
         """A second variant is made only if the first disagrees."""

@@ -33,8 +33,13 @@ class Gap:
         return replace(self, kind="unknown", why=why)
 
 
-def classify(name: str, distance: float, noise: float, rounding: float, floor: float, rounds: bool) -> Gap:
-    """`floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` is of the output."""
+def classify(
+    name: str, distance: float, noise: float, rounding: float, floor: float, rounds: bool, update: float
+) -> Gap:
+    """`floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` is of the output.
+
+    `update` is how far the launch moves the tensor. An optimiser's step is small, so even its opposite is near.
+    """
     least = floor if rounds else 0.0  # an integer has no last place: only what was seen to move it may do so
     explained = _MARGIN * (noise + max(rounding, least))
     gap = Gap("none", name, distance, explained)
@@ -42,5 +47,7 @@ def classify(name: str, distance: float, noise: float, rounding: float, floor: f
         return gap
     if distance <= explained and explained:
         return gap if explained <= _VAGUE else gap.unknown("noise or rounding alone changes its result as much")
-    is_large = not floor or distance > max(LARGE, _LARGE_TIMES * explained)  # with no floats, nothing rounds
+    is_large = not floor or distance > max(
+        LARGE * min(update, 1.0), _LARGE_TIMES * explained
+    )  # with no floats, nothing rounds
     return replace(gap, kind="large" if is_large else "small")

@@ -12,6 +12,7 @@ from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, M
 
 _OUTCOMES: dict[str, Outcome] = {"large": "wrong", "small": "drifted", "unknown": "unjudged"}
 _UNDECIDED = "nothing says which of the two is right. A reference, a third release or --anchor would decide it"
+_SUSPECT = "the command failed, so its own release may be the wrong one. With `run`, a test's checks would decide it"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Trust:
     known_good: bool = False  # the anchor outranks all evidence, as `bisect`'s good end does
     passed: Collection[str] = ()  # those on which the test's own checks held
     failed: Collection[str] = ()  # and those on which they found wrong numbers
+    suspect: str | None = None  # the program failed there, perhaps over this very result
 
 
 class Judgement(NamedTuple):
@@ -67,6 +69,7 @@ def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
     alike = [side for other in groups if measures.between(group, other).agrees for side in groups[other]]
     builds = {(it.distribution, it.triton) for it in (measures.sides[s].environment for s in alike if s != OLD_VERSION)}
     interpreted = group in measures.interpreted and measures.gap(measures.interpreted[group], group).agrees
+    presumed = trust.suspect not in alike
     return {
         "it was given as good": trust.known_good and trust.anchor in sides,
         "it is the version given by --against": OLD_VERSION in sides,
@@ -75,21 +78,21 @@ def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
             measures.gives_way(group, it) for it in groups
         ),
         "Triton's interpreter gives it too": interpreted,
-        "most releases agree with it": len(builds) if len(builds) > 1 else 0,
-        "it is the anchor's, and no evidence speaks against it": trust.anchor in sides,
+        "most releases agree with it": len(builds) if presumed and len(builds) > 1 else 0,
+        "it is the anchor's, and no evidence speaks against it": presumed and trust.anchor in sides,
     }
 
 
 def _doubt(measures: Measures, group: str, trusted: str, reason: str, trust: Trust) -> str | None:
     """Why a group that is far from the trusted one cannot be blamed for that."""
     if not reason:
-        return _UNDECIDED
+        return _SUSPECT if trust.suspect in (*measures.groups[group], *measures.groups[trusted]) else _UNDECIDED
     if trust.known_good or (trust.failed and set(measures.groups[group]) <= set(trust.failed)):
         return None
     if measures.gives_way(trusted, group):
         return "its result depends on its warps or stages on both releases"
     if measures.examined.random and not measures.gives_way(group, trusted):
-        return "it draws random numbers, whose stream a release may change"
+        return "it draws random numbers, whose stream a release or an edit may change"
     return None
 
 

@@ -47,6 +47,7 @@ class Measures:
     apart: dict[frozenset[str], Distances] = field(default_factory=dict)  # between two groups
     noise: dict[str, Distances] = field(default_factory=dict)  # of each side whose repeats differed
     rounding: list[Distances] = field(default_factory=list)  # of one group from itself, on inputs that were moved
+    update: Distances | None = None  # of its result, from what the storages held before
     variants: dict[str, list[Variant]] = field(default_factory=dict)  # of a group
     interpreted: dict[str, Distances] = field(default_factory=dict)  # of each group, from the interpreter's result
     crowded: bool = False  # the GPU had no memory for a try
@@ -101,7 +102,8 @@ class Measures:
         noise = max((self.noise[side][number] or 0.0 for side in noisy), default=0.0)
         moved = max((each[number] or 0.0 for each in self.rounding), default=0.0)
         floor = self.examined.rounding
-        gap = gaps.classify(name, distance, noise, moved, floor, bool(rounding(storage.dtype)))
+        update = (self.update and self.update[number]) or 1.0
+        gap = gaps.classify(name, distance, noise, moved, floor, bool(rounding(storage.dtype)), update)
         if self.unmeasured and gap.kind != "none":
             return gap.unknown("it could not be run again, to see how much of that is rounding")
         if noise > max(gaps.LARGE, 4 * floor) and gap.kind != "large":

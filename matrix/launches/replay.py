@@ -73,6 +73,7 @@ class Replay:
 
     async def _run(self, plan: environments.Plan) -> None:
         tryout = self._tryout
+        tryout.program_failed = bool(self._recording.unfinished)
         tryout.launches = {each.launch.id: each.launch for each in self._recording.launches}
         try:
             await tryout.build(plan.columns)

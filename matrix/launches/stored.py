@@ -11,7 +11,7 @@ from pathlib import Path
 from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.core.model import Environment, Result, Results
 from triton_compat.core.ordering import environments_in_order
-from triton_compat.core.wording import counted, listed
+from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.launches import Buffer, Launch, padded
 from triton_compat.matrix.launches.comparing import Data
 from triton_compat.matrix.verdicts.recorded import load_launches
@@ -89,7 +89,7 @@ def _merit(cell: Result) -> tuple[bool, bool, bool]:
 def _unseen(results: Results, cases: list[str]) -> list[str]:
     notes = [note for cell in results.results if cell.case == REST for note in cell.notes]
     if others := [case for case in cases if case != REST]:
-        notes.append(f"{counted(len(others), 'case')} did not run to the end when it was recorded: {listed(others, 5)}")
+        notes.append(f"These had failed or had no answer, so they may have other launches: {listed(others, 5)}")
     return list(dict.fromkeys(notes))
 
 

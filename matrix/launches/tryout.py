@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import datetime, timezone
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -27,7 +28,7 @@ from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.launches.measures import OLD_VERSION, Measures, Side
 from triton_compat.matrix.launches.places import case_of
 from triton_compat.matrix.launches.servers import Server, Servers
-from triton_compat.matrix.launches.stored import REST
+from triton_compat.matrix.launches.stored import REST, spec_of
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts.recorded import save_launches
@@ -47,11 +48,18 @@ class OldVersion:
     inexact: str | None  # why it may rightly give another result
 
 
+class _Measured(NamedTuple):
+    measures: Measures
+    anchor: str | None
+    old: OldVersion | str | None
+
+
 class Tryout:
     def __init__(self, settings: Settings, platforms: Sequence[Platform], scratch: Path, tell: Tell) -> None:
         self.launches: dict[str, Launch] = {}  # by id, in the order in which they were first made
         self.built: list[Built] = []
         self.live = next((each for each in platforms if each.mode != "compile"), None)  # where kernels run
+        self.program_failed = False
         self._settings, self._scratch, self._tell = settings, scratch, tell
         self._compiled = [each for each in platforms if each.mode == "compile"]
         self._started = datetime.now(timezone.utc)
@@ -65,7 +73,7 @@ class Tryout:
         self._cores = settings.jobs or usable_cores()
         self._factory = Servers(settings, self._id, settings.out, scratch)
         self._interpreter: Server | None = None
-        self._measures: dict[str, list[tuple[Measures, dict[str, Result]]]] = defaultdict(list)
+        self._measures: dict[str, list[_Measured]] = defaultdict(list)
 
     async def build(self, columns: Sequence[Column]) -> None:
         await self.close()
@@ -96,16 +104,15 @@ class Tryout:
         """
         assert self.live is not None
         launch, measured = self.launches[offer.launch.id], self._measures[offer.launch.id]
-        if not measured or (not offer.unfit and (measured[-1][0].unfit or offer.again)):
+        if not measured or (not offer.unfit and (measured[-1].measures.unfit or offer.again)):
             builds = {each.record.id: each for each in sorted(self.built, key=lambda each: each is not anchor)}
             sides = {name: Side(each.record, launch) for name, each in builds.items()}
             if isinstance(old, OldVersion):
                 builds[OLD_VERSION], sides[OLD_VERSION] = old.built, Side(old.built.record, old.launch, old.inexact)
             async with self._running:
                 measures = await self._compare(offer, data, sides, builds)
-            measured.append((measures, _results(measures, anchor.record.id if anchor else None, old)))
-            self._settle(launch)
-        return measured[-1][0].examined.zeros
+            measured.append(_Measured(measures, anchor.record.id if anchor else None, old))
+        return measured[-1].measures.examined.zeros
 
     def live_server(self, built: Built) -> Server:
         assert self.live is not None
@@ -142,6 +149,8 @@ class Tryout:
 
     def unproven(self) -> list[Launch]:
         """Those that fail, and have not shown anywhere that their record is sound."""
+        for launch in self.launches.values():
+            self._settle(launch)
         return [
             launch
             for launch, tries in ((each, self._tries[key]) for key, each in self.launches.items())
@@ -186,6 +195,8 @@ class Tryout:
             command=command,
             records_launches=True,
         )
+        if self.live and (others := sum(launch.other_calls for launch in self.launches.values())):
+            run.cautions.append(f"The launches that were tried are a sample: {cells.other_calls(others)}.")
         if self._not_kept:
             run.cautions.append(
                 f"--keep-data left out {self._not_kept:,} of the launches, since it keeps at most"
@@ -200,11 +211,14 @@ class Tryout:
         return cells.settled(launch, tries, writer.place, recorded)
 
     def _settle(self, launch: Launch) -> None:
-        """Its results where it ran. They depend on the count of its calls, which is final only after the command."""
+        """Its results where it ran. They depend on the count of its calls, and on how the command has ended."""
         measured = self._measures[launch.id]
-        measured = [each for each in measured if not each[0].unfit] or measured
+        measured = [each for each in measured if not each.measures.unfit] or measured
+        own = (each.record.id for each in self.built if self.program_failed and spec_of(each.record) == launch.triton)
+        suspect = next(own, None)
+        judged = [(each, _results(each, Trust(anchor, suspect=suspect), old)) for each, anchor, old in measured]
         for built in self.built if self.live and measured else ():
-            found = [findings.unless_blank(results[built.record.id], each, launch.calls) for each, results in measured]
+            found = [findings.unless_blank(results[built.record.id], each, launch.calls) for each, results in judged]
             assert self.live is not None
             place = self._factory.writer(built.record, self.live).place
             self._tries[launch.id][place] = max(found, key=lambda each: SEVERITY[each.verdict])
@@ -239,9 +253,9 @@ class Tryout:
         return self._servers[place]
 
 
-def _results(measures: Measures, anchor: str | None, old: OldVersion | str | None) -> dict[str, Result]:
+def _results(measures: Measures, trust: Trust, old: OldVersion | str | None) -> dict[str, Result]:
     """No test vouches for these launches, so each must have been compared with what was asked for."""
-    name, results = measures.launch.name, findings.results(measures, Trust(anchor))
+    name, results = measures.launch.name, findings.results(measures, trust)
     ran = [side for group in measures.groups.values() for side in group]
     for side in ran:
         if isinstance(old, str):
@@ -249,7 +263,7 @@ def _results(measures: Measures, anchor: str | None, old: OldVersion | str | Non
         elif old and OLD_VERSION not in ran:
             why = f"The {OLD_VERSION} of {name} could not be run on these data"
             results[side] = findings.without_answer(results[side], why)
-        elif not cells.counts([results[side]]).compared and side != anchor and not measures.launch.failed:
+        elif not cells.counts([results[side]]).compared and side != trust.anchor and not measures.launch.failed:
             why = f"{name} ran on no other release, so nothing says that it is right"
             results[side] = findings.without_answer(results[side], why)
     return results

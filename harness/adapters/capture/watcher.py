@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import sys
 import threading
 import types
@@ -183,6 +184,8 @@ def _see(
         return None
     launch, tensors = record(owner, args, kwargs)
     launch.site = _site()
+    if not launch.generated and (place := launch.places.get(str(launch.kernel))):
+        launch.home = hashlib.sha256(os.fsencode(os.path.abspath(place.file))).hexdigest()[:8]
     known.sizes = sizes.parameters(launch) if known.sizes is None else known.sizes
     alike.add(launch, _sizes(known, args, kwargs))
     known.launches[key] = launch

@@ -1,0 +1,33 @@
+"""Notices that a program asks which card it has. On another card, it may then make other launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from triton_compat.harness.adapters.patching import Function, find, wrap
+from triton_compat.harness.standins import frames
+
+_QUESTIONS = ("get_device_properties", "get_device_capability", "get_device_name", "is_bf16_supported")
+_PASSING_ON = ("torch.cuda.", "triton.backends.", "triton_compat.harness.")
+_NOT_THE_PROGRAM = ("torch.", "triton.", "importlib.", "_frozen_importlib", "functools.", "contextlib.")
+
+
+def watch(triton: Any, tell: Callable[[str], None]) -> None:
+    """`tell` gets the first line that asks. torch and Triton also ask, for their own needs."""
+    told = False
+
+    def asked(original: Function, *args: Any, **kwargs: Any) -> Any:
+        nonlocal told
+        if not told:
+            frame = frames.caller(*_PASSING_ON)
+            if told := not frames.module(frame).startswith(_NOT_THE_PROGRAM):
+                tell(frames.quote(frame))
+        return original(*args, **kwargs)
+
+    for name in _QUESTIONS:
+        wrap(torch.cuda, name, asked)
+    for backend in (find(triton, "backends:backends") or {}).values():
+        wrap(backend.driver, "get_current_target", asked)
