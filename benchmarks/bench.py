@@ -70,7 +70,7 @@ class Bench:
         if process.returncode not in codes:
             raise SystemExit(f"{command} gave exit code {process.returncode}:\n{log.read_text()[-4000:]}")
         seconds = time.monotonic() - began
-        print(f"  {seconds:.0f} s: {' '.join(map(str, command[1:]))}", file=sys.stderr)  # a measure takes minutes
+        print(f"  {seconds:.1f} s: {' '.join(map(str, command[1:]))}", file=sys.stderr)  # a measure takes minutes
         return Cost(seconds, _cpu_of_children() - cpu, peak / 1024, log.read_text())
 
     def ours(self, *arguments: object, releases: Sequence[str] = (), mode: str = "compile") -> Cost:

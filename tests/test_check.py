@@ -245,7 +245,7 @@ def test_a_program_that_asks_about_its_card_has_no_answer_for_another(question, 
     write(tmp_path, files | {"main.py": "import ops, card; ops.fill[(1,)](ops.x, 2, 16 if card.MAJOR == 9 else 3)"})
     seen = check(tmp_path, "--triton", OWN, "--arch=H100", "--arch=T4", "--", "python", "main.py")
     assert {cell.target: cell.verdict for cell in seen.results.results} == {"sm_90": "compiled", "sm_75": "partial"}
-    assert "(card.py:2)" in seen.cell("fill", target="sm_75").notes[0]
+    assert "at card.py:2." in seen.cell("fill", target="sm_75").notes[0]
 
 
 @pytest.mark.parametrize(

@@ -61,8 +61,8 @@ class Link:
         if isinstance(event, events.Limit):
             self._tell("limit", event)
 
-    def asked_about_the_card(self, line: str) -> None:
-        self._tell("card", line)
+    def asked_about_the_card(self, place: str) -> None:
+        self._tell("card", place)
 
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         self.names.add(launch.name)

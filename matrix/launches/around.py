@@ -60,10 +60,10 @@ def with_alternatives(
     ]
 
 
-def with_other_cards(cells: Sequence[Result], target: str, line: str) -> list[Result]:
-    """The program ran for `target`, and asked about the card in `line`. A failure that it has there too stands."""
+def with_other_cards(cells: Sequence[Result], target: str, place: str) -> list[Result]:
+    """The program ran for `target`, and asked about the card at `place`. A failure that it has there too stands."""
     failing = {(cell.case, cell.environment) for cell in cells if cell.target == target and cell.standing == "fails"}
-    why = f"The program ran for {target} and asked about the card, in {line}. Check it with this --arch alone"
+    why = f"The program ran for {target} and asked about the card at {place}. Check it with this --arch alone"
     return [
         cell
         if cell.target == target or (cell.standing == "fails" and (cell.case, cell.environment) in failing)

@@ -227,8 +227,8 @@ class Check:
         launches, control = self._tryout.launches.values(), self._control()
         cells = around.with_missing_names(cells, launches, self._names.missing, control)
         cells = around.with_alternatives(cells, launches, {self._shorten(it): Path(it) for it in self._files}, control)
-        line = next(filter(None, (each.asked_about_the_card for each in self._processes)), None)
-        return around.with_other_cards(cells, target, line) if line else cells
+        place = next(filter(None, (each.asked_about_the_card for each in self._processes)), None)
+        return around.with_other_cards(cells, target, place) if place else cells
 
     def _cautions(self, target: str) -> list[str]:
         assert self._ending is not None

@@ -68,7 +68,7 @@ async def listen(folder: Path, job: Job, handle: Handler) -> Listening:
 class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.python = ""  # its executable
-        self.asked_about_the_card: str | None = None  # the line that did so first
+        self.asked_about_the_card: str | None = None  # the place that did so first
         self.blank: list[int] = []  # the answer to the current offer: see `Tried.zeros`
         self._reader, self._writer = reader, writer
         self._guessed = False
@@ -80,8 +80,8 @@ class Connection:
             match message:
                 case "python", executable:
                     self.python = executable
-                case "card", line:
-                    self.asked_about_the_card = line
+                case "card", place:
+                    self.asked_about_the_card = place
                 case "limit", {"kind": kind, "reason": reason} if kind != "note":
                     self._guessed |= kind == "guessed"
                     unseen.append(reason)
