@@ -241,10 +241,19 @@ def test_a_release_that_lacks_a_name_of_the_python_around_a_kernel_is_not_pinned
     ["torch.cuda.get_device_capability()[0]", "triton.runtime.driver.active.get_current_target().arch // 10"],
 )
 def test_a_program_that_asks_about_its_card_has_no_answer_for_another(question, tmp_path):
-    files = {"ops.py": OPS, "card.py": f"import torch, triton\nMAJOR = {question}"}
-    write(tmp_path, files | {"main.py": "import ops, card; ops.fill[(1,)](ops.x, 2, 16 if card.MAJOR == 9 else 3)"})
+    program = """
+        import ops, card
+        ops.fill[(1,)](ops.x, 2, 16 if card.MAJOR == 9 else 3)
+        ops.tuned.fn[(1,)](ops.x, 16, 128 if card.MAJOR == 9 else 16)
+    """
+    write(tmp_path, {"ops.py": OPS, "card.py": f"import torch, triton\nMAJOR = {question}", "main.py": program})
     seen = check(tmp_path, "--triton", OWN, "--arch=H100", "--arch=T4", "--", "python", "main.py")
-    assert {cell.target: cell.verdict for cell in seen.results.results} == {"sm_90": "compiled", "sm_75": "partial"}
+    assert {(cell.target, cell.verdict) for cell in seen.results.results} == {
+        ("sm_90", "compiled"),
+        ("sm_75", "partial"),
+    }
+    assert seen.cell("tuned", target="sm_75").notes[1].startswith("As it was recorded, it fails")
+    assert "only a GPU can give" not in seen.process.stdout and "could not be judged" not in seen.process.stdout
     assert "at card.py:2." in seen.cell("fill", target="sm_75").notes[0]
 
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from triton_compat.core.model import MissingName, Result
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Built
-from triton_compat.matrix.launches.findings import without_answer
 from triton_compat.matrix.launches.places import case_of
 
 
@@ -30,10 +29,10 @@ def with_missing_names(
         for use in uses:
             if use.environment == cell.environment and use.source.file in files[cell.case]:
                 where = f"{use.source.file}:{use.source.line}"
-                return without_answer(cell, f"Outside any kernel, {where} uses {use.name}, which this release lacks")
+                return _doubted(cell, f"Outside any kernel, {where} uses {use.name}, which this release lacks")
         return cell
 
-    return list(map(doubted, cells))
+    return [doubted(cell) if cell.standing == "holds" else cell for cell in cells]
 
 
 def with_alternatives(
@@ -53,7 +52,7 @@ def with_alternatives(
         if place.line in twice.get(place.file, ())
     }
     return [
-        _perhaps_not_made(cell, reasons[cell.case])
+        _doubted(cell, reasons[cell.case])
         if cell.case in reasons and not (control and cell.environment == control.record.id)
         else cell
         for cell in cells
@@ -62,20 +61,21 @@ def with_alternatives(
 
 def with_other_cards(cells: Sequence[Result], target: str, place: str) -> list[Result]:
     """The program ran for `target`, and asked about the card at `place`. A failure that it has there too stands."""
-    failing = {(cell.case, cell.environment) for cell in cells if cell.target == target and cell.standing == "fails"}
+    there = {(cell.case, cell.environment, cell.verdict) for cell in cells if cell.target == target}
     why = f"The program ran for {target} and asked about the card at {place}. Check it with this --arch alone"
     return [
         cell
-        if cell.target == target or (cell.standing == "fails" and (cell.case, cell.environment) in failing)
-        else _perhaps_not_made(cell, why)
+        if cell.target == target or (cell.standing == "fails" and (cell.case, cell.environment, cell.verdict) in there)
+        else _doubted(cell, why)
         for cell in cells
     ]
 
 
-def _perhaps_not_made(cell: Result, why: str) -> Result:
-    if cell.failure is None or cell.standing != "fails":
-        return without_answer(cell, why)
-    return replace(cell, verdict="partial", notes=[why, f"As it was recorded, it fails: {cell.failure.message}"])
+def _doubted(cell: Result, why: str) -> Result:
+    if cell.standing == "unknown":
+        return cell
+    failed = [f"As it was recorded, it fails: {cell.failure.message}"] if cell.failure else []
+    return replace(cell, verdict="partial", failure=None, notes=[why, *failed, *cell.notes])
 
 
 def _defined_twice(file: Path) -> set[int]:
