@@ -48,7 +48,7 @@ def old_pythons(session: nox.Session) -> None:
     """Run a slice of the tests on the oldest Pythons: 3.10 for the command, and 3.9 inside an environment."""
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, "test"))
     names = ("folder", "merge", "old_python", "pin", "settings")
-    session.run("pytest", *(f"tests/test_{name}.py" for name in names))
+    session.run("pytest", "-n", "2", *(f"tests/test_{name}.py" for name in names))
 
 
 @nox.session

@@ -31,11 +31,12 @@ def load_block(X):
 def by_block(X):
     tl.store(X + tl.arange(0, 16), load_block(X))
 
-@triton.autotune([triton.Config({"N": n}, num_stages=1) for n in (16, 128)], key=["n"])
+@triton.autotune([triton.Config({"N": n}, num_stages=1) for n in (16, 1024)], key=["n"])
 @triton.jit
 def tuned(X, n, N: tl.constexpr):
-    at = X + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
-    tl.store(at, tl.dot(tl.load(at), tl.load(at + N * N)))
+    few, many = tl.arange(0, 16), tl.arange(0, N)
+    wide, tall = tl.load(X + few[:, None] * N + many[None, :]), tl.load(X + many[:, None] * 16 + few[None, :])
+    tl.store(X + few[:, None] * 16 + few[None, :], tl.dot(wide, tall))
 
 @triton.jit
 def unused():
@@ -120,7 +121,7 @@ def test_replay_compiles_for_another_card_without_the_program(compiled, tmp_path
     process = compat("replay", compiled.folder, "--triton", NEW, "--arch", "T4", cwd=tmp_path)
     seen = Observed(tmp_path / "compat-report", process)
     assert verdicts(seen, NEW) == {"fill": "compiled", "tuned": "compiled", "by_block": "compile-error"}
-    assert {kernel.config["N"]: kernel.skipped for kernel in seen.cell("tuned").kernels} == {16: False, 128: True}
+    assert {kernel.config["N"]: kernel.skipped for kernel in seen.cell("tuned").kernels} == {16: False, 1024: True}
     assert f"the launches that the program chose on sm_90 with Triton {OWN}" in process.stdout
 
 
@@ -130,13 +131,13 @@ def test_workaround_changes_the_stored_launch_of_a_kernel_that_does_not_fit_a_ca
 
         @triton.jit
         def product(A, B, steps):
-            at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
-            total = tl.zeros((64, 64), tl.float32)
+            at = tl.arange(0, 32)[:, None] * 256 + tl.arange(0, 256)[None, :]
+            total = tl.zeros((32, 32), tl.float32)
             for step in range(steps):
-                total += tl.dot(tl.load(A + at + step * 4096), tl.load(B + at + step * 4096))
-            tl.store(A + at, total)
+                total += tl.dot(tl.load(A + at + step * 8192), tl.load(B + at + step * 8192).T)
+            tl.store(A, tl.sum(total))
 
-        x = torch.empty(4096 * 3, device="cuda")
+        x = torch.empty(8192 * 3, device="cuda", dtype=torch.float16)
         product[(1,)](x, x.clone(), 3, num_stages=5)
     """
     write(tmp_path, {"main.py": program})
@@ -242,9 +243,9 @@ def test_a_release_that_lacks_a_name_of_the_python_around_a_kernel_is_not_pinned
 )
 def test_a_program_that_asks_about_its_card_has_no_answer_for_another(question, tmp_path):
     program = """
-        import ops, card
+        import torch, ops, card
         ops.fill[(1,)](ops.x, 2, 16 if card.MAJOR == 9 else 3)
-        ops.tuned.fn[(1,)](ops.x, 16, 128 if card.MAJOR == 9 else 16)
+        ops.by_block[(1,)](ops.x.to(torch.float8_e4m3fn) if card.MAJOR == 9 else ops.x)
     """
     write(tmp_path, {"ops.py": OPS, "card.py": f"import torch, triton\nMAJOR = {question}", "main.py": program})
     seen = check(tmp_path, "--triton", OWN, "--arch=H100", "--arch=T4", "--", "python", "main.py")
@@ -252,7 +253,7 @@ def test_a_program_that_asks_about_its_card_has_no_answer_for_another(question, 
         ("sm_90", "compiled"),
         ("sm_75", "partial"),
     }
-    assert seen.cell("tuned", target="sm_75").notes[1].startswith("As it was recorded, it fails")
+    assert seen.cell("by_block", target="sm_75").notes[1].startswith("As it was recorded, it fails")
     assert "only a GPU can give" not in seen.process.stdout and "could not be judged" not in seen.process.stdout
     assert "at card.py:2." in seen.cell("fill", target="sm_75").notes[0]
 

@@ -17,7 +17,8 @@ FAULTS = {
 
 @pytest.fixture(scope="module", params=["interpret", pytest.param("gpu", marks=pytest.mark.gpu)])
 def observed(request, tmp_path_factory):
-    return observe(tmp_path_factory.mktemp(request.param), SAMPLES / "kernels", mode=request.param)
+    args = ["--no-compare-launches"] if request.param == "interpret" else []  # a reference decides each case
+    return observe(tmp_path_factory.mktemp(request.param), SAMPLES / "kernels", mode=request.param, args=args)
 
 
 @pytest.mark.parametrize(("family", "tensors"), [("flash", 4), ("lightning", 4), ("ring", 4), ("fused_chunk", 6)])
