@@ -33,6 +33,8 @@ def env(session: nox.Session, triton: str) -> None:
 def tests(session: nox.Session) -> None:
     """Test triton-compat against real Triton releases."""
     session.install("-e", ".", *nox.project.dependency_groups(PROJECT, "test"))
+    # The tests start the command hundreds of times, and many containers set PYTHONDONTWRITEBYTECODE.
+    session.run("python", "-m", "compileall", "-q", *PROJECT["tool"]["setuptools"]["package-dir"].values())
     session.run("pytest", "-n", "2", "--dist", "loadfile", *session.posargs)
 
 
