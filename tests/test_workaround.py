@@ -62,8 +62,7 @@ def test_one_run_lists_every_use_of_a_removed_name(tmp_path, in_a_project):
     shutil.copy(SAMPLES / "scripts" / "train_step.py", tmp_path)
     if in_a_project:
         (tmp_path / "pytest.ini").touch()
-    first = compat("run", *options, cwd=tmp_path)
-    again = compat("run", *options, cwd=tmp_path) if in_a_project else first
+    first, again = (compat("run", *options, cwd=tmp_path) for _ in range(2))
     seen = Observed(tmp_path / "compat-report", again)
     assert [seen.cell("train_step.py --width 64", each).verdict for each in ("3.6.0", "3.9.0")] == [
         "compiled",

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from triton_compat.harness.adapters import frames
 from triton_compat.harness.adapters.patching import Function, find, wrap
 
 _QUESTIONS = ("get_device_properties", "get_device_capability", "get_device_name", "is_bf16_supported")
@@ -24,13 +23,10 @@ def watch(triton: Any, tell: Callable[[str], None]) -> None:
     def asked(original: Function, *args: Any, **kwargs: Any) -> Any:
         nonlocal told
         if not told:
-            callers = (
-                (f"{it.f_globals.get('__name__')}.", it, line) for it, line in traceback.walk_stack(sys._getframe())
-            )
-            module, frame, line = next((it for it in callers if not it[0].startswith(_PASSING_ON)), ("", None, 0))
-            if frame is not None and not module.startswith(_NOT_THE_PROGRAM):
+            frame = frames.caller(*_PASSING_ON)
+            if not frames.module(frame).startswith((*_PASSING_ON, *_NOT_THE_PROGRAM)):
                 told = True
-                tell(f"{os.path.basename(frame.f_code.co_filename)}:{line}")
+                tell(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
         return original(*args, **kwargs)
 
     for name in _QUESTIONS:

@@ -77,6 +77,10 @@ class Launch:
         what = (self.name, self.definitions, self.arguments, self.keywords, self.grid, self.variables, self.gaps)
         return hashlib.sha256(repr((*what, self.storages, self.views, self.ahead, self.home)).encode()).hexdigest()[:16]
 
+    @property
+    def defined_at(self) -> Place | None:
+        return self.places.get(str(self.kernel))
+
     def name_of(self, storage: int) -> str:
         return next(view.name for view in self.views if view.storage == storage)
 

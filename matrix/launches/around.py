@@ -43,10 +43,9 @@ def with_alternatives(
     `files` has the user's files, by their short paths.
     """
     twice = {name: _defined_twice(file) for name, file in files.items()}
+    why = "is one of two definitions, and only `run` shows which is chosen here"
     reasons = {
-        case_of(
-            launch
-        ): f"{place.file}:{place.line} is one of two definitions, and only `run` shows which is chosen here"
+        case_of(launch): f"{place.file}:{place.line} {why}"
         for launch in launches
         for place in launch.places.values()
         if place.line in twice.get(place.file, ())

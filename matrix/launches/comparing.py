@@ -165,11 +165,13 @@ class Comparison:
         measures = self._measures
         group, (side, *_) = next(iter(measures.steady.items()))
         for direction in () if measures.rounding or measures.unmeasured else (1, -1):
-            compare = {group: self._kept[group], _START: [None] * len(self.launch.storages)}
+            compare = {group: self._kept[group]}
+            if direction == -1:  # the size of the update is needed only once
+                compare[_START] = [None] * len(self.launch.storages)
             tried = (await self._try(side, nudge=direction, compare=compare)).tried
             measures.unmeasured |= tried is None
             measures.rounding += [tried.apart[group]] if tried else []
-            measures.update = tried.apart[_START] if tried else measures.update
+            measures.update = tried.apart.get(_START) if tried else None
 
     async def _seek_evidence(self, groups: Sequence[str]) -> None:
         """Until one group gives another's result with other options, or else from the interpreter.
@@ -199,9 +201,9 @@ class Comparison:
         if not self._start.poisoned or measures.groups.get(OLD_VERSION) != [OLD_VERSION]:
             return
         old = (await self._try(OLD_VERSION, start=start, keep=str(self.folder))).tried
+        if not (old and old.outputs):
+            return
         for side in (measures.steady[group][0] for group in groups if group != OLD_VERSION):
-            if not (old and old.outputs):
-                return
             tried = (await self._try(side, start=start, compare={OLD_VERSION: old.outputs})).tried
             if tried is None or not measures.gap(tried.apart[OLD_VERSION]).agrees:
                 return

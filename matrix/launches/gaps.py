@@ -47,7 +47,6 @@ def classify(
         return gap
     if distance <= explained and explained:
         return gap if explained <= _VAGUE else gap.unknown("noise or rounding alone changes its result as much")
-    is_large = not floor or distance > max(
-        LARGE * min(update, 1.0), _LARGE_TIMES * explained
-    )  # with no floats, nothing rounds
+    bound = max(LARGE * min(update, 1.0), _LARGE_TIMES * explained)
+    is_large = not floor or distance > bound  # with no floats, nothing rounds
     return replace(gap, kind="large" if is_large else "small")

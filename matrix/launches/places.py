@@ -14,12 +14,12 @@ _COPY = re.compile(r"launch_[0-9a-f]{16}\.py$")
 
 
 def case_of(launch: Launch) -> str:
-    place = launch.places.get(str(launch.kernel)) or launch.site
+    place = launch.defined_at or launch.site
     return f"{GENERATED if launch.generated else place.file if place else 'unknown'}::{launch.name}"
 
 
 def source_of_kernel(launch: Launch) -> Source | None:
-    place = None if launch.generated else launch.places.get(str(launch.kernel))
+    place = None if launch.generated else launch.defined_at
     return Source(place.file, place.line) if place else None
 
 

@@ -17,7 +17,7 @@ from triton_compat.matrix import environments
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
 from triton_compat.matrix.launches import columns, stored
 from triton_compat.matrix.launches.columns import version_in
-from triton_compat.matrix.launches.stored import Stored, spec_of
+from triton_compat.matrix.launches.stored import Stored
 from triton_compat.matrix.launches.tryout import Tell, Tryout
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform, choose_mode, platforms, target
@@ -88,7 +88,7 @@ class Replay:
 
     async def _run_one(self, each: Stored) -> None:
         wanted, built = self._settings.anchor, self._tryout.built
-        own = next((it for it in built if spec_of(it.record) == each.launch.triton), None)
+        own = self._tryout.origin_of(each.launch)
         anchor = next((it for it in built if wanted and is_anchor(it.record, wanted)), own)
         await self._tryout.run(Offer(each.launch, None, None), each.source, anchor)
 

@@ -114,6 +114,10 @@ class Tryout:
             measured.append(_Measured(measures, anchor.record.id if anchor else None, old))
         return measured[-1].measures.examined.zeros
 
+    def origin_of(self, launch: Launch) -> Built | None:
+        """The release on which the program made it."""
+        return next((each for each in self.built if spec_of(each.record) == launch.triton), None)
+
     def live_server(self, built: Built) -> Server:
         assert self.live is not None
         return self._server(built, self.live)
@@ -214,8 +218,8 @@ class Tryout:
         """Its results where it ran. They depend on the count of its calls, and on how the command has ended."""
         measured = self._measures[launch.id]
         measured = [each for each in measured if not each.measures.unfit] or measured
-        own = (each.record.id for each in self.built if self.program_failed and spec_of(each.record) == launch.triton)
-        suspect = next(own, None)
+        own = self.origin_of(launch)
+        suspect = own.record.id if own and self.program_failed else None
         judged = [(each, _results(each, Trust(anchor, suspect=suspect), old)) for each, anchor, old in measured]
         for built in self.built if self.live and measured else ():
             found = [findings.unless_blank(results[built.record.id], each, launch.calls) for each, results in judged]

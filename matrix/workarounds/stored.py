@@ -65,7 +65,7 @@ def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchS
     """The grid is a recorded one, so no block can be made smaller."""
     found = []
     for launch in (_changed(each.launch, changes) for each in launches if not each.launch.tuning):
-        if launch.site and (defined := launch.places.get(str(launch.kernel))):
+        if launch.site and (defined := launch.defined_at):
             values = pairing.values(launch)
             fixed = {name: values[name] for name in (*_OPTIONS, *launch.constants) if name in values}
             passed = {name: int(value) for name, value in fixed.items() if value.isdigit()}

@@ -184,7 +184,7 @@ def _see(
         return None
     launch, tensors = record(owner, args, kwargs)
     launch.site = _site()
-    if not launch.generated and (place := launch.places.get(str(launch.kernel))):
+    if not launch.generated and (place := launch.defined_at):
         launch.home = hashlib.sha256(os.fsencode(os.path.abspath(place.file))).hexdigest()[:8]
     known.sizes = sizes.parameters(launch) if known.sizes is None else known.sizes
     alike.add(launch, _sizes(known, args, kwargs))

@@ -11,8 +11,9 @@ import threading
 import types
 from typing import Any
 
+from triton_compat.harness.adapters import frames
 from triton_compat.harness.protocol import events
-from triton_compat.harness.standins import frames, state
+from triton_compat.harness.standins import state
 from triton_compat.harness.standins.uncomputed import lookahead, statements
 from triton_compat.harness.standins.uncomputed.lookahead import End, Scope
 

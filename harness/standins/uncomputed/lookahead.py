@@ -22,8 +22,9 @@ from typing import Any, Literal, NoReturn
 import torch
 
 from triton_compat.harness import recorder
+from triton_compat.harness.adapters import frames
 from triton_compat.harness.protocol import events
-from triton_compat.harness.standins import blame, frames, state
+from triton_compat.harness.standins import blame, state
 from triton_compat.harness.standins.uncomputed import isolation, snapshot, statements
 
 _MOST_PATHS = 64

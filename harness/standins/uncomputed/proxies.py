@@ -13,7 +13,8 @@ from typing import Any, Callable
 
 import numpy
 
-from triton_compat.harness.standins import frames, state
+from triton_compat.harness.adapters import frames
+from triton_compat.harness.standins import state
 from triton_compat.harness.standins.blame import PLACEHOLDER
 from triton_compat.harness.standins.uncomputed import branches
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from triton_compat.harness.standins import frames
+from triton_compat.harness.adapters import frames
 from triton_compat.harness.standins.marks import address, on_host, uncomputed, unsized
 
 _MOST_OBJECTS = 200_000

@@ -7,7 +7,7 @@ import functools
 import linecache
 import types
 
-from triton_compat.harness.standins import frames
+from triton_compat.harness.adapters import frames
 
 _CHOICES = (ast.BoolOp, ast.IfExp, ast.comprehension, ast.NamedExpr, ast.Lambda)
 _EXITS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
