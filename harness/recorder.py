@@ -24,7 +24,7 @@ folder: Path | None = None  # the current case's: its events, its log and its sa
 listeners: list[Callable[[events.Event], None]] = []  # each hears of an event before it is written
 case = ""  # the current one's id
 _stages: list[events.Stage] = []
-_uses: list[Use] = ["turn"]  # of the GPU, in the stages that need it
+_uses: list[Use] = ["shared"]  # of the GPU, in the stages that need it. The first is the case's own.
 
 
 def begin(case_folder: Path) -> None:
@@ -32,6 +32,7 @@ def begin(case_folder: Path) -> None:
     global folder
     folder = case_folder
     _stages.clear()
+    _uses[0] = "shared"
     log = os.open(case_folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -113,6 +114,13 @@ def using_gpu(use: Use) -> Iterator[None]:
         yield
     finally:
         _uses.pop()
+        _resume()
+
+
+def keep_gpu() -> None:
+    """From here on, the case's own code has the card alone."""
+    if _uses[0] != "alone":
+        _uses[0] = "alone"
         _resume()
 
 

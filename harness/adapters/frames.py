@@ -16,6 +16,7 @@ _RUNNERS = (
     "_pytest.python.", "_pytest.unittest.", "_pytest.fixtures.", "_pytest.runner.", "pluggy.", "hypothesis.core.",
     "triton_compat.harness.plugin.",
 )  # fmt: skip
+_NOT_THE_PROGRAM = ("torch.", "triton.", "triton_compat.harness.", "_pytest.", "importlib.", "_frozen_importlib")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
@@ -30,6 +31,13 @@ def caller(*passed_over: str) -> types.FrameType:
     while frame.f_back is not None and module(frame).startswith((STANDINS, _WRAPPERS, *passed_over)):
         frame = frame.f_back
     return frame
+
+
+def is_the_program(frame: types.FrameType) -> bool:
+    """Its libraries count, but not Python's own, torch, Triton or pytest."""
+    file = frame.f_code.co_filename
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
+    return not (is_standard or module(frame).startswith(_NOT_THE_PROGRAM))
 
 
 def up_to_the_test(frame: types.FrameType | None) -> Iterator[types.FrameType]:

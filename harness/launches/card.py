@@ -13,7 +13,6 @@ from triton_compat.harness.adapters.patching import Function, find, wrap
 
 _QUESTIONS = ("get_device_properties", "get_device_capability", "get_device_name", "is_bf16_supported")
 _PASSING_ON = ("torch.cuda.", "triton.backends.", "triton_compat.harness.")
-_NOT_THE_PROGRAM = ("torch.", "triton.", "importlib.", "_frozen_importlib", "functools.", "contextlib.")
 
 
 def watch(triton: Any, tell: Callable[[str], None]) -> None:
@@ -24,7 +23,7 @@ def watch(triton: Any, tell: Callable[[str], None]) -> None:
         nonlocal told
         if not told:
             frame = frames.caller(*_PASSING_ON)
-            if not frames.module(frame).startswith((*_PASSING_ON, *_NOT_THE_PROGRAM)):
+            if frames.is_the_program(frame):
                 told = True
                 tell(f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}")
         return original(*args, **kwargs)

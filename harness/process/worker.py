@@ -40,11 +40,12 @@ def main(folder: Path) -> None:
         with recorder.stage("import"):
             started = observer.install(job)
             if job.mode == "gpu":
-                from triton_compat.harness.process import probe
+                from triton_compat.harness.process import measuring, probe
 
                 probe.launch()
                 if not job.tries:
                     probe.warm_up()
+                    measuring.watch()
     except Exception as error:
         recorder.emit(events.Refused("environment", recorder.describe(error)))
         return

@@ -22,16 +22,12 @@ def borrow_core(folder: str | None) -> BinaryIO | None:
     return None
 
 
-Use = Literal["none", "shared", "turn", "alone"]
-_TURN, _GATE, _CARD = range(3)  # bytes of the lock file
+Use = Literal["none", "shared", "alone"]
+_GATE, _CARD = range(2)  # bytes of the lock file
 
 
 class GpuLock:
-    """How the workers on one GPU share it.
-
-    `shared` work, such as a reference, runs side by side. Tests' own code takes a `turn`, one at a time, since it may
-    measure time or fill the memory. To time a kernel, a worker has the card `alone`.
-    """
+    """The workers on one GPU run side by side while it is `shared`. To measure something, one has the card `alone`."""
 
     def __init__(self, path: str, on_wait: Callable[[], None], drained: Callable[[], bool]) -> None:
         self._file = os.open(path, os.O_RDWR | os.O_CREAT)
@@ -49,8 +45,6 @@ class GpuLock:
             return
         fcntl.lockf(self._file, fcntl.LOCK_UN)
         self._use = use
-        if use == "turn":
-            self._take(_TURN, fcntl.LOCK_EX)
         if use != "none":
             self._take(_GATE, fcntl.LOCK_EX)  # whoever waits to be alone keeps this shut
             self._take(_CARD, fcntl.LOCK_EX if use == "alone" else fcntl.LOCK_SH)

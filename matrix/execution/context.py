@@ -23,6 +23,8 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import Suite
 from triton_compat.matrix.targets import Platform
 
+CASES_A_GPU_WORKER = 2  # fewer do not repay an import of torch
+
 
 @dataclass
 class Context:
@@ -51,9 +53,10 @@ class Context:
         return other
 
     def workers_at_first(self, pool: GpuPool) -> int:
-        """How many a batch starts before it knows its cases. Named cases and scripts are few."""
-        named = self.settings.list_cases or self.suite.scripts or all("::" in entry for entry in self.suite.select)
-        return max(1, min(pool.count // self._columns, 1 if named else pool.count))
+        """How many a batch starts before it knows its cases. Those that are named can be counted already."""
+        named = self.suite.scripts or all("::" in entry for entry in self.suite.select)
+        needed = len(self.suite.select) // CASES_A_GPU_WORKER if named else pool.count
+        return 1 if self.settings.list_cases else max(1, min(pool.count // self._columns, needed))
 
     def new_worker(self) -> Worker:
         return Worker(next(self._worker_folders), Limits.of(self.settings))

@@ -16,7 +16,7 @@ from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import together, while_wanted
-from triton_compat.matrix.execution.context import Context
+from triton_compat.matrix.execution.context import CASES_A_GPU_WORKER, Context
 from triton_compat.matrix.execution.launch_judge import LaunchJudge
 from triton_compat.matrix.execution.worker import Worker
 from triton_compat.matrix.gpus import Gpu
@@ -32,7 +32,6 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
 
 _log = logging.getLogger(__name__)
-_CASES_A_GPU_WORKER = 2  # fewer do not repay an import of torch
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Scheduler:
             early = number < self._context.workers_at_first(pool) and not self._listed.is_set()
             if not early and number:
                 await self._listed.wait()
-            if self._busy and (early or len(self.pending) >= number * _CASES_A_GPU_WORKER):
+            if self._busy and (early or len(self.pending) >= number * CASES_A_GPU_WORKER):
                 with suppress(*([BrokenEnvironment] if number else [])):  # the others may have left it no memory
                     await self._work(pool.one(), again)
 

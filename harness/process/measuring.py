@@ -1,0 +1,40 @@
+"""Gives the card to a case that measures it. Other cases share the card, which would change its times and free memory."""
+
+from __future__ import annotations
+
+import threading
+import time
+from typing import Any
+
+import torch
+
+from triton_compat.harness import recorder
+from triton_compat.harness.adapters import frames
+from triton_compat.harness.adapters.patching import Function, wrap
+
+_CLOCKS = ("time", "monotonic", "perf_counter", "time_ns", "monotonic_ns", "perf_counter_ns")
+_TIMERS = ("timeit.", "torch.cuda.", "torch.utils.benchmark.", "triton.testing.", f"{__name__}.")
+
+
+def watch() -> None:
+    """Comes before any test is imported, since a test may say `from time import perf_counter`."""
+    for name in _CLOCKS:
+        setattr(time, name, _Clock(getattr(time, name)))
+    wrap(torch.cuda.Event, "record", _measure)
+    wrap(torch.cuda, "mem_get_info", _measure)
+
+
+class _Clock:
+    """A class may hold a clock, which must not bind as a function would."""
+
+    def __init__(self, read: Function) -> None:
+        self._read, self.__name__ = read, read.__name__
+
+    def __call__(self) -> Any:
+        return _measure(self._read)
+
+
+def _measure(original: Function, *args: Any, **kwargs: Any) -> Any:
+    if threading.current_thread() is threading.main_thread() and frames.is_the_program(frames.caller(*_TIMERS)):
+        recorder.keep_gpu()
+    return original(*args, **kwargs)
