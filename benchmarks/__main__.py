@@ -20,6 +20,7 @@ MEASURES = {
 }
 ON_A_GPU = {
     "gpu": gpu.against_xdist,
+    "theirs": gpu.on_other_tests,
     "checks": gpu.checks,
     "command": command.against_the_plain_program,
     "launch": command.known_launch,
@@ -31,12 +32,15 @@ parser.add_argument(
     "names", nargs="*", metavar="MEASURE", help=f"of {', '.join(MEASURES | ON_A_GPU)} (default: all that need no GPU)"
 )
 parser.add_argument("--triton", action="append", help=f"a release to use (default: {', '.join(RELEASES)})")
+parser.add_argument("--tests", nargs="+", default=[], type=os.path.abspath, help="the tests that `theirs` samples")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(MEASURES | ON_A_GPU):
     parser.error(f"no such measure: {', '.join(sorted(unknown))}")
+if "theirs" in arguments.names and not arguments.tests:
+    parser.error("`theirs` needs --tests")
 
 print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
 with tempfile.TemporaryDirectory(prefix="triton-compat-bench-") as folder:
-    bench = Bench(Path(folder), arguments.triton or RELEASES)
+    bench = Bench(Path(folder), arguments.triton or RELEASES, arguments.tests)
     for name in arguments.names or MEASURES:
         print(f"{name}: {(MEASURES | ON_A_GPU)[name](bench)}", flush=True)

@@ -39,8 +39,9 @@ class Cost:
 
 
 class Bench:
-    def __init__(self, folder: Path, releases: list[str]) -> None:
+    def __init__(self, folder: Path, releases: list[str], tests: list[str]) -> None:
         self.folder = folder
+        self.tests = tests  # of another project
         self.releases = releases
         self.home = folder / "home"
         self.variables = {"TRITON_COMPAT_HOME": str(self.home), "UV_CACHE_DIR": str(folder / "uv")}
@@ -70,7 +71,7 @@ class Bench:
         if process.returncode not in codes:
             raise SystemExit(f"{command} gave exit code {process.returncode}:\n{log.read_text()[-4000:]}")
         seconds = time.monotonic() - began
-        print(f"  {seconds:.1f} s: {' '.join(map(str, command[1:]))}", file=sys.stderr)  # a measure takes minutes
+        print(f"  {seconds:.1f} s: {' '.join(map(str, command[1:])):.150}", file=sys.stderr)  # a measure takes minutes
         return Cost(seconds, _cpu_of_children() - cpu, peak / 1024, log.read_text())
 
     def ours(self, *arguments: object, releases: Sequence[str] = (), mode: str = "compile") -> Cost:
@@ -102,6 +103,10 @@ class Bench:
 
     def results(self) -> Results:
         return load(self.folder / "compat-report")
+
+    def judged(self) -> str:
+        counts = [cell.launches for cell in self.results().results if cell.launches]
+        return f"{sum(each.compared for each in counts)} of {sum(each.seen for each in counts)} launches judged"
 
 
 def plain_pytest(selection: str) -> list[str]:

@@ -36,8 +36,7 @@ def against_the_plain_program(bench: Bench) -> str:
     bench.variables["PYTHONDONTWRITEBYTECODE"] = ""
     _cold(bench, LLAMA, 1, checked=True)
     plain, short = (_cold(bench, LLAMA, STEPS, checked=checked) for checked in (False, True))
-    counts = [cell.launches for cell in bench.results().results if cell.launches]
-    judged = f"{sum(each.compared for each in counts)} of {sum(each.seen for each in counts)} launches judged"
+    judged = bench.judged()
     plain_long, long = (_cold(bench, LLAMA, 10 * STEPS, checked=checked) for checked in (False, True))
     return (
         f"{short.seconds / plain.seconds:.2f} times as long ({short.seconds:.1f} s against {plain.seconds:.1f} s), "

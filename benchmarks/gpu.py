@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
+import re
 import tempfile
 from collections import Counter
 
@@ -11,26 +13,40 @@ from benchmarks.bench import Bench, Cost, plain_pytest, tests_run
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.suite import worker_package
 
+_SAMPLE = 211
+
 
 def against_xdist(bench: Bench) -> str:
+    return _against_xdist(bench, ["--matrix=full"], plain_pytest(""))
+
+
+def on_other_tests(bench: Bench) -> str:
+    """A sample of another project's tests, chosen by a digest of their ids. Both sides get the same list."""
+    quiet = ["-q", "--tb=no", "-p", "no:cacheprovider"]
+    root = os.path.commonpath(bench.tests)
+    listing = (_prepared(bench)[0].python, "-m", "pytest", *bench.tests, "--collect-only", f"--rootdir={root}", *quiet)
+    cases = re.findall(r"^[\w/]+\.py::.*$", bench.cost(*listing).output, re.MULTILINE)
+    chosen = set(sorted(cases, key=lambda case: hashlib.sha256(case.encode()).digest())[:_SAMPLE])
+    sample = [os.path.join(root, case) for case in cases if case in chosen]
+    return _against_xdist(bench, sample, [*sample, *quiet])
+
+
+def _against_xdist(bench: Bench, ours: list[str], theirs: list[str]) -> str:
     """On the first release, and on all. The baseline runs them in turn, with the `-n` that was best on the first."""
     built = _prepared(bench)
     cores = len(os.sched_getaffinity(0))
-    counts = sorted({max(1, cores * quarters // 4) for quarters in (2, 3, 4, 6)})
-    tried = {workers: _xdist(bench, built[0], workers) for workers in counts}
+    counts = sorted({max(1, cores * halves // 2) for halves in (1, 2, 3)})
+    tried = {workers: _xdist(bench, built[0], workers, theirs) for workers in counts}
     best = min(tried, key=lambda workers: tried[workers].seconds)
-    theirs = [tried[best], *(_xdist(bench, environment, best) for environment in built[1:])]
+    costs = [tried[best], *(_xdist(bench, environment, best, theirs) for environment in built[1:])]
     lines = [", ".join(f"-n {workers} takes {cost.seconds:.1f} s" for workers, cost in tried.items())]
     for count in sorted({1, len(built)}):
-        ours = _cold(bench, count, "--matrix=full")
-        verdicts = dict(Counter(result.verdict for result in bench.results().results))
-        baseline, tests = (
-            sum(cost.seconds for cost in theirs[:count]),
-            sum(tests_run(cost.output) for cost in theirs[:count]),
-        )
+        seconds, cells = _cold(bench, count, *ours).seconds, bench.results().results
+        baseline, tests = sum(each.seconds for each in costs[:count]), sum(tests_run(it.output) for it in costs[:count])
+        verdicts = dict(Counter(cell.verdict for cell in cells))
         lines.append(
-            f"{baseline / ours.seconds:.2f} times as fast on {count} of the releases "
-            f"({ours.seconds:.1f} s for {verdicts}; {baseline:.1f} s for {tests} tests)"
+            f"{baseline / seconds:.2f} times as fast on {count} of the releases ({seconds:.1f} s for"
+            f" {verdicts}, with {bench.judged()}; {baseline:.1f} s for {tests} tests)"
         )
     return "; ".join(lines)
 
@@ -61,8 +77,8 @@ def _cold(bench: Bench, releases: int, *options: str) -> Cost:
         return bench.ours(*options, releases=bench.releases[:releases], mode="gpu")
 
 
-def _xdist(bench: Bench, environment: Built, workers: int) -> Cost:
+def _xdist(bench: Bench, environment: Built, workers: int, arguments: list[str]) -> Cost:
     with tempfile.TemporaryDirectory() as empty:
         caches = dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH"), empty)
-        command = (environment.python, "-m", "pytest", *plain_pytest(""), "-n", workers)
+        command = (environment.python, "-m", "pytest", *arguments, "-n", workers)
         return bench.cost(*command, variables={"PYTHONPATH": str(worker_package().parent), **caches}, codes=(0, 1))

@@ -66,6 +66,7 @@ class CaseState:
     captured: set[str] = field(default_factory=set)
     unlaunched: list[Specialisation] = field(default_factory=list)  # the test asked only for their binaries
     limits: set[str] = field(default_factory=set)
+    is_timed: bool = False  # its kernels' times are recorded, so its autotuners must choose well
 
 
 case = CaseState()

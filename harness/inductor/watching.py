@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, recorder
-from triton_compat.harness.adapters import sources, variables
+from triton_compat.harness.adapters import sources, tracking, variables
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.inductor import imports, state
 from triton_compat.harness.protocol import events
@@ -130,7 +130,8 @@ def _patch_launching(on_gpu: bool, module: Any) -> None:
 def _bench(bench: Function, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Inductor takes long over each configuration, so only a hand-written kernel's are worth the card alone."""
     _tuned.add(kernel)
-    with recorder.using_gpu("alone") if getattr(kernel, "custom_kernel", False) else nullcontext():
+    matters = tracking.case.is_timed and getattr(kernel, "custom_kernel", False)
+    with recorder.using_gpu("alone") if matters else nullcontext():
         return bench(kernel, *args, **kwargs)
 
 

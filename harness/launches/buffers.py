@@ -8,14 +8,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from triton_compat.harness.protocol.launches import Buffer
+from triton_compat.harness.protocol.launches import Buffer, padded
+
+Piece = tuple[int, int]  # an address and a size
 
 _PAGE = 2 << 20  # smaller blocks share a page, and with it an IPC handle
 _LAZY_PEER_ACCESS = 1
@@ -23,6 +26,7 @@ _BEGINNING = 1 << 20
 _OUT_OF_MEMORY = 2
 _STACK_SIZE, _USUAL_STACK = 0, 1024  # the limit's number, and its default in bytes
 _ROOM = 6  # a copy is made if the free memory would hold this many: a try makes further ones
+_mapped: dict[str, int] = {}  # the address of each handle that is open, or is this process's own
 
 
 class CudaError(RuntimeError):
@@ -37,55 +41,63 @@ class _Handle(ctypes.Structure):
     _fields_ = [("bytes", ctypes.c_ubyte * 64)]
 
 
-def lend(address: int, size: int, folder: str | None, held: ExitStack) -> Buffer:
-    """A program's storage. One that is too large to copy is read where it is, so the program must leave it alone."""
-    if folder is None:
-        free, total, base, handle = ctypes.c_size_t(), ctypes.c_size_t(), ctypes.c_uint64(), _Handle()
+def lend(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[Buffer]:
+    """A program's storages. One that is too large to copy is read where it is, so the program must leave it alone."""
+    in_place = {}
+    if folder is None and any(size > _PAGE for _, size in pieces):
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
         _call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-        if size > _PAGE and _ROOM * size > free.value:
-            with suppress(
-                CudaError
-            ):  # an allocator that maps pages itself, as with expandable segments, has no handles
-                _call("cuMemGetAddressRange_v2", ctypes.byref(base), None, ctypes.c_uint64(address))
-                _call("cuIpcGetMemHandle", ctypes.byref(handle), base)
-                _call("cuCtxSynchronize")
-                return Buffer(size, handle=bytes(handle).hex(), offset=address - base.value, address=address)
-    return share(address, size, folder, held)
+        left = free.value
+        for address, size in pieces:
+            if size > _PAGE and _ROOM * size > left and (buffer := _where_it_is(address, size)):
+                in_place[address] = buffer
+            else:
+                left -= size
+    copies = iter(share([each for each in pieces if each[0] not in in_place], folder, held))
+    return [in_place.get(address) or next(copies) for address, _ in pieces]
 
 
-def share(address: int, size: int, folder: str | None, held: ExitStack) -> Buffer:
-    """A copy of the bytes at `address`: in a file of `folder`, or else on the current GPU until `held` is closed."""
-    if folder is not None:
-        path = Path(folder, uuid.uuid4().hex)
-        path.write_bytes((ctypes.c_char * size).from_address(address))
-        return Buffer(size, file=str(path), address=address)
-    copy, handle = ctypes.c_uint64(), _Handle()
-    _call("cuMemAlloc_v2", ctypes.byref(copy), ctypes.c_size_t(-(-size // _PAGE) * _PAGE))
-    held.callback(_driver().cuMemFree_v2, copy)
-    _call("cuMemcpyDtoD_v2", copy, ctypes.c_uint64(address), ctypes.c_size_t(size))
+def share(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[Buffer]:
+    """Copies: in files of `folder`, or else on the current GPU until `held` is closed.
+
+    There they lie in one block, because the driver serves one process at a time to make or map one.
+    """
+    if folder is not None or not pieces:
+        return [_in_a_file(address, size, str(folder)) for address, size in pieces]
+    *offsets, end = accumulate((padded(size) for _, size in pieces), initial=0)
+    block, handle = ctypes.c_uint64(), _Handle()
+    _call("cuMemAlloc_v2", ctypes.byref(block), ctypes.c_size_t(-(-end // _PAGE) * _PAGE))
+    held.callback(_driver().cuMemFree_v2, block)
+    for (address, size), offset in zip(pieces, offsets):
+        _call("cuMemcpyDtoD_v2", ctypes.c_uint64(block.value + offset), ctypes.c_uint64(address), ctypes.c_size_t(size))
     _call("cuStreamSynchronize", None)
-    _call("cuIpcGetMemHandle", ctypes.byref(handle), copy)
+    _call("cuIpcGetMemHandle", ctypes.byref(handle), block)
     text = bytes(handle).hex()
-    _own[text] = copy.value
-    held.callback(_own.pop, text)
-    return Buffer(size, handle=text, address=address)
+    _mapped[text] = block.value
+    held.callback(_mapped.pop, text)
+    return [Buffer(size, handle=text, offset=at, address=address) for (address, size), at in zip(pieces, offsets)]
+
+
+@contextmanager
+def mapped(buffers: Iterable[Buffer | None]) -> Iterator[None]:
+    """In here, they cost nothing to open. No kernel under test may run while they are mapped."""
+    with ExitStack() as stack:
+        for text in {each.handle for each in buffers if each and each.handle} - _mapped.keys():
+            address, handle = ctypes.c_uint64(), _Handle.from_buffer_copy(bytes.fromhex(text))
+            _call("cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, _LAZY_PEER_ACCESS)
+            _mapped[text] = address.value
+            stack.callback(_unmap, text)
+        yield
 
 
 @contextmanager
 def opened(buffer: Buffer) -> Iterator[torch.Tensor]:
-    """Its bytes, which are only to be read. No kernel under test runs while they are mapped."""
+    """Its bytes, which are only to be read."""
     if buffer.file is not None:
         yield torch.from_file(buffer.file, size=buffer.offset + buffer.size, dtype=torch.uint8)[buffer.offset :]
-    elif buffer.handle in _own:
-        yield _on_gpu(_own[buffer.handle], buffer.size)
     else:
-        address, handle = ctypes.c_uint64(), _Handle.from_buffer_copy(bytes.fromhex(str(buffer.handle)))
-        _call("cuIpcOpenMemHandle_v2", ctypes.byref(address), handle, _LAZY_PEER_ACCESS)
-        try:
-            yield _on_gpu(address.value + buffer.offset, buffer.size)
-            torch.cuda.synchronize()
-        finally:
-            _driver().cuIpcCloseMemHandle(address)
+        with mapped([buffer]):
+            yield _on_gpu(_mapped[str(buffer.handle)] + buffer.offset, buffer.size)
 
 
 def begins_blank(address: int, size: int, *, on_gpu: bool) -> bool:
@@ -113,7 +125,26 @@ def device_id(index: int) -> str:
     return f"GPU-{uuid.UUID(bytes=found.raw)}"
 
 
-_own: dict[str, int] = {}  # a process cannot open its own handles
+def _where_it_is(address: int, size: int) -> Buffer | None:
+    """None under an allocator that maps pages itself, as with expandable segments."""
+    base, handle = ctypes.c_uint64(), _Handle()
+    with suppress(CudaError):
+        _call("cuMemGetAddressRange_v2", ctypes.byref(base), None, ctypes.c_uint64(address))
+        _call("cuIpcGetMemHandle", ctypes.byref(handle), base)
+        _call("cuCtxSynchronize")
+        return Buffer(size, handle=bytes(handle).hex(), offset=address - base.value, address=address)
+    return None
+
+
+def _in_a_file(address: int, size: int, folder: str) -> Buffer:
+    path = Path(folder, uuid.uuid4().hex)
+    path.write_bytes((ctypes.c_char * size).from_address(address))
+    return Buffer(size, file=str(path), address=address)
+
+
+def _unmap(handle: str) -> None:
+    _driver().cuCtxSynchronize()  # after a fault this fails, and torch's next call says so
+    _driver().cuIpcCloseMemHandle(ctypes.c_uint64(_mapped.pop(handle)))
 
 
 def _on_gpu(address: int, size: int) -> torch.Tensor:

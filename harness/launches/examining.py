@@ -77,7 +77,8 @@ def _find_zeros(tried: Tried, memory: Memory, read: list[int], written: list[int
     floats = [number for number in read if memory.dtypes[number].is_floating_point]
     inputs = [number for number in floats if number not in written] or floats
     integers = [number for number in read if number not in floats]
-    zeros = [number for number in (*inputs, *integers) if not memory.storages[number].any()]
+    has_values = {number: memory.storages[number].any() for number in (*inputs, *integers)}  # one wait for all
+    zeros = [number for number, found in has_values.items() if not found]
     tried.start.scrambled = [number for number in zeros if number in floats]
     tried.zeros = [number for number in zeros if number in floats or number not in written or read == written]
     tried.blank = bool(set(read) - set(written)) and not floats and zeros == integers

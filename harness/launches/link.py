@@ -218,7 +218,7 @@ def _copies(blocks: list[Block], folder: str | None, held: ExitStack) -> object:
         return "the storages of its tensors overlap"
     with ExitStack() as made:
         try:
-            copies = [buffers.lend(each.address, each.size, folder, made) for each in blocks]
+            copies = buffers.lend([(each.address, each.size) for each in blocks], folder, made)
         except buffers.OutOfMemory:
             return NO_MEMORY
         except (buffers.CudaError, OSError) as error:

@@ -15,11 +15,12 @@ from triton_compat.harness.adapters.effects import BAND
 from triton_compat.harness.launches import buffers, changing, pages
 from triton_compat.harness.launches.distance import distance, typed
 from triton_compat.harness.launches.pages import Pages
-from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start
+from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, Outputs, Start, Storage
 
 # As a float this byte is tiny, so that adding to it shows, and reading it harms no sum.
 _GUARD = 0x0B
 _ENOUGH_DIFFERENCES = 4  # among repeats
+_LOOKED_AT_TOGETHER = 32 << 20  # bytes
 _MOST_SORTED = 1 << 24
 
 
@@ -33,9 +34,10 @@ class Memory:
 
     def fill(self, start: Start, nudge: int = 0) -> None:
         self._start, self._nudge = start, nudge
-        for number, banded in enumerate(self._banded):
-            banded[:BAND], banded[-BAND:] = _GUARD, _GUARD
-            self._write(number)
+        with buffers.mapped(self._data):
+            for number, banded in enumerate(self._banded):
+                banded[:BAND], banded[-BAND:] = _GUARD, _GUARD
+                self._write(number)
 
     def overrun(self) -> str | None:
         """Where stores landed in the bands, if any did."""
@@ -51,44 +53,55 @@ class Memory:
 
     def changed(self) -> dict[int, Pages]:
         """The storages that differ from what they were filled with, each with the pages that do."""
-        found = {}
+        flags = []
         for number, data in enumerate(self.storages):
             with self._before(number) as before:
-                if (differing := pages.differing(data, before)) != []:
-                    found[number] = differing
-        return found
+                flags.append(pages.compared(data, before))
+        return {number: found for number, found in enumerate(map(pages.differing, flags)) if found != []}
 
     def outputs(self, changed: dict[int, Pages], folder: str | None, held: ExitStack) -> Outputs:
         """Copies of what has changed, for other processes to compare theirs with."""
-        found: Outputs = [None] * len(self.storages)
-        for number, own in changed.items():
-            data = pages.take(self.storages[number], own)
-            found[number] = replace(buffers.share(data.data_ptr(), len(data), folder, held), pages=own)
-        return found
+        taken = [pages.take(self.storages[number], own) for number, own in changed.items()]
+        copies = dict(zip(changed, buffers.share([(it.data_ptr(), len(it)) for it in taken], folder, held)))
+        return [replace(copies[it], pages=changed[it]) if it in copies else None for it in range(len(self.storages))]
 
-    def noise(self, run: Callable[[], object], changed: dict[int, Pages], repeats: int) -> Distances | None:
-        """How far further runs get from the one that was just made. None if all give its bits."""
-        first, starts = {}, {}
+    def starts(self, changed: dict[int, Pages]) -> dict[int, torch.Tensor]:
+        """What the pages that have changed held before."""
+        found = {}
         for number, own in changed.items():
-            first[number] = pages.take(self.storages[number], own).clone()
             with self._before(number) as before:
                 start = pages.take(before, own)
-                starts[number] = start.to(first[number].device, copy=True) if start.stride(0) else start
-        furthest: Distances = [None] * len(self.storages)
-        differences = 0
-        for _ in range(repeats if changed else 0):
+                found[number] = start.to(self.storages[number].device, copy=True) if start.stride(0) else start
+        return found
+
+    def noise(
+        self, run: Callable[[], object], changed: dict[int, Pages], starts: dict[int, torch.Tensor], repeats: int
+    ) -> Distances | None:
+        """How far further runs get from the one that was just made. None if all give its bits.
+
+        A look at a result waits for the GPU, which other processes use too. So small results are looked at together.
+        """
+        first = {number: pages.take(self.storages[number], own).clone() for number, own in changed.items()}
+        at_once = max(1, _LOOKED_AT_TOGETHER // max(1, sum(map(len, first.values()))))
+
+        def repeat() -> dict[int, torch.Tensor]:
             for number, own in changed.items():
                 pages.put(self.storages[number], own, starts[number])
             run()
-            found = {
-                number: distance(pages.take(self.storages[number], own), first[number], self.dtypes[number])
-                for number, own in changed.items()
-            }
-            for number, apart in found.items():
-                furthest[number] = furthest[number] if apart is None else max(apart, furthest[number] or 0.0)
-            differences += set(found.values()) != {None}
-            if differences == _ENOUGH_DIFFERENCES:
-                break
+            taken = {number: pages.take(self.storages[number], own) for number, own in changed.items()}
+            return taken if at_once == 1 else {number: data.clone() for number, data in taken.items()}
+
+        furthest: Distances = [None] * len(self.storages)
+        differences = 0
+        for done in range(0, repeats if changed else 0, at_once):
+            results = [repeat() for _ in range(min(at_once, repeats - done))]
+            for result in results if at_once == 1 or _any_differs(results, first) else ():
+                found = {number: distance(data, first[number], self.dtypes[number]) for number, data in result.items()}
+                for number, apart in found.items():
+                    furthest[number] = furthest[number] if apart is None else max(apart, furthest[number] or 0.0)
+                differences += set(found.values()) != {None}
+                if differences == _ENOUGH_DIFFERENCES:
+                    return furthest
         return furthest if differences else None
 
     def repeats_an_integer(self, number: int) -> bool:
@@ -162,3 +175,19 @@ class Memory:
         for buffer, ours in zip(self._data, self.storages):
             inside = (theirs >= buffer.address) & (theirs < buffer.address + buffer.size)
             table += inside * (ours.data_ptr() - buffer.address)
+
+
+def warm_up() -> None:
+    """torch loads each of its kernels at its first use. Nobody waits for that while a server starts."""
+    values, launch = torch.ones(8, device="cuda"), Launch(storages=[Storage(32, "float32")])
+    with ExitStack() as held:
+        memory = Memory(launch, buffers.share([(values.data_ptr(), 32)], None, held))
+        memory.fill(Start(), 1)
+        memory.overrun()
+        changed = memory.changed()
+        memory.noise(memory.storages[0].any, changed, memory.starts(changed), 1)
+
+
+def _any_differs(results: list[dict[int, torch.Tensor]], first: dict[int, torch.Tensor]) -> bool:
+    flags = [(torch.stack([each[number] for each in results]) != data).any() for number, data in first.items()]
+    return any(flags)

@@ -13,15 +13,20 @@ _AT_ONCE = 256  # pages, which bounds the memory that a comparison takes
 _FEWEST = 16  # a storage of fewer pages is taken whole, as is one of which more than a quarter have changed
 
 
-def differing(one: torch.Tensor, other: torch.Tensor) -> Pages:
-    """Of two tensors of bytes."""
+def compared(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """For each page of two tensors of bytes, whether it differs. This does not wait for the GPU."""
     flags = []
     for ours, theirs in zip(one.split(_AT_ONCE * _PAGE), other.split(_AT_ONCE * _PAGE)):
         differs, whole = ours != theirs.to(ours.device), len(ours) // _PAGE * _PAGE
-        flags += [differs[:whole].view(-1, _PAGE).any(1), differs[whole:].any()[None]][: 1 + (whole < len(ours))]
-    changed = torch.cat(flags).tolist()
-    found = [page for page, differs in enumerate(changed) if differs]
-    return None if found and (len(changed) < _FEWEST or 4 * len(found) > len(changed)) else found
+        flags += [differs[:whole].view(-1, _PAGE).any(1)] if whole else []
+        flags += [differs[whole:].any()[None]] if whole < len(ours) else []
+    return torch.cat(flags)
+
+
+def differing(flags: torch.Tensor) -> Pages:
+    """From what `compared` gave."""
+    found = [page for page, differs in enumerate(flags.tolist()) if differs]
+    return None if found and (len(flags) < _FEWEST or 4 * len(found) > len(flags)) else found
 
 
 def take(data: torch.Tensor, pages: Pages) -> torch.Tensor:

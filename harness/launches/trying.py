@@ -10,6 +10,7 @@ import os
 import subprocess
 import traceback
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 from unittest import mock
 
@@ -65,13 +66,13 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     call, views = loading.load(launch, memory.storages.__getitem__)
     call.kwargs.update(request.options)
     tried = Tried(request.start, repeats=request.repeats)
-    if request.examine:
-        ttir = _ir(_run(call, warmup=True)) if job.mode == "gpu" else None
-        tried = examining.examine(launch, request, memory, call, views, ttir)
-        if tried.unfit:
-            return recorder.emit(tried)
-
-    memory.fill(tried.start, request.nudge)
+    ttir = _ir(_run(call, warmup=True)) if request.examine and job.mode == "gpu" else None
+    with buffers.mapped(request.data):
+        if request.examine:
+            tried = examining.examine(launch, request, memory, call, views, ttir)
+            if tried.unfit:
+                return recorder.emit(tried)
+        memory.fill(tried.start, request.nudge)
     assert recorder.folder is not None
     if request.save:
         memory.save(recorder.folder / "inputs.npz", layout=True)
@@ -80,15 +81,17 @@ def attempt(job: Job, request: Try, launch: Launch) -> None:
     with recorder.stage("check"):
         if where := memory.overrun():
             recorder.emit(events.Overrun(call.kernel_id(), f"{launch.name} stores {where}"))
-        changed = memory.changed()
-        tried.apart = {name: memory.apart_from(outputs, changed) for name, outputs in request.compare.items()}
+        with buffers.mapped(chain(request.data, *request.compare.values())):
+            changed = memory.changed()
+            tried.apart = {name: memory.apart_from(outputs, changed) for name, outputs in request.compare.items()}
+            starts = memory.starts(changed) if tried.repeats else {}
         if request.keep is not None and all(set(each) - {None} for each in tried.apart.values()):
             tried.outputs = memory.outputs(changed, None if job.mode == "gpu" else request.keep, _kept)
         if request.save:
             memory.save(recorder.folder / "outputs.npz", layout=False)
             recorder.emit(events.Tensors(launch, "inputs.npz", "outputs.npz"))
         if tried.repeats:
-            tried.noise = memory.noise(again, changed, tried.repeats)
+            tried.noise = memory.noise(again, changed, starts, tried.repeats)
         if request.timed:
             tried.seconds = timing.seconds_of(again)
     recorder.emit(tried)

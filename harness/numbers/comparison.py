@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import adapters, recorder
+from triton_compat.harness.adapters import tracking
 from triton_compat.harness.numbers import calls, keeping, launches, naming, poison, side_effects, timing
 from triton_compat.harness.numbers.checks import Check
 from triton_compat.harness.numbers.reference import Reference
@@ -41,6 +42,7 @@ class Comparer:
         """
         __tracebackhide__ = True
         self._count += 1
+        tracking.case.is_timed = True
         suffix = f" ({self._count})" if self._count > 1 else ""
         context = {"sequence_length": None if sequence_length is None else int(sequence_length)}
         job = recorder.job

@@ -24,6 +24,7 @@ from triton_compat.harness.protocol.launches import CASE
 Wrapper = Generator[None, Any, None]
 _PHASES: dict[str, events.StageName] = {"setup": "setup", "call": "test", "teardown": "teardown"}
 _WORTH_COLLECTING_BYTES = 256 << 20
+_KEPT_BETWEEN_TRIES = 128 << 20  # most tries are small, and quicker than asking the driver for memory again
 _RAISED = "triton_compat_raised"  # on a report, a place in `_raised`: plugins copy reports as JSON
 _raised: list[events.Raised] = []  # in this case, on any try
 _logged: list[events.Outcome] = []
@@ -83,7 +84,8 @@ def release_gpu() -> bool:
 
             if torch.cuda.memory_allocated() > _WORTH_COLLECTING_BYTES:
                 gc.collect()
-            torch.cuda.empty_cache()
+            if not _job().tries or torch.cuda.memory_reserved() > _KEPT_BETWEEN_TRIES:
+                torch.cuda.empty_cache()
     except Exception:
         return False
     finally:

@@ -1,4 +1,4 @@
-"""Gives the card to a case that measures it. Other cases share the card, which would change its times and free memory."""
+"""Gives the card to a case that measures it. Other cases would change its times and the free memory."""
 
 from __future__ import annotations
 

@@ -43,7 +43,11 @@ def main(folder: Path) -> None:
                 from triton_compat.harness.process import measuring, probe
 
                 probe.launch()
-                if not job.tries:
+                if job.tries:
+                    from triton_compat.harness.launches import memory
+
+                    memory.warm_up()
+                else:
                     probe.warm_up()
                     measuring.watch()
     except Exception as error:

@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from triton_compat.core.model import SEVERITY, Config, Result
+from triton_compat.core.model import SEVERITY, Result
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch, Offer
 from triton_compat.matrix.launches import case_cell, connection, findings, pairing
@@ -55,7 +55,8 @@ class _Shared:
 class _Case:
     launches: list[_Shared] = field(default_factory=list)
     ended: dict[str, case_cell.Ended] = field(default_factory=dict)  # by environment
-    varied: dict[object, Config] = field(default_factory=dict)  # see `_variants`
+    varied: set[object] = field(default_factory=set)  # each variant is a compile, so a binary gets them once
+    siblings: dict[object, Launch] = field(default_factory=dict)  # by an autotuner's call: see `Comparison.sibling`
 
 
 class CaseLaunches:
@@ -183,25 +184,24 @@ class CaseLaunches:
         }
 
     async def _compare(self, offer: Offer, process: Connection, sides: Mapping[str, Side], state: _Case) -> Measures:
-        launch = offer.launch
-        vary = None if offer.referenced or launch.generated or self._known_good else _variants(launch, state.varied)
+        launch, binary = offer.launch, _binary(offer.launch)
+        vary = not (offer.referenced or launch.generated or self._known_good or binary in state.varied)
+        state.varied |= {binary} if vary else set()
+        call = launch.name, launch.tuning, repr(launch.storages)
         async with (self._teams if offer.from_worker else self._for_children).one() as servers:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                comparison = Comparison(offer, sides, servers, Path(folder), vary, self._teams.interpreter)
+                comparison = Comparison(offer, sides, servers, Path(folder), vary, state.siblings.get(call))
+                comparison.interpreter = self._teams.interpreter
                 measures = await comparison.run(process.data)
             if measures.crowded:
                 self._teams.shrink()
+        if launch.tuning and measures.held_with_other_warps:
+            state.siblings[call] = launch
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
         return measures
 
 
-def _variants(launch: Launch, varied: dict[object, Config]) -> list[Config] | None:
-    """Each variant is a compile, so a binary gets them once in a case. A sibling that has been compiled comes first."""
+def _binary(launch: Launch) -> object:
     given = pairing.values(launch)
-    program = launch.name, *(given.get(name) for name in launch.constants), *(each.dtype for each in launch.storages)
-    options: Config = {name: int(given[name]) for name in ("num_warps", "num_stages") if given.get(name, "").isdigit()}
-    if (program, repr(options)) in varied:
-        return None
-    varied[program, repr(options)] = options
-    sibling = varied.setdefault(program, options)
-    return [] if sibling.get("num_warps") in (None, options.get("num_warps")) else [sibling]
+    compiled_in = (given.get(name) for name in (*launch.constants, "num_warps", "num_stages"))
+    return launch.name, *compiled_in, *(each.dtype for each in launch.storages)

@@ -45,7 +45,8 @@ class Comparison:
     sides: Mapping[str, Side]
     servers: Mapping[str, Server]  # of each side
     folder: Path  # for data and outputs, where there is no GPU
-    vary: Sequence[Config] | None = None  # try other options even if all sides agree, and these first
+    vary: bool = False  # try other warps even if all sides agree
+    sibling: Launch | None = None  # another configuration for the same call, whose result held with other warps
     interpreter: Server | None = None
     export: Path | None = None  # the file for a copy of the data
     _data: list[Buffer] = field(default_factory=list)
@@ -91,7 +92,8 @@ class Comparison:
         attempt = await server.ask(request := Try(launch, device=self.offer.device))
         self._measures.results[side] = attempt.result
         self._measures.crowded |= attempt.crowded
-        if self.vary is not None and side == next(iter(self.sides)) and attempt.tried and attempt.tried.any_warps:
+        is_varied = self.vary and self.sibling is None and side == next(iter(self.sides))
+        if is_varied and attempt.tried and attempt.tried.any_warps:
             for options in self._other_warps()[:1]:
                 if (await server.ask(replace(request, options=options), _MOST_VARIANT_SECONDS)).tried is None:
                     self._failed.append(options)
@@ -151,12 +153,10 @@ class Comparison:
         is_alone = len(self.sides) > 1 and sum(map(len, measures.steady.values())) == 1
         if "large" in measures.kinds():
             await self._seek_evidence(groups)
-        elif (
-            groups
-            and not self.offer.referenced
-            and (is_alone or (self.vary is not None and measures.examined.any_warps))
-        ):
-            await self._vary(groups[0])
+        elif groups and not self.offer.referenced and (is_alone or (self.vary and measures.examined.any_warps)):
+            measures.as_its_sibling = not is_alone and await self._is_as_sibling(groups[0])
+            if not measures.as_its_sibling:
+                await self._vary(groups[0])
         if self._size <= _MOST_SAVED_BYTES and not any(storage.addresses for storage in self.launch.storages):
             await self._save_for_a_reproducer()
 
@@ -210,6 +210,14 @@ class Comparison:
         why = "only where one of them stores nothing, and the tensor held the right values already"
         measures.sides[OLD_VERSION] = replace(self.sides[OLD_VERSION], inexact=why)
 
+    async def _is_as_sibling(self, group: str) -> bool:
+        """That spares a compile. A difference proves nothing: a configuration may have its own layout."""
+        if self.sibling is None:
+            return False
+        side, compare = self._measures.steady[group][0], {group: self._kept[group]}
+        tried = (await self._try(side, launch=self.sibling, compare=compare)).tried
+        return tried is not None and self._measures.gap(tried.apart[group], group).kind == "none"
+
     async def _vary(self, group: str) -> None:
         """A second variant is made only if the first disagrees."""
         measures = self._measures
@@ -233,7 +241,7 @@ class Comparison:
         interpreted = next(iter(self.servers.values())).writer.platform.mode != "gpu"
         return [
             options
-            for options in {repr(each): each for each in (*(self.vary or ()), *usual)}.values()
+            for options in usual
             if not self._measures.examined.knows_its_threads and options.keys().isdisjoint(launch.parameters)
             if any(repr(value) != own.get(name) for name, value in options.items())
             if options not in self._failed

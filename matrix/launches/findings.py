@@ -46,6 +46,7 @@ def unless_blank(result: Result, measures: Measures, calls: int) -> Result:
 def _ran(measures: Measures, side: str, ran: list[str]) -> Result:
     group = next(group for group, sides in measures.groups.items() if side in sides)
     varied = any(measures.gap(each.apart[group], group).agrees for each in measures.variants.get(group, ()))
+    varied |= measures.as_its_sibling
     others = [
         other for other in ran if other != side and not (measures.race(other) and other not in measures.groups[group])
     ]

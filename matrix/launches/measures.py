@@ -49,6 +49,7 @@ class Measures:
     rounding: list[Distances] = field(default_factory=list)  # of one group from itself, on inputs that were moved
     update: Distances | None = None  # of its result, from what the storages held before
     variants: dict[str, list[Variant]] = field(default_factory=dict)  # of a group
+    as_its_sibling: bool = False  # it gives the result of another configuration, which held with other warps
     interpreted: dict[str, Distances] = field(default_factory=dict)  # of each group, from the interpreter's result
     crowded: bool = False  # the GPU had no memory for a try
     unmeasured: bool = False  # a try for the rounding failed
@@ -93,6 +94,11 @@ class Measures:
         """The variant with which one group gives the result of another, that it is otherwise far from."""
         variants = self.variants.get(group, []) if self.between(group, to).kind == "large" else []
         return next((each for each in variants if self.gap(each.apart[to], group, to).agrees), None)
+
+    @property
+    def held_with_other_warps(self) -> bool:
+        firsts = [(group, variants[0]) for group, variants in self.variants.items() if variants]
+        return bool(firsts) and all(self.gap(it.apart[group], group).kind == "none" for group, it in firsts)
 
     def _of(self, number: int, distance: float, groups: tuple[str, ...]) -> Gap:
         storage, name = self.launch.storages[number], self.launch.name_of(number)

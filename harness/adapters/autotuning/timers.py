@@ -25,11 +25,14 @@ def on_timing(mark: Function) -> None:
 
 
 def brief(do_bench: Function) -> Function:
-    """The least of a few runs, since other workers can only add to a time. A long kernel gets the card to itself."""
+    """The least of a few runs, since other workers can only add to a time.
+
+    Where the choice is going to be timed, a long kernel gets the card to itself.
+    """
 
     def timer(kernel_call: Function, **options: Any) -> Any:
         kernel_call()  # this loads it, and may fail
-        if (seconds := _least(kernel_call)) > _SHORT_SECONDS:
+        if (seconds := _least(kernel_call)) > _SHORT_SECONDS and tracking.case.is_timed:
             with recorder.using_gpu("alone"):
                 seconds = _least(kernel_call)
         return _shaped(1000 * seconds, do_bench, options)
