@@ -303,12 +303,21 @@ def test_a_server_is_stopped_and_only_a_cancelled_one_leaves_the_results_incompl
 
 
 def test_inductors_kernels_are_tried_on_a_release_that_this_torch_cannot_compile_with(tmp_path):
-    program = "import torch; torch.compile(lambda x: x.softmax(-1))(torch.randn(64, 1000, device='cuda'))"
-    seen = check(tmp_path, "--triton", "3.1.0", "--", "python", "-c", program)
+    program = """
+        import torch
+        from triton_compat.harness.inductor import foreseeing
+
+        foreseeing.install(lambda launch: print(f"foreseen: {launch.definitions} {launch.keywords}"))
+        torch.compile(lambda x: x.softmax(-1))(torch.randn(64, 1000, device="cuda", dtype=torch.bfloat16))
+    """
+    seen = check(write(tmp_path, {"step.py": program}), "--triton", "3.1.0", "--", "python", "step.py")
     assert [(cell.case.partition("::")[0], cell.verdict) for cell in seen.results.results] == [
         ("torch.compile", "compiled")
     ] * 2
     assert seen.process.returncode == 0
+    (made,) = (each.launch for each in stored.read(seen.folder).launches)
+    but_for_shapes = re.sub(r"\(64, 1000\), \(1000, 1\)", "(1,), (1,)", f"{made.definitions} {made.keywords}")
+    assert f"foreseen: {but_for_shapes}" in seen.process.stdout.splitlines()
 
 
 def test_a_users_kernel_under_torch_compile_is_recorded_with_the_constants_that_it_was_compiled_with(tmp_path):

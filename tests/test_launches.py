@@ -142,12 +142,19 @@ def test_a_shard_has_every_release_and_with_no_evidence_blames_none(tmp_path):
     assert "a third release or --anchor would decide it" in seen.cell("test_first_of_a_chain", NEW).notes[0]
 
 
+def test_a_configuration_is_cleared_by_its_sibling_only_if_it_gives_the_same(both):
+    for cell in (both.cell("test_last_configuration_disagrees_with_itself", release) for release in (OLD, NEW)):
+        assert (cell.verdict, cell.launches.seen, cell.launches.wrong) == ("wrong", 3, 1)
+        assert cell.failure.config["num_warps"] == 8
+
+
 def test_one_release_is_compared_with_itself_and_with_the_baselines(tmp_path):
     chosen = ["--", "-k", "first_of_a_chain or disagrees_with_itself or test_race"]
     first = run(tmp_path / "first", "test_planted.py", triton=[NEW], args=chosen)
     assert sorted((cell.case.partition("test_planted.py::")[2], cell.verdict) for cell in first.results.results) == [
         ("test_disagrees_with_itself", "wrong"),
         ("test_first_of_a_chain", "passed"),
+        ("test_last_configuration_disagrees_with_itself", "wrong"),
         ("test_race", "wrong"),
     ]
     args = ["--baseline", first.folder, "--anchor", NEW, "--", "-k", "first_of_a_chain"]
@@ -156,7 +163,7 @@ def test_one_release_is_compared_with_itself_and_with_the_baselines(tmp_path):
 
 
 def test_a_setting_turns_it_off(tmp_path):
-    seen = run(tmp_path, "test_planted.py", triton=[NEW], args=["--no-compare-launches", "--", "-k", "with_itself"])
+    seen = run(tmp_path, "test_planted.py", triton=[NEW], args=["--no-compare-launches", "--", "-k", "test_disagrees"])
     assert [(cell.verdict, cell.launches) for cell in seen.results.results] == [("passed", None)]
 
 

@@ -1,10 +1,11 @@
 """A test that misbehaves costs its own cell, and no other."""
 
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from support import SAMPLES, observe
+from support import SAMPLES, inside, observe
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +98,33 @@ def test_a_poisoned_context_costs_one_cell(tmp_path):
     run = observe(tmp_path, source, mode="gpu")
     assert [result.verdict for result in run.results.results] == ["launch-error", "passed", "crash", "wrong"]
     assert run.cell("test_wild_store").failure.cause == "device-fault"
+
+
+def test_a_case_has_the_card_alone_once_its_own_code_reads_a_clock(tmp_path):
+    program = """
+        import logging, pickle, subprocess, sys, time, timeit
+        from triton_compat.harness import recorder
+        from triton_compat.harness.process import measuring
+        from triton_compat.harness.protocol.locks import GpuLock
+
+        measuring.watch()
+        recorder.gpu_lock = GpuLock("lock", print, lambda: True)
+        share = "import fcntl; fcntl.lockf(open('lock'), fcntl.LOCK_SH | fcntl.LOCK_NB)"
+
+        class Timer:
+            clock = time.monotonic
+
+        def is_alone_after(work):
+            recorder._uses[0] = "shared"
+            with recorder.stage("test"):
+                work()
+                return subprocess.run([sys.executable, "-c", share], capture_output=True).returncode != 0
+
+        works = lambda: logging.error("a line"), time.time, lambda: Timer().clock(), lambda: timeit.timeit(int)
+        print(*map(is_alone_after, works), pickle.loads(pickle.dumps(time.time)).__module__)
+    """
+    process = inside("3.6.0", "-c", textwrap.dedent(program), cwd=tmp_path)
+    assert process.stdout.split() == ["False", "True", "True", "True", "time"], process.stderr
 
 
 @pytest.mark.gpu

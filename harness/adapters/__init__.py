@@ -12,6 +12,7 @@ from triton_compat.harness.adapters import (
     autotuning,
     backends,
     build_key,
+    c_compiler,
     cache,
     generations,
     hooks,
@@ -75,6 +76,8 @@ def install(job: Job) -> Installed:
     cache.separate(job.target, ptxas)
     if job.mode == "compile":
         generation.stand_in()
+    else:
+        c_compiler.skip_optimising(job.triton_module)
     generation.wrap_run(watcher.run)  # inside the hooks, which give it the arguments that Triton gets
     hooks.observe(generation, on_gpu=job.mode == "gpu")
     autotuning.observe(generation, job)

@@ -14,12 +14,14 @@ from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.inductor import imports
 from triton_compat.harness.protocol.launches import Launch, Place
 
+TUNERS = "torch._inductor.runtime.triton_heuristics"
+
 
 def install() -> None:
     imports.patch(
         {
             "torch._dynamo.trace_rules": _patch_skip_list,
-            "torch._inductor.runtime.triton_heuristics": _patch_launching,
+            TUNERS: _patch_launching,
             "torch._inductor.triton_heuristics": _patch_launching,  # its place in torch 2.3
         }
     )
@@ -57,13 +59,13 @@ def _patch_launching(module: Any) -> None:
 
 
 def _see(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    def record(*_: object) -> watcher.Recorded:
+    def recorded(*_: object) -> watcher.Recorded:
         try:
-            return _record(kernel, launcher, args, kwargs)
+            return record(kernel, launcher, args, kwargs)
         except Exception as error:
             return Launch(name=kernel.fn.__name__, gaps=[f"Inductor's launch could not be read ({error!r})"]), []
 
-    watcher.see(launcher, _parameters(launcher), args, {}, record)
+    watcher.see(launcher, _parameters(launcher), args, {}, recorded)
 
 
 def _parameters(launcher: Any) -> Sequence[str]:
@@ -72,7 +74,7 @@ def _parameters(launcher: Any) -> Sequence[str]:
     return code.co_varnames[: code.co_argcount]
 
 
-def _record(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> watcher.Recorded:
+def record(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> watcher.Recorded:
     function, config, meta = _function(kernel), launcher.config, kernel.triton_meta
     given = {**dict(zip(_parameters(launcher), args)), **kwargs}
     constants = {function.arg_names[key] if isinstance(key, int) else key: it for key, it in meta["constants"].items()}

@@ -64,6 +64,9 @@ class Link:
     def asked_about_the_card(self, place: str) -> None:
         self._tell("card", place)
 
+    def foresee(self, launch: Launch) -> None:
+        self._tell("foreseen", launch)
+
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         self.names.add(launch.name)
         self._follow_tables(launch, tensors)

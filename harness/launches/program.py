@@ -71,12 +71,14 @@ def _watch_on_a_gpu(job: Job, link: Link) -> None:
     from triton_compat.harness.adapters import backends, generations
     from triton_compat.harness.adapters.capture import watcher
     from triton_compat.harness.adapters.patching import Function, wrap
-    from triton_compat.harness.inductor import launches
+    from triton_compat.harness.inductor import foreseeing, launches
 
     generation = generations.choose(importlib.import_module("triton"), backends.choose(job.target))
     generation.wrap_run(watcher.run)
     watcher.watch_autotuners(generation.find("runtime.autotuner:Autotuner"))
     launches.install()
+    if job.foresees:
+        foreseeing.install(link.foresee)
 
     def subscript(original: Function, binary: Any, grid: Any) -> Any:
         if (name := generation.request_behind(binary).name) not in link.names:

@@ -7,7 +7,6 @@ import importlib
 import inspect
 import json
 import os
-import subprocess
 import traceback
 from contextlib import ExitStack
 from itertools import chain
@@ -18,7 +17,6 @@ import torch
 
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters.identity import Call
-from triton_compat.harness.adapters.patching import Function, around
 from triton_compat.harness.launches import buffers, examining, loading
 from triton_compat.harness.launches.memory import Memory
 from triton_compat.harness.numbers import timing
@@ -114,16 +112,10 @@ def _export(data: list[Buffer], path: str) -> None:
 def _run(call: Call, *, warmup: bool = False) -> Any:
     binary = call.function.run(*call.args, **call.kwargs, warmup=warmup)
     if warmup:
-        with mock.patch.object(subprocess, "check_call", around(subprocess.check_call, _unoptimised)):
-            binary._init_handles()  # checks its needs against the card, and builds its launcher
+        binary._init_handles()  # checks its needs against the card, and builds its launcher
     else:
         observer.await_device()
     return binary
-
-
-def _unoptimised(check_call: Function, command: list[str], **options: Any) -> Any:
-    """A launcher is C that only passes arguments on. The program waits for its build, which -O3 makes twice as long."""
-    return check_call([word for word in command if word != "-O3"], **options)
 
 
 def _ir(binary: Any) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import time
+import timeit
 from typing import Any
 
 import torch
@@ -20,15 +22,21 @@ def watch() -> None:
     """Comes before any test is imported, since a test may say `from time import perf_counter`."""
     for name in _CLOCKS:
         setattr(time, name, _Clock(getattr(time, name)))
+    timeit.default_timer = time.perf_counter
+    wrap(timeit.Timer, "timeit", _measure)
     wrap(torch.cuda.Event, "record", _measure)
     wrap(torch.cuda, "mem_get_info", _measure)
 
 
 class _Clock:
-    """A class may hold a clock, which must not bind as a function would."""
+    """It passes for the built-in function. A class may hold that, and it does not bind as one in Python would."""
 
     def __init__(self, read: Function) -> None:
-        self._read, self.__name__ = read, read.__name__
+        self._read = read
+        functools.update_wrapper(self, read)
+
+    def __reduce__(self) -> str:
+        return self._read.__name__
 
     def __call__(self) -> Any:
         return _measure(self._read)

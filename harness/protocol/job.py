@@ -66,6 +66,7 @@ class Job:
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
     other_cards: bool = False  # `check` also compiles the launches for other targets than this
+    foresees: bool = False  # `check` has cores to compile launches before they are made
 
 
 class Command(NamedTuple):

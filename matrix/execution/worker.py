@@ -31,6 +31,7 @@ _START = "import sys; sys.path[0] = sys.argv[2]; from triton_compat.harness.proc
 def variables(built: Built, job: Job, gpu: Gpu | None) -> dict[str, str]:
     """A worker's environment. PYTHONPATH comes back once torch and Triton are imported, so it cannot replace them."""
     defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    defaults["OMP_WAIT_POLICY"] = "PASSIVE"  # or each worker's idle threads spin on the cores of all the others
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     ours = {
         "PATH": f"{built.python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}",

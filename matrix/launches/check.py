@@ -100,7 +100,8 @@ class Check:
             if self._installed is None and self._settings.triton:  # a mistyped release is found before the command runs
                 await in_thread(lambda: environments.plan(Settings(triton=self._settings.triton), "compile", None))
             warming = asyncio.ensure_future(self._tryout.warm_up())
-            job = Job(self.mode, self._platforms[0].target, other_cards=len(self._platforms) > 1)
+            target, other_cards = self._platforms[0].target, len(self._platforms) > 1
+            job = Job(self.mode, target, other_cards=other_cards, foresees=self._tryout.foresees)
             self._command = Command(self._words, scratch / "command", job, self._settings.stop_after)
             self._ending = await self._command.run(self._variables(), self._hear)
             if failure := self._ending.failure:
@@ -145,6 +146,7 @@ class Check:
 
     async def _hear(self, process: Connection) -> None:
         self._processes.append(process)
+        process.foresee = self._tryout.foresee
         async for offer in process.offers(self._unseen):
             with self._command.waiting(is_new=offer.launch.id not in self._tryout.launches):
                 if await self._is_ours(process.python):

@@ -70,6 +70,7 @@ class Connection:
         self.python = ""  # its executable
         self.asked_about_the_card: str | None = None  # the place that did so first
         self.blank: list[int] = []  # the answer to the current offer: see `Tried.zeros`
+        self.foresee: Callable[[Launch], None] = lambda launch: None  # hears of one that it is likely to make
         self._reader, self._writer = reader, writer
         self._guessed = False
         self._followed: dict[str, tuple[Launch, events.Launched]] = {}  # each with what was last said of it
@@ -82,6 +83,8 @@ class Connection:
                     self.python = executable
                 case "card", place:
                     self.asked_about_the_card = place
+                case "foreseen", fields:
+                    self.foresee(msgspec.convert(fields, Launch))
                 case "limit", {"kind": kind, "reason": reason} if kind != "note":
                     self._guessed |= kind == "guessed"
                     unseen.append(reason)

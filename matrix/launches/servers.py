@@ -58,12 +58,14 @@ class Servers:
         return Server(built, self.writer(built.record, platform), job, self._new_worker)
 
     def interpreter(self, builds: Sequence[Built], platform: Platform) -> Server | None:
-        """That of the newest build, to be started only if it is asked. Its faults are not the environment's."""
+        """That of the newest build, to be started only if it is asked."""
         if platform.mode != "gpu" or not builds:
             return None
-        newest = max(builds, key=lambda each: age(each.record))
-        own = replace(newest, record=msgspec.structs.replace(newest.record))
-        return self.new(own, Platform("interpret", platform.target))
+        return self.helper(max(builds, key=lambda each: age(each.record)), Platform("interpret", platform.target))
+
+    def helper(self, built: Built, platform: Platform) -> Server:
+        """Its faults are not the environment's."""
+        return self.new(replace(built, record=msgspec.structs.replace(built.record)), platform)
 
     def writer(self, environment: Environment, platform: Platform) -> Writer:
         return Writer(self._run, environment.id, platform, self._out)

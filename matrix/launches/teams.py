@@ -12,7 +12,7 @@ from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.targets import Platform
 
-_MEBIBYTES_A_SERVER = 10_000  # its context takes about 600, and the rest is left for tests and copies of their data
+_MEBIBYTES_A_SERVER = 5000  # its context takes about 600, and the rest is left for tests and copies of their data
 
 
 class Teams:

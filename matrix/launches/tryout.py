@@ -22,7 +22,7 @@ from triton_compat.harness.protocol.launches import Launch, Offer, Try, padded
 from triton_compat.matrix.environments import BuildError, Built, Column, Store, home
 from triton_compat.matrix.execution.concurrency import in_thread, together
 from triton_compat.matrix.execution.limits import usable_cores
-from triton_compat.matrix.launches import cells, findings
+from triton_compat.matrix.launches import cells, findings, foreseen
 from triton_compat.matrix.launches.comparing import Comparison, Data
 from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.launches.measures import OLD_VERSION, Measures, Side
@@ -73,6 +73,8 @@ class Tryout:
         self._cores = settings.jobs or usable_cores()
         self._factory = Servers(settings, self._id, settings.out, scratch)
         self._interpreter: Server | None = None
+        self._foreseen = foreseen.Foreseen([], self._cores)
+        self.foresees = self.live is not None and self.live.mode == "gpu" and self._cores >= foreseen.FEWEST_CORES
         self._measures: dict[str, list[_Measured]] = defaultdict(list)
 
     async def build(self, columns: Sequence[Column]) -> None:
@@ -84,6 +86,9 @@ class Tryout:
                 self._environments.append(self.built[-1].record)
             except BuildError as error:
                 self._environments.append(error.record)
+        if self.live and self.foresees:
+            helpers = [self._factory.helper(each, Platform("compile", self.live.target)) for each in self.built]
+            self._foreseen = foreseen.Foreseen(helpers, self._cores)
 
     async def provide(self, column: Column) -> Built:
         store = Store(home())
@@ -94,6 +99,10 @@ class Tryout:
 
     async def warm_up(self) -> None:
         await together(self.live_server(each).warm_up() for each in self.built if self.live)
+        await self._foreseen.warm_up()
+
+    def foresee(self, launch: Launch) -> None:
+        self._foreseen.add(launch)
 
     async def run(
         self, offer: Offer, data: Data | str, anchor: Built | None, old: OldVersion | str | None = None
@@ -124,7 +133,7 @@ class Tryout:
 
     async def compile_all(self) -> None:
         """For the targets that are only compiled for. Each worker holds torch in memory, so few live at a time."""
-        await together(server.close() for server in self._servers.values())
+        await together([self._foreseen.close(), *(server.close() for server in self._servers.values())])
         if self._compiled and self.launches:
             targets = ", ".join(each.target.name for each in self._compiled)
             self._tell(
@@ -162,7 +171,8 @@ class Tryout:
         ]
 
     async def close(self) -> None:
-        await together(server.close() for server in (*self._servers.values(), self._interpreter) if server)
+        servers = [*self._servers.values(), *filter(None, [self._interpreter])]
+        await together([self._foreseen.close(), *(server.close() for server in servers)])
         self._servers.clear()
         self._interpreter = None
         self._in_use.close()

@@ -150,6 +150,11 @@ def test_disagrees_with_itself():
     launched(eight_warps, randn(), num_warps=8)
 
 
+def test_last_configuration_disagrees_with_itself():
+    configs = [triton.Config({}, num_warps=count) for count in (4, 2, 8)]
+    triton.autotune(configs, key=[])(eight_warps)[(1,)](randn(), torch.empty(N, device="cuda"), N)
+
+
 @triton.jit
 def harmful(X, Y, n, FAULT: tl.constexpr):
     at = tl.program_id(0) * 128 + tl.arange(0, 128)

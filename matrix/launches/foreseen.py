@@ -1,0 +1,38 @@
+"""Compiles, on idle cores, the launches that a program is likely to make. It then waits less when it makes them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+
+from triton_compat.harness.protocol.launches import Launch, Try
+from triton_compat.matrix.execution.concurrency import together
+from triton_compat.matrix.launches.servers import Server
+
+FEWEST_CORES = 8  # with fewer, none is idle
+_MOST_SECONDS = 30.0
+
+
+class Foreseen:
+    """Its servers use no GPU, and share the compiler's cache with those that do. Their answers are not kept."""
+
+    def __init__(self, servers: Sequence[Server], cores: int) -> None:
+        self._servers, self._cores = servers, asyncio.Semaphore(cores * 3 // 4)
+        self._tasks: dict[str, asyncio.Future[None]] = {}
+
+    async def warm_up(self) -> None:
+        await together(server.warm_up() for server in self._servers)
+
+    def add(self, launch: Launch) -> None:
+        async def compile_on(server: Server) -> None:
+            async with self._cores:
+                await server.ask(Try(launch), _MOST_SECONDS)
+
+        if not launch.gaps and launch.id not in self._tasks:
+            self._tasks[launch.id] = asyncio.ensure_future(together(map(compile_on, self._servers)))
+
+    async def close(self) -> None:
+        for each in self._tasks.values():
+            each.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        await together(server.close() for server in self._servers)
