@@ -198,6 +198,11 @@ def test_cases_that_differ_in_a_secret_stay_apart_and_leave_no_digest(monkeypatc
     assert stored.hide_in_results(hidden) is hidden
 
 
+def test_the_parameters_of_a_test_that_is_named_after_tokens_are_no_secret():
+    assert not list(in_words(["run", "test_loss.py::test_per_token[0-dtype0-capability1]"]))
+    assert list(in_words(["run", "--tokens", "0-dtype0-capability1"]))
+
+
 def test_a_compressed_record(tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "SECRETS", knowing(TOKEN=X))
     record = [{"config": {"NAME": X, "BLOCK": 64}, "obstacle": f"it failed with {X[:10]}"}]

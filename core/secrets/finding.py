@@ -24,6 +24,7 @@ _SECRET_NAME = re.compile(
 # Such a name is only a hint, which counts before a word that looks random.
 _HINT = re.compile(r"(TOKENS?|SECRETS?|PASS\w*|CRED\w*|KEYS?|AUTH|AUTHORIZATION|(^|_)PAT|HEADERS?)(_|\d*$)")
 _ORDINARY = re.compile(r".{0,2}|[-+\d.]{1,5}(?<!\.\d\.\d)|true|false|yes|off|none|null|auto", re.IGNORECASE)
+_TEST_ID = re.compile(r"\.py::\S+")  # `test_tokens[fp16-2-1024]` has no secret, and results show it anyway
 _OPTION = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]")
 _ASSIGNMENT = re.compile(r"([-+]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
 # Within a longer text: a list such as `user=me;password=X`, JSON, and an HTTP header.
@@ -70,8 +71,8 @@ def in_value(name: str, value: str) -> Iterator[Found]:
 
 def _after_hints(text: str) -> Iterator[Found]:
     """Whatever the punctuation between them, as in `--set api_key X`, `--tokens X Y` or `{api_keys: [X]}`."""
-    name = ""
-    for word in re.findall(r"[\w./+~-]+(?:=+(?!\S))?", URL.sub("", REFERENCE.sub(HIDDEN, text))):
+    name, text = "", _TEST_ID.sub("", URL.sub("", REFERENCE.sub(HIDDEN, text)))
+    for word in re.findall(r"[\w./+~-]+(?:=+(?!\S))?", text):
         if name and _is_random(word.lstrip("-")) and not _is_path(word):
             yield Found(name, word)
         elif word not in ("Basic", "Bearer"):
