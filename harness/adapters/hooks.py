@@ -272,10 +272,10 @@ class _Launcher:
         tracking.report(self._specialisation, "launched" if self._on_gpu else "compiled")
 
     def _synchronise(self) -> None:
-        import torch
+        from triton_compat.harness.adapters import gpu
 
-        if self._on_gpu and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.current_stream().synchronize()
+        if self._on_gpu and not gpu.is_capturing():
+            gpu.await_stream()
 
     def _announce(self, args: tuple[Any, ...]) -> None:
         call = _current_call(self._specialisation.function)

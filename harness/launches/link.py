@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from triton_compat.harness.adapters import gpu
 from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.launches import buffers, tables
@@ -92,7 +93,7 @@ class Link:
             if again:
                 return
         elif on_gpu:
-            torch.cuda.current_stream().synchronize()  # a fault of earlier work is the program's to meet
+            gpu.await_stream()  # a fault of earlier work is the program's to meet
         with self._lock, ExitStack() as held:
             try:
                 _, blank = watcher.awaited.get(id(launch), (launch, []))
@@ -103,7 +104,7 @@ class Link:
                 ):
                     return
                 held.enter_context(_alarm_put_off())
-                device = buffers.device_id(torch.cuda.current_device()) if on_gpu else None
+                device = buffers.device_id(gpu.current_device()) if on_gpu else None
                 unfit = "it was only launched into a CUDA graph that was not replayed" if capturing else None
                 stale = after_graph and any(
                     "int" in storage.dtype and block.storage.expired()
@@ -142,10 +143,10 @@ class Link:
         lose(self._folder, why)
 
     def _is_capturing(self) -> bool:
-        return self._mode == "gpu" and torch.cuda.is_current_stream_capturing()
+        return self._mode == "gpu" and gpu.is_capturing()
 
     def _unfit(self, blocks: list[Block]) -> str | None:
-        if self._mode == "gpu" and any(each.device != torch.cuda.current_device() for each in blocks):
+        if self._mode == "gpu" and any(each.device != gpu.current_device() for each in blocks):
             return "one of its tensors is not on the GPU that it runs on"
         return None
 

@@ -207,9 +207,9 @@ def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 def _synchronize() -> None:
     if _job().mode == "gpu":
-        import torch
+        from triton_compat.harness.adapters import gpu
 
-        torch.cuda.synchronize()
+        gpu.await_device()
 
 
 def _job() -> Job:

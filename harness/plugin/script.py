@@ -138,6 +138,6 @@ def _describe(error: BaseException) -> events.Raised:
 
 
 def _capturing(job: Job) -> bool:
-    import torch
+    from triton_compat.harness.adapters import gpu
 
-    return job.mode == "gpu" and torch.cuda.is_current_stream_capturing()
+    return job.mode == "gpu" and gpu.is_capturing()

@@ -89,9 +89,11 @@ def _drained() -> bool:
     """Wait for this process's work on the GPU, unless that would spoil a graph that is being captured."""
     import torch
 
+    from triton_compat.harness.adapters import gpu
+
     with suppress(RuntimeError):  # a device fault stays, and is raised again where it can be reported
         if torch.cuda.is_initialized():
-            if torch.cuda.is_current_stream_capturing():
+            if gpu.is_capturing():
                 return False
-            torch.cuda.synchronize()
+            gpu.await_device()
     return True

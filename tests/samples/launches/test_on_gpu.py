@@ -37,6 +37,12 @@ def test_launch_hooks_see_one_launch():
     assert len(seen) == 1
 
 
+def test_that_mocks_the_card(monkeypatch):
+    x, y = randn(), randn()
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 7)
+    double[(1,)](x, y, N)
+
+
 def test_memory_is_as_the_test_left_it():
     x, y = randn(), randn()
     before = torch.cuda.memory_allocated()
