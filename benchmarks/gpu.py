@@ -35,7 +35,7 @@ def _against_xdist(bench: Bench, ours: list[str], theirs: list[str]) -> str:
     """On the first release, and on all. The baseline runs them in turn, with the `-n` that was best on the first."""
     built = _prepared(bench)
     cores = len(os.sched_getaffinity(0))
-    counts = sorted({max(1, cores * halves // 2) for halves in (1, 2, 3)})
+    counts = sorted({max(1, cores * quarters // 4) for quarters in (2, 3, 4)})
     tried = {workers: _xdist(bench, built[0], workers, theirs) for workers in counts}
     best = min(tried, key=lambda workers: tried[workers].seconds)
     costs = [tried[best], *(_xdist(bench, environment, best, theirs) for environment in built[1:])]

@@ -31,6 +31,7 @@ def refuse_other_paths(config: pytest.Config, select: list[str]) -> None:
     for word in config.option.file_or_dir:
         path, separator, name = word.partition("::")
         path = os.path.abspath(path)
-        covered = path + separator + name in select or any(Path(path).is_relative_to(entry) for entry in select)
-        if not (covered or word in ours or word in standing):
+        if word in ours or word in standing or path + separator + name in select:
+            continue
+        if not any(Path(path).is_relative_to(entry) for entry in select):
             raise pytest.UsageError(f"{word} comes after --, where only pytest's options go. Put test paths before --.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -36,18 +37,20 @@ class Collection:
 
     def announce(self, session: pytest.Session, plan_fixtures: Callable[[Any], Any]) -> dict[str, pytest.Item]:
         """Tell the run which cases there are."""
-        chosen = [(Path(path), name) for path, _, name in (entry.partition("::") for entry in self._job.select)]
+        chosen = dict.fromkeys((Path(path), name) for path, _, name in (it.partition("::") for it in self._job.select))
         items: dict[str, pytest.Item] = {}
+        matched: set[tuple[Path, str]] = set()
         for item in session.items:
-            case = _id_of(item)
-            if any(_selects(*entry, item) for entry in chosen) and items.setdefault(case, item).path != item.path:
+            case, own = _id_of(item), chosen.keys() & _selectors(item)
+            matched |= own
+            if own and items.setdefault(case, item).path != item.path:
                 raise pytest.UsageError(
                     f"tests in {items[case].path} and {item.path} have the same id, {case}: "
                     "give pytest a --rootdir that holds both"
                 )
         files = {Path(path): node for node, path in self._test_files.items() if node in self._imported}
         for path, name in chosen:
-            if name and path in files and not any(_selects(path, name, item) for item in items.values()):
+            if name and path in files and (path, name) not in matched:
                 recorder.emit(events.Uncollected(f"{files[path]}::{name}"))
         modules.tell_new()
         from triton_compat.harness import inductor
@@ -151,9 +154,11 @@ def _id_of(item: pytest.Item) -> str:
     return spelt(item.stash.get(_ID, item.nodeid))
 
 
-def _selects(path: Path, name: str, item: pytest.Item) -> bool:
-    """pytest is given the paths alone: given `file::name`, it would give up on all files if that one failed."""
-    if not name:
-        return item.path.is_relative_to(path)
+def _selectors(item: pytest.Item) -> list[tuple[Path, str]]:
+    """Each path and name that chooses it.
+
+    pytest is given the paths alone: given `file::name`, it would give up on all files if that one failed.
+    """
     own = _id_of(item).partition("::")[2]
-    return item.path == path and (own == name or own.startswith((f"{name}[", f"{name}::", f"{name}#")))
+    names = ["", own, *(own[: found.start()] for found in re.finditer(r"\[|::|#", own))]
+    return [*((folder, "") for folder in item.path.parents), *((item.path, name) for name in names)]

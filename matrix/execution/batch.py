@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection
 
@@ -91,14 +92,21 @@ class Batch:
                 self._note(entry)
                 self._finish(entry.result)
         pending = [case for case in cases if case not in self.results]
-        self._scheduler.add(sorted(pending, key=self._turn))
+        gpus = self.writer.platform.gpus
+        stretch = math.ceil(len(pending) / (self._context.gpu_pool(gpus).count if gpus else 1))
+        turns = {case: self._turn(case, place % stretch) for place, case in enumerate(pending)}
+        self._scheduler.add(sorted(pending, key=turns.__getitem__))
 
-    def _turn(self, case: str) -> tuple[list[int], float]:
-        """The longest first; but cases that share a fixture stay together, with the same one last in every run."""
+    def _turn(self, case: str, place: int) -> tuple[list[int], float, int]:
+        """The longest first; but cases that share a fixture stay together, with the same one last in every run.
+
+        Neighbours tend to wait for the same binary, and to fill a GPU's memory together. So the list is cut into a
+        stretch for each worker, and `place` is the case's in its stretch.
+        """
         assert self.case_list is not None
         fixtures = self.case_list.fixtures.get(case, [])
         guess = self.case_list.seconds.get(case, 0.0)
-        return fixtures, 0.0 if fixtures else -self._context.durations.get(case, guess)
+        return (fixtures, 0.0, 0) if fixtures else ([], -self._context.durations.get(case, guess), place)
 
     def _observed(self, result: Result, facts: Facts, found: CaseList) -> None:
         kernels = verdict.kernels_of(facts)

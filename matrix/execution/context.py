@@ -40,7 +40,9 @@ class Context:
         self.cores = Cores(self.settings.jobs or usable_cores(), self._scratch / "cores")
         # Each holds torch in memory. More than one, so that the next is importing while the last cases finish.
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
-        self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, self.cores.count))
+        # The servers that try launches need cores too, and each further process must import torch and the tests.
+        on_gpus = self.cores.count - self.cores.count // 4 * self.settings.compare_launches
+        self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, on_gpus))
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
         self._spreads = self._scratch / "spreads"
         self._spreads.mkdir()

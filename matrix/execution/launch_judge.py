@@ -19,6 +19,9 @@ class LaunchJudge(Protocol):
     def was_crowded(self, case: str, environment: str) -> bool:
         """Whether one of its launches lacked the memory to be tried."""
 
+    async def make_room(self) -> None:
+        """Keep as little of the GPU's memory as can be. No case may be running."""
+
     def observe(self, result: Result, facts: Facts) -> None:
         """A case has ended."""
 

@@ -57,6 +57,7 @@ class Scheduler:
 
     def __post_init__(self) -> None:
         self.pending: deque[str] = deque()
+        self._crowded_out: deque[str] = deque()  # on a GPU; the next worker that runs out of cases takes these
         self.fresh = self._context.settings.fresh  # whether to compile again what is cached as a failure
         self._listed = asyncio.Event()
         self._starting = 0  # workers
@@ -67,7 +68,11 @@ class Scheduler:
         self._listed.set()
 
     async def run(self) -> None:
-        """A case that the others may have crowded out of memory, or had killed, is then run again alone."""
+        """A case that the others may have crowded out of memory, or had killed, is then run again alone.
+
+        On a GPU that is first done by a worker that is there already, while no other case runs. Unless the case holds
+        then, it gets a new worker, and the card with no other on it.
+        """
         on_gpus = self._writer.platform.mode == "gpu"
         pool = self._context.gpu_pool(self._writer.platform.gpus)
         again: list[str] = []
@@ -82,7 +87,8 @@ class Scheduler:
                     await self._work(pool.one(), again)
 
         await (together(map(join, range(pool.count))) if on_gpus else self._work(self._context.forking_workers, again))
-        self.pending += again
+        self.pending += [*again, *self._crowded_out]
+        self._crowded_out.clear()
         await self._work(pool.alone() if on_gpus else self._context.forking_workers, None)
 
     @property
@@ -98,6 +104,8 @@ class Scheduler:
         if not self._busy:
             return
         async with place as gpu:
+            if again is None and self._launches:
+                await self._launches.make_room()
             at_once = 1 if gpu or again is None else self._context.cores.count
             while self._wants_a_worker:
                 async with self._start(gpu) as ready:
@@ -140,27 +148,35 @@ class Scheduler:
 
     async def _take_cases(self, ready: _Ready, again: list[str] | None) -> None:
         """Until none is left, or the worker can take no more."""
-        usable = True
-        while self.pending and usable:
-            async with self._context.cores.all() if again is None else self._context.cores.one():
-                if not (self.pending and ready.worker.alive):
+        usable, cores = True, self._context.cores
+        while usable and (cases := self.pending or self._crowded_out):
+            is_repeat = cases is self._crowded_out
+            async with cores.all() if again is None or is_repeat else cores.one():
+                if not ready.worker.alive:
                     return
-                case = self.pending.popleft()
-                keep = ready.cases.fixtures_in_common(case, self.pending[0]) if self.pending else 0
-                facts = await ready.worker.run(case, functools.partial(self._count_configurations, set()), keep)
-            facts.events[:0] = ready.before(case)
-            result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
-            if result.standing != "holds" and (fault := full_disk.fault(facts)):
-                result = self._writer.decided(case, verdict.Decision("untested", fault), facts, ready.cases.root)
-            if again is not None and (why := self._crowded(result)):
-                _log.info("%s will run again, alone: %s", case, why)
-                again.append(case)
+                if not cases:
+                    continue
+                result, facts = await self._run_case(ready, cases.popleft())
+            if again is not None and is_repeat and (result.standing != "holds" or self._crowded(result)):
+                again.append(result.case)
+            elif again is not None and (why := self._crowded(result)):
+                _log.info("%s will run again, alone: %s", result.case, why)
+                (self._crowded_out if ready.gpu else again).append(result.case)
             else:
                 self._finished(result, facts, ready.cases)
             shutil.rmtree(facts.folder, ignore_errors=True)
             usable = not any(finished.unusable for finished in facts.all(events.Finished))
             if result.machine_fault and full_disk.is_full(facts.folder.parent):  # of files that go with the worker
                 usable = False
+
+    async def _run_case(self, ready: _Ready, case: str) -> tuple[Result, Facts]:
+        keep = ready.cases.fixtures_in_common(case, self.pending[0]) if self.pending else 0
+        facts = await ready.worker.run(case, functools.partial(self._count_configurations, set()), keep)
+        facts.events[:0] = ready.before(case)
+        result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
+        if result.standing != "holds" and (fault := full_disk.fault(facts)):
+            result = self._writer.decided(case, verdict.Decision("untested", fault), facts, ready.cases.root)
+        return result, facts
 
     def _crowded(self, result: Result) -> str | None:
         if result.failure and CAUSES[result.failure.cause].retry:

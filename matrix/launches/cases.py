@@ -102,6 +102,9 @@ class CaseLaunches:
         """Whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
         return any(it.crowded for each in self._cases[case].launches for it in each.measures_of(environment))
 
+    async def make_room(self) -> None:
+        await self._teams.shrink()
+
     def judged(self, case: str, environment: str) -> Result:
         """The cell, from all that is known so far."""
         state = self._cases[case]
@@ -193,8 +196,6 @@ class CaseLaunches:
                 comparison = Comparison(offer, sides, servers, Path(folder), vary, state.siblings.get(call))
                 comparison.interpreter = self._teams.interpreter
                 measures = await comparison.run(process.data)
-            if measures.crowded:
-                self._teams.shrink()
         if launch.tuning and measures.held_with_other_warps:
             state.siblings[call] = launch
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}

@@ -12,6 +12,7 @@ from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.targets import Platform
 
+_CORES_A_TEAM = 4
 _MEBIBYTES_A_SERVER = 5000  # its context takes about 600, and the rest is left for tests and copies of their data
 
 
@@ -33,7 +34,7 @@ class Teams:
         self._starting: list[asyncio.Task[None]] = []
         self._waiting = 0
         room = sum(gpu.memory_mib for gpu in platform.gpus[:1]) // _MEBIBYTES_A_SERVER
-        self._most = max(1, min(cores, room) // max(2, len(environments)))
+        self._most = max(1, min(cores // _CORES_A_TEAM, room // max(1, len(environments))))
         self._at_once = 1 if platform.gpus else cores  # without a GPU each try is a fork, so one team does for all
 
     def spare(self) -> Teams:
@@ -77,13 +78,14 @@ class Teams:
             yield team
         finally:
             self._idle.put_nowait(team)
-        while len(self._teams) > self._most and not self._idle.empty():
+
+    async def shrink(self) -> None:
+        """End all teams but one, for their memory. No case may be running."""
+        self._most = 1
+        await asyncio.gather(*self._starting)
+        while len(self._teams) > 1 and not self._idle.empty():
             self._teams.remove(team := self._idle.get_nowait())
             await together(server.close() for server in team.values())
-
-    def shrink(self) -> None:
-        """After a try has lacked memory. All teams but one end as they become idle."""
-        self._most = 1
 
     async def close(self) -> None:
         for each in self._starting:
