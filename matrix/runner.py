@@ -150,12 +150,16 @@ class Runner:
 
     async def _run(self, context: Context, in_use: ExitStack, baseline: Results | None) -> None:
         async with AsyncExitStack() as self._open:
-            await self._run_cells(context, in_use)
-            self._complete = True
+            usable = await self._run_cells(context, in_use)
+            naming = asyncio.ensure_future(in_thread(lambda: self._check_names(usable, context.cores.count)))
+            if baseline is None:
+                await self._open.aclose()  # meanwhile, since the servers take a second to end
+            self._names, self._complete = await naming, True
             if baseline is not None:
                 await self._repeat_regressed(baseline)
 
-    async def _run_cells(self, context: Context, in_use: ExitStack) -> None:
+    async def _run_cells(self, context: Context, in_use: ExitStack) -> list[Built]:
+        """Returns the environments that work."""
         store = Store(home(), look_for_newer=not (self._settings.trial or self._settings.list_cases))
         building = asyncio.Semaphore(_BUILDS_AT_ONCE)
         in_use.callback(store.stop)
@@ -190,8 +194,7 @@ class Runner:
             await together(self._run_column(self._columns[at], ready[at][1], own) for at, own in batches.items())
         else:
             await together(build_and_run(place, column) for place, column in enumerate(self._columns))
-        usable = [built for built, record in ready.values() if record.error is None]
-        self._names = await in_thread(lambda: self._check_names(usable, context.cores.count))
+        return [built for built, record in ready.values() if record.error is None]
 
     def _batches_of(
         self, context: Context, built: Built, record: Environment, judges: Mapping[Platform, CaseLaunches]
@@ -233,7 +236,8 @@ class Runner:
             teams = Teams(every, platform, servers, context.cores.count)
             judges[platform] = CaseLaunches(teams, self._scratch, anchor, known_good=self._settings.known_good)
             self._open.push_async_callback(judges[platform].close)
-            await judges[platform].listen([record.id for _, record in own])
+            workers = len(own) * context.workers_at_first(context.gpu_pool(platform.gpus))
+            await judges[platform].listen([record.id for _, record in own], workers)
         return judges
 
     async def _repeat_regressed(self, baseline: Results) -> None:

@@ -187,7 +187,7 @@ def test_a_miscompile_in_any_disguise_and_a_race(tmp_path):
 @pytest.mark.gpu
 def test_a_small_view_of_a_cache_that_takes_a_quarter_of_the_card(tmp_path):
     seen = on_hopper(tmp_path, "test_disguises.py", args=["-j", "1", "--", "-k", "quarter"])
-    assert verdicts(seen, "quarter") == ["wrong", "passed"]
+    assert verdicts(seen, "test_a_cache_that_takes_a_quarter_of_the_card") == ["wrong", "passed"]
 
 
 @pytest.mark.gpu

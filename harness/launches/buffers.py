@@ -156,7 +156,9 @@ def _call(name: str, *arguments: object) -> None:
     if status := getattr(_driver(), name)(*arguments):
         text = ctypes.c_char_p()
         _driver().cuGetErrorString(status, ctypes.byref(text))
-        raise (OutOfMemory if status == _OUT_OF_MEMORY else CudaError)(f"{name}: {(text.value or b'').decode()}")
+        raise (OutOfMemory if status == _OUT_OF_MEMORY else CudaError)(
+            f"CUDA error: {(text.value or b'').decode()}, in {name}"
+        )
 
 
 @functools.cache

@@ -23,6 +23,8 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.revision import after_repeat
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 
+_LONG_SECONDS = 5.0  # a case that took so long on one release is not left for last on the others
+
 
 class Batch:
     def __init__(self, context: Context, built: Built, writer: Writer, launches: LaunchJudge | None) -> None:
@@ -94,14 +96,16 @@ class Batch:
         pending = [case for case in cases if case not in self.results]
         gpus = self.writer.platform.gpus
         stretch = math.ceil(len(pending) / (self._context.gpu_pool(gpus).count if gpus else 1))
-        turns = {case: self._turn(case, place % stretch) for place, case in enumerate(pending)}
+        first = stretch * self.peers.index(self) // len(self.peers) if gpus else 0
+        turns = {case: self._turn(case, (place - first) % stretch) for place, case in enumerate(pending)}
         self._scheduler.add(sorted(pending, key=turns.__getitem__))
 
     def _turn(self, case: str, place: int) -> tuple[list[int], float, int]:
         """The longest first; but cases that share a fixture stay together, with the same one last in every run.
 
         Neighbours tend to wait for the same binary, and to fill a GPU's memory together. So the list is cut into a
-        stretch for each worker, and `place` is the case's in its stretch.
+        stretch for each worker, and `place` is the case's in its stretch. Peers start at different places, or
+        all would wait for the same launch to be tried.
         """
         assert self.case_list is not None
         fixtures = self.case_list.fixtures.get(case, [])
@@ -122,6 +126,8 @@ class Batch:
             self._launches.observe(result, facts)
         for peer in self.peers:
             peer._settle(result.case)
+            if result.seconds > _LONG_SECONDS and not found.fixtures.get(result.case):
+                peer._scheduler.hasten(result.case)
         self._context.durations[result.case] = result.seconds
         self._note(entry)
         self._finish(self.results[result.case])

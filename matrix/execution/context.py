@@ -43,6 +43,7 @@ class Context:
         # The servers that try launches need cores too, and each further process must import torch and the tests.
         on_gpus = self.cores.count - self.cores.count // 4 * self.settings.compare_launches
         self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, on_gpus))
+        self.repeating = asyncio.Lock()  # cases that lacked a GPU's memory are repeated one at a time
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
         self._spreads = self._scratch / "spreads"
         self._spreads.mkdir()

@@ -8,7 +8,7 @@ import logging
 import shutil
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from triton_compat.core.causes import CAUSES
@@ -67,10 +67,15 @@ class Scheduler:
         self.pending += cases
         self._listed.set()
 
+    def hasten(self, case: str) -> None:
+        if case in self.pending:
+            self.pending.remove(case)
+            self.pending.appendleft(case)
+
     async def run(self) -> None:
         """A case that the others may have crowded out of memory, or had killed, is then run again alone.
 
-        On a GPU that is first done by a worker that is there already, while no other case runs. Unless the case holds
+        On a GPU, a worker that has run out of cases tries it first, since that costs no start. Unless the case holds
         then, it gets a new worker, and the card with no other on it.
         """
         on_gpus = self._writer.platform.mode == "gpu"
@@ -151,7 +156,8 @@ class Scheduler:
         usable, cores = True, self._context.cores
         while usable and (cases := self.pending or self._crowded_out):
             is_repeat = cases is self._crowded_out
-            async with cores.all() if again is None or is_repeat else cores.one():
+            turn = self._context.repeating if is_repeat else nullcontext()
+            async with turn, cores.all() if again is None else cores.one():
                 if not ready.worker.alive:
                     return
                 if not cases:
@@ -160,7 +166,7 @@ class Scheduler:
             if again is not None and is_repeat and (result.standing != "holds" or self._crowded(result)):
                 again.append(result.case)
             elif again is not None and (why := self._crowded(result)):
-                _log.info("%s will run again, alone: %s", result.case, why)
+                _log.info("%s will run again: %s", result.case, why)
                 (self._crowded_out if ready.gpu else again).append(result.case)
             else:
                 self._finished(result, facts, ready.cases)

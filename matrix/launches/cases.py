@@ -72,14 +72,15 @@ class CaseLaunches:
         self._listening: list[connection.Listening] = []
         self._hung: set[tuple[str, str]] = set()  # an environment, and a kernel that it does not finish compiling
 
-    async def listen(self, environments: Sequence[str]) -> None:
+    async def listen(self, environments: Sequence[str], workers: int) -> None:
+        """`workers` are about to start."""
         platform = self._teams.platform
         for environment in environments:
             folder = self._folders[environment] = Path(tempfile.mkdtemp(dir=self._scratch))
             hear = functools.partial(self._hear, environment)
             self._listening.append(await connection.listen(folder, Job(platform.mode, platform.target), hear))
         if self._teams.unfit is None:
-            self._teams.start_one()
+            self._teams.start_for(workers)
 
     async def close(self) -> None:
         for each in self._listening:

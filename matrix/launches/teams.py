@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -12,7 +13,7 @@ from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.targets import Platform
 
-_CORES_A_TEAM = 4
+_CORES_A_TEAM = 3
 _MEBIBYTES_A_SERVER = 5000  # its context takes about 600, and the rest is left for tests and copies of their data
 
 
@@ -34,7 +35,7 @@ class Teams:
         self._starting: list[asyncio.Task[None]] = []
         self._waiting = 0
         room = sum(gpu.memory_mib for gpu in platform.gpus[:1]) // _MEBIBYTES_A_SERVER
-        self._most = max(1, min(cores // _CORES_A_TEAM, room // max(1, len(environments))))
+        self._most = max(1, min(math.ceil(cores / _CORES_A_TEAM), room // max(1, len(environments))))
         self._at_once = 1 if platform.gpus else cores  # without a GPU each try is a fork, so one team does for all
 
     def spare(self) -> Teams:
@@ -49,8 +50,17 @@ class Teams:
         unfit = {name for team in self._teams for name, server in team.items() if server.unfit}
         return {each.id: each for each in self._records if each.error is None and each.id not in unfit}
 
-    def start_one(self) -> None:
-        """It imports torch and Triton while other work goes on."""
+    def start_for(self, workers: int) -> None:
+        """While these collect their tests. The first team starts with them, and the rest when it is ready."""
+
+        def start_the_rest(first: asyncio.Task[None]) -> None:
+            while not first.cancelled() and len(self._teams) < min(self._most, workers // 2):
+                self._start_one()
+
+        self._start_one()
+        self._starting[0].add_done_callback(start_the_rest)
+
+    def _start_one(self) -> None:
         team = {name: self._servers.new(built, self.platform) for name, built in self.built.items()}
         self._teams.append(team)
 
@@ -69,7 +79,7 @@ class Teams:
         self._waiting += 1
         coming = self._idle.qsize() + sum(not each.done() for each in self._starting)
         if self._waiting > coming and len(self._teams) < self._most:
-            self.start_one()
+            self._start_one()
         try:
             team = await self._idle.get()
         finally:
@@ -88,6 +98,7 @@ class Teams:
             await together(server.close() for server in team.values())
 
     async def close(self) -> None:
+        self._most = 0
         for each in self._starting:
             each.cancel()
         await asyncio.gather(*self._starting, return_exceptions=True)
