@@ -32,7 +32,8 @@ parser.add_argument(
     "names", nargs="*", metavar="MEASURE", help=f"of {', '.join(MEASURES | ON_A_GPU)} (default: all that need no GPU)"
 )
 parser.add_argument("--triton", action="append", help=f"a release to use (default: {', '.join(RELEASES)})")
-parser.add_argument("--tests", nargs="+", default=[], type=os.path.abspath, help="the tests that `theirs` samples")
+parser.add_argument("--tests", type=os.path.abspath, metavar="FOLDER", help="the tests that `theirs` samples")
+parser.add_argument("--limit", type=float, default=0, metavar="SECONDS", help="stop each run of pytest-xdist then")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(MEASURES | ON_A_GPU):
     parser.error(f"no such measure: {', '.join(sorted(unknown))}")
@@ -41,6 +42,6 @@ if "theirs" in arguments.names and not arguments.tests:
 
 print(f"{len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
 with tempfile.TemporaryDirectory(prefix="triton-compat-bench-") as folder:
-    bench = Bench(Path(folder), arguments.triton or RELEASES, arguments.tests)
+    bench = Bench(Path(folder), arguments.triton or RELEASES, arguments.tests, arguments.limit)
     for name in arguments.names or MEASURES:
         print(f"{name}: {(MEASURES | ON_A_GPU)[name](bench)}", flush=True)

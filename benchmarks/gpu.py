@@ -23,8 +23,8 @@ def against_xdist(bench: Bench) -> str:
 def on_other_tests(bench: Bench) -> str:
     """A sample of another project's tests, chosen by a digest of their ids. Both sides get the same list."""
     quiet = ["-q", "--tb=no", "-p", "no:cacheprovider"]
-    root = os.path.commonpath(bench.tests)
-    listing = (_prepared(bench)[0].python, "-m", "pytest", *bench.tests, "--collect-only", f"--rootdir={root}", *quiet)
+    root = bench.tests
+    listing = (_prepared(bench)[0].python, "-m", "pytest", root, "--collect-only", f"--rootdir={root}", *quiet)
     cases = re.findall(r"^[\w/]+\.py::.*$", bench.cost(*listing).output, re.MULTILINE)
     chosen = set(sorted(cases, key=lambda case: hashlib.sha256(case.encode()).digest())[:_SAMPLE])
     sample = [os.path.join(root, case) for case in cases if case in chosen]
@@ -32,30 +32,28 @@ def on_other_tests(bench: Bench) -> str:
 
 
 def _against_xdist(bench: Bench, ours: list[str], theirs: list[str]) -> str:
-    """On the first release, and on all. The baseline runs them in turn, with the `-n` that was best on the first."""
-    built = _prepared(bench)
-    cores = len(os.sched_getaffinity(0))
-    counts = sorted({max(1, cores * quarters // 4) for quarters in (2, 3, 4)})
-    tried = {workers: _xdist(bench, built[0], workers, theirs) for workers in counts}
+    """The baseline runs the releases in turn, with the `-n` that was best on the first."""
+    first, *others = _prepared(bench)
+    seconds, cores = _cold(bench, *ours).seconds, len(os.sched_getaffinity(0))
+    verdicts = dict(Counter(cell.verdict for cell in bench.results().results))
+    tried = {workers: _xdist(bench, first, workers, theirs) for workers in (max(1, cores // 2), cores)}
     best = min(tried, key=lambda workers: tried[workers].seconds)
-    costs = [tried[best], *(_xdist(bench, environment, best, theirs) for environment in built[1:])]
-    lines = [", ".join(f"-n {workers} takes {cost.seconds:.1f} s" for workers, cost in tried.items())]
-    for count in sorted({1, len(built)}):
-        seconds, cells = _cold(bench, count, *ours).seconds, bench.results().results
-        baseline, tests = sum(each.seconds for each in costs[:count]), sum(tests_run(it.output) for it in costs[:count])
-        verdicts = dict(Counter(cell.verdict for cell in cells))
-        lines.append(
-            f"{baseline / seconds:.2f} times as fast on {count} of the releases ({seconds:.1f} s for"
-            f" {verdicts}, with {bench.judged()}; {baseline:.1f} s for {tests} tests)"
-        )
-    return "; ".join(lines)
+    costs = [tried[best], *(_xdist(bench, environment, best, theirs) for environment in others)]
+    baseline = sum(min(each.seconds, bench.limit or each.seconds) for each in costs)
+    stopped = bench.limit and any(each.seconds >= bench.limit for each in costs)
+    done = "until it was stopped" if stopped else f"for {sum(tests_run(each.output) for each in costs)} tests"
+    return (
+        f"{'more than ' if stopped else ''}{baseline / seconds:.2f} times as fast ({seconds:.1f} s for {verdicts},"
+        f" with {bench.judged()}; {baseline:.1f} s {done}); on the first release, "
+        + ", ".join(f"-n {workers} takes {cost.seconds:.1f} s" for workers, cost in tried.items())
+    )
 
 
 def checks(bench: Bench) -> str:
     """What the comparison of launches adds to the default cases. Each way goes first once."""
     seconds, sizes = {False: 0.0, True: 0.0}, {}
     for on in (False, True, True, False):
-        seconds[on] += _cold(bench, len(bench.releases), f"--{'' if on else 'no-'}compare-launches").seconds / 2
+        seconds[on] += _cold(bench, f"--{'' if on else 'no-'}compare-launches").seconds / 2
         sizes[on] = sum(path.stat().st_size for path in (bench.folder / "compat-report").rglob("*") if path.is_file())
     added = (sizes[True] - sizes[False]) / len(bench.results().results) / 1000
     times = f"{seconds[False]:.1f} s and {seconds[True]:.1f} s"
@@ -70,15 +68,15 @@ def _prepared(bench: Bench) -> list[Built]:
     return bench.built(bench.releases, "gpu")
 
 
-def _cold(bench: Bench, releases: int, *options: str) -> Cost:
+def _cold(bench: Bench, *options: str) -> Cost:
     bench.forget_binaries(_prepared(bench))
     with tempfile.TemporaryDirectory() as empty:
         bench.variables["CUDA_CACHE_PATH"] = empty
-        return bench.ours(*options, releases=bench.releases[:releases], mode="gpu")
+        return bench.ours(*options, mode="gpu")
 
 
 def _xdist(bench: Bench, environment: Built, workers: int, arguments: list[str]) -> Cost:
     with tempfile.TemporaryDirectory() as empty:
         caches = dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH"), empty)
-        command = (environment.python, "-m", "pytest", *arguments, "-n", workers)
-        return bench.cost(*command, variables={"PYTHONPATH": str(worker_package().parent), **caches}, codes=(0, 1))
+        command = ("timeout", bench.limit, environment.python, "-m", "pytest", *arguments, "-n", workers)
+        return bench.cost(*command, variables={"PYTHONPATH": str(worker_package().parent), **caches}, codes=(0, 1, 124))

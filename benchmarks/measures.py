@@ -113,7 +113,7 @@ def scale(bench: Bench) -> str:
 def disk(bench: Bench) -> str:
     """The store, against the same wheels merely unpacked."""
     releases = [column.label for column in environments.plan(Settings(triton=(">=2.0",)), "compile", None).columns]
-    own = Bench(bench.folder / "disk", releases, [])
+    own = Bench(bench.folder / "disk", releases)
     wheels = own.download(releases)
     own.built(releases)
     files = {status.st_ino: status.st_size for status in map(Path.lstat, own.home.rglob("*"))}

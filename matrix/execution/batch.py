@@ -23,8 +23,6 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.revision import after_repeat
 from triton_compat.matrix.verdicts.writer import Writer, shorten
 
-_LONG_SECONDS = 5.0  # a case that took so long on one release is not left for last on the others
-
 
 class Batch:
     def __init__(self, context: Context, built: Built, writer: Writer, launches: LaunchJudge | None) -> None:
@@ -40,7 +38,7 @@ class Batch:
         self._built = built
         self._column = built.record.column
         self._key = digest(built.fingerprint, built.variables, writer.platform, self.suite)  # in the journal
-        self._scheduler = Scheduler(context, built, writer, self._collected, self._observed, launches)
+        self._scheduler = Scheduler(context, built, writer, self._collected, self._observed, self._is_long, launches)
         self._launches = launches
         self._entries: dict[str, Entry] = {}  # as each case ended, before its launches were judged
         self._before_repeat: dict[str, Result] = {}
@@ -112,6 +110,12 @@ class Batch:
         guess = self.case_list.seconds.get(case, 0.0)
         return (fixtures, 0.0, 0) if fixtures else ([], -self._context.durations.get(case, guess), place)
 
+    def _is_long(self, case: str) -> None:
+        """The other releases take it next. It is then not left for last, and each compiles its own configurations."""
+        assert self.case_list is not None
+        for peer in () if self.case_list.fixtures.get(case) else self.peers:
+            peer._scheduler.hasten(case)
+
     def _observed(self, result: Result, facts: Facts, found: CaseList) -> None:
         kernels = verdict.kernels_of(facts)
         functions = {used for kernel in kernels for used in kernel.uses}
@@ -126,8 +130,6 @@ class Batch:
             self._launches.observe(result, facts)
         for peer in self.peers:
             peer._settle(result.case)
-            if result.seconds > _LONG_SECONDS and not found.fixtures.get(result.case):
-                peer._scheduler.hasten(result.case)
         self._context.durations[result.case] = result.seconds
         self._note(entry)
         self._finish(self.results[result.case])

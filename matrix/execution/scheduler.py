@@ -32,6 +32,7 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
 
 _log = logging.getLogger(__name__)
+_LONG_SECONDS = 3.0
 
 
 @dataclass
@@ -53,6 +54,7 @@ class Scheduler:
     _writer: Writer
     _collected: Callable[[CaseList, Facts], None]
     _finished: Callable[[Result, Facts, CaseList], None]
+    _is_long: Callable[[str], None]  # hears of a case that is still running after some seconds
     _launches: LaunchJudge | None
 
     def __post_init__(self) -> None:
@@ -177,7 +179,9 @@ class Scheduler:
 
     async def _run_case(self, ready: _Ready, case: str) -> tuple[Result, Facts]:
         keep = ready.cases.fixtures_in_common(case, self.pending[0]) if self.pending else 0
+        timer = asyncio.get_running_loop().call_later(_LONG_SECONDS, self._is_long, case)
         facts = await ready.worker.run(case, functools.partial(self._count_configurations, set()), keep)
+        timer.cancel()
         facts.events[:0] = ready.before(case)
         result = self._writer.observed(case, facts, ready.cases.root, ready.gpu)
         if result.standing != "holds" and (fault := full_disk.fault(facts)):
