@@ -1,14 +1,19 @@
 """Who is blamed when the results of one launch differ, from made-up distances."""
 
+import asyncio
 import dataclasses
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from triton_compat.core.model import Environment, Result
-from triton_compat.harness.protocol.launches import Launch, Storage, Tried, View
+from triton_compat.harness.protocol.launches import Launch, Offer, Storage, Tried, View
 from triton_compat.matrix.launches import case_cell, pairing
+from triton_compat.matrix.launches.comparing import Comparison
 from triton_compat.matrix.launches.judging import Trust, judge
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, OLD_VERSION, Measures, Side, Variant
+from triton_compat.matrix.launches.servers import Attempt
 
 HALF = 2.0**-11
 SAME, FAR = [None], [0.9]
@@ -132,3 +137,18 @@ def test_a_launch_that_was_made_and_never_tried_is_counted_as_not_judged(compare
     own = Result(case="test_k", environment="a", target="sm_90", mode="gpu", verdict="passed", run="r")
     cell = case_cell.cell(case_cell.Ended(own, {"1": 1}, 0, covered, {"1": "k"}), [], compares=compares)
     assert (cell.verdict, cell.launches.seen, cell.launches.unjudged) == (verdict, 1, ["k"])
+
+
+@pytest.mark.parametrize(("earlier", "compiled"), [(0, [{}, {"num_warps": 2}]), (1, [{}])])
+def test_only_an_autotuners_first_configuration_has_its_variant_compiled_in_advance(earlier, compiled):
+    asked, launch = [], Launch()
+
+    async def ask(request, seconds=None):
+        asked.append(request.options)
+        return Attempt(Result("", "", "a", "sm_90", "gpu", "compiled"), Tried(any_warps=True))
+
+    server = SimpleNamespace(ask=ask, writer=SimpleNamespace(platform=SimpleNamespace(mode="gpu")))
+    sides = {"a": Side(Environment("a", "a", "a", None, None), launch)}
+    siblings = [Measures(launch, sides)] * earlier
+    asyncio.run(Comparison(Offer(launch, None, None), sides, {"a": server}, Path(), True, siblings).run("no data"))
+    assert asked == compiled

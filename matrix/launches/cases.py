@@ -56,7 +56,7 @@ class _Case:
     launches: list[_Shared] = field(default_factory=list)
     ended: dict[str, case_cell.Ended] = field(default_factory=dict)  # by environment
     varied: set[object] = field(default_factory=set)  # each variant is a compile, so a binary gets them once
-    siblings: dict[object, Launch] = field(default_factory=dict)  # by an autotuner's call: see `Comparison.sibling`
+    tuned: dict[object, list[Measures]] = field(default_factory=dict)  # of the configurations of each autotuner's call
 
 
 class CaseLaunches:
@@ -191,14 +191,13 @@ class CaseLaunches:
         launch, binary = offer.launch, _binary(offer.launch)
         vary = not (offer.referenced or launch.generated or self._known_good or binary in state.varied)
         state.varied |= {binary} if vary else set()
-        call = launch.name, launch.tuning, repr(launch.storages)
+        siblings = state.tuned.setdefault((launch.name, launch.tuning, repr(launch.storages)), [])
         async with (self._teams if offer.from_worker else self._for_children).one() as servers:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                comparison = Comparison(offer, sides, servers, Path(folder), vary, state.siblings.get(call))
+                comparison = Comparison(offer, sides, servers, Path(folder), vary, siblings)
                 comparison.interpreter = self._teams.interpreter
                 measures = await comparison.run(process.data)
-        if launch.tuning and measures.held_with_other_warps:
-            state.siblings[call] = launch
+        siblings += [measures] if launch.tuning else []
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
         return measures
 

@@ -46,7 +46,7 @@ class Comparison:
     servers: Mapping[str, Server]  # of each side
     folder: Path  # for data and outputs, where there is no GPU
     vary: bool = False  # try other warps even if all sides agree
-    sibling: Launch | None = None  # another configuration for the same call, whose result held with other warps
+    siblings: Sequence[Measures] = ()  # of the configurations that an autotuner has launched for the same call
     interpreter: Server | None = None
     export: Path | None = None  # the file for a copy of the data
     _data: list[Buffer] = field(default_factory=list)
@@ -84,7 +84,10 @@ class Comparison:
         return sum(storage.size for storage in self.launch.storages)
 
     async def _compile(self, side: str) -> None:
-        """The interpreter has nothing to compile. The first variant is compiled now too, while no data are held."""
+        """The interpreter has nothing to compile. The first variant is compiled now too, while no data are held.
+
+        A later configuration is unlikely to need one: it gives its sibling's result, or takes no other warps either.
+        """
         server, launch = self.servers[side], self.sides[side].launch
         if server.writer.platform.mode != "gpu" or launch.gaps:
             self._measures.results[side] = server.untried(launch)
@@ -92,7 +95,7 @@ class Comparison:
         attempt = await server.ask(request := Try(launch, device=self.offer.device))
         self._measures.results[side] = attempt.result
         self._measures.crowded |= attempt.crowded
-        is_varied = self.vary and self.sibling is None and side == next(iter(self.sides))
+        is_varied = self.vary and not self.siblings and side == next(iter(self.sides))
         if is_varied and attempt.tried and attempt.tried.any_warps:
             for options in self._other_warps()[:1]:
                 if (await server.ask(replace(request, options=options), _MOST_VARIANT_SECONDS)).tried is None:
@@ -212,10 +215,10 @@ class Comparison:
 
     async def _is_as_sibling(self, group: str) -> bool:
         """That spares a compile. A difference proves nothing: a configuration may have its own layout."""
-        if self.sibling is None:
+        if (sibling := next((each for each in self.siblings if each.held_with_other_warps), None)) is None:
             return False
         side, compare = self._measures.steady[group][0], {group: self._kept[group]}
-        tried = (await self._try(side, launch=self.sibling, compare=compare)).tried
+        tried = (await self._try(side, launch=sibling.launch, compare=compare)).tried
         return tried is not None and self._measures.gap(tried.apart[group], group).kind == "none"
 
     async def _vary(self, group: str) -> None:
