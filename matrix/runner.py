@@ -38,7 +38,7 @@ from triton_compat.matrix.launches.servers import Servers
 from triton_compat.matrix.launches.teams import Teams
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.suite import Suite, find_suites, worker_package
+from triton_compat.matrix.suite import Suite, find_suites
 from triton_compat.matrix.targets import Platform, choose_mode, platforms
 from triton_compat.matrix.verdicts.collection import BrokenEnvironment
 from triton_compat.matrix.verdicts.writer import Writer, shorten
@@ -259,8 +259,7 @@ class Runner:
                 _log.warning("%s", note)
 
     def _loaded(self) -> set[str]:
-        ours = spelt(f"{worker_package() / 'harness'}{os.sep}")  # it launches a kernel to try the GPU
-        return {name for batch in self._batches for name in batch.loaded if not name.startswith(ours)}
+        return {name for batch in self._batches for name in batch.loaded}
 
     def _check_names(self, environments: list[Built], at_once: int) -> names.Checked:
         roots = [batch.case_list.root for batch in self._batches if batch.case_list and batch.case_list.root]

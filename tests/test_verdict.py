@@ -12,7 +12,9 @@ from triton_compat.harness.protocol.events import (
     Numbers,
     Outcome,
     Raised,
+    Source,
     Stage,
+    Started,
 )
 from triton_compat.matrix.verdicts.facts import Facts, Stop
 from triton_compat.matrix.verdicts.verdict import decide
@@ -90,3 +92,9 @@ def test_a_timeout_names_the_stage_and_the_kernel(tmp_path):
     (tmp_path / "log").touch()
     decision = decide(Facts(tmp_path, [Stage("ptxas", 0, K)], -9, Stop("time", "too long")), "compile")
     assert (decision.verdict, decision.fault.raised.stage, decision.fault.raised.kernel) == ("timeout", "ptxas", K)
+
+
+def test_the_kernel_with_which_a_worker_tries_the_gpu_is_not_of_the_project(tmp_path):
+    ours, theirs = (Stage("launch", 0, KernelId("k", source=Source(file, 1))) for file in ("probe.py", "ops.py"))
+    assert Facts(tmp_path, [ours, Started(None), theirs]).source_files() == {"ops.py"}
+    assert Facts(tmp_path, [theirs]).source_files() == {"ops.py"}

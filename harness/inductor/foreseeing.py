@@ -23,10 +23,8 @@ _DTYPES = {"bf": "bfloat", "fp": "float", "i": "int", "u": "uint"}
 def install(tell: Callable[[Launch], None]) -> None:
     def precompile(original: Function, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_new, result = not kernel.launchers, original(kernel, *args, **kwargs)
-        with (
-            suppress(Exception),
-            torch._C._DisableTorchDispatch(),
-        ):  # a size is not fixed, or the kernel is of another kind
+        # There is no guess if a size is not fixed, or the kernel is of another kind.
+        with suppress(Exception), torch._C._DisableTorchDispatch():
             if is_new and len(kernel.launchers) <= _MOST_CONFIGURATIONS and "xnumel" in kernel.fn.arg_names:
                 for launcher in kernel.launchers:
                     tell(launches.record(kernel, launcher, (), _arguments(kernel))[0])

@@ -33,14 +33,14 @@ class Ended:
 
     @classmethod
     def of(cls, result: Result, facts: Facts) -> Ended:
-        launches = launches_in(facts, str)
-        made = {each.id: each.name for each in launches if not (each.failed or each.ahead)}
+        launches = {each.id: each for each in launches_in(facts, str)}
+        made = {key: each.name for key, each in launches.items() if not (each.failed or each.ahead)}
         ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched"]
         unrecorded = [] if launches else ran
         return cls(
             result,
-            {each.id: each.calls for each in launches},
-            sum(each.other_calls for each in launches),
+            {key: each.calls for key, each in launches.items()},
+            sum(each.other_calls for each in launches.values()),
             {launch for event in facts.all(events.Covered) for launch in event.launches},
             made | ({} if result.outputs else {name: name for name in unrecorded}),
         )
@@ -58,10 +58,11 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
     if own.verdict == "untested" or not (launches or ended.made):
         return own
     results = [_beside_the_test(own, each) for each in launches]
-    offered = {each.launch.id for each in launches}
+    ids = [each.launch.id for each in launches]
+    offered = set(ids)
     unseen = {key: name for key, name in ended.made.items() if key not in offered}
     results += [_unjudged(own, name, f"A launch of {name} could not be followed") for name in unseen.values()]
-    covered = [each.referenced or each.launch.id in ended.covered for each in launches]
+    covered = [each.referenced or key in ended.covered for key, each in zip(ids, launches, strict=True)]
     covered += [key in ended.covered for key in unseen]
     open_ones = [
         each for each, is_covered in zip(results, covered, strict=True) if each.standing == "unknown" and not is_covered

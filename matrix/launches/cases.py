@@ -191,13 +191,15 @@ class CaseLaunches:
         launch, binary = offer.launch, _binary(offer.launch)
         vary = not (offer.referenced or launch.generated or self._known_good or binary in state.varied)
         state.varied |= {binary} if vary else set()
-        siblings = state.tuned.setdefault((launch.name, launch.tuning, repr(launch.storages)), [])
+        siblings = (
+            state.tuned.setdefault((launch.name, launch.tuning, repr(launch.storages)), []) if launch.tuning else []
+        )
         async with (self._teams if offer.from_worker else self._for_children).one() as servers:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 comparison = Comparison(offer, sides, servers, Path(folder), vary, siblings)
                 comparison.interpreter = self._teams.interpreter
                 measures = await comparison.run(process.data)
-        siblings += [measures] if launch.tuning else []
+        siblings.append(measures)
         self._hung |= {(name, launch.name) for name, each in measures.results.items() if each.verdict == "timeout"}
         return measures
 

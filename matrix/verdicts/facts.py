@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import typing
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -42,7 +43,9 @@ class Facts:
     def source_files(self) -> set[str]:
         """Those that the process is known to have run. A failed import or a crash leaves only its frames or kernels."""
         ended: list[events.Outcome | events.Uncollected] = [*self.all(events.Outcome), *self.all(events.Uncollected)]
-        kernels = [stage.kernel for stage in self.all(events.Stage) if stage.kernel]
+        # What comes before a worker has started is ours, such as the kernel with which it tries the GPU.
+        own = takewhile(lambda event: not isinstance(event, events.Started), reversed(self.events))
+        kernels = [event.kernel for event in own if isinstance(event, events.Stage) and event.kernel]
         return {
             *(file for imported in self.all(events.Imported) for file in imported.files),
             *(collecting.path for collecting in self.all(events.Collecting)),

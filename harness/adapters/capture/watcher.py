@@ -12,7 +12,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import sys
 import threading
 import types
 import weakref
@@ -22,7 +21,7 @@ from typing import Any, Protocol
 
 import torch
 
-from triton_compat.harness.adapters import tracking
+from triton_compat.harness.adapters import frames, tracking
 from triton_compat.harness.adapters.capture import capture, sizes
 from triton_compat.harness.adapters.identity import constexprs
 from triton_compat.harness.adapters.patching import Function, wrap
@@ -257,7 +256,5 @@ def _without_scalars(known: _Known, args: Sequence[Any], kwargs: Mapping[str, An
 
 
 def _site() -> Place | None:
-    frame: Any = sys._getframe(1)
-    while frame is not None and f"{frame.f_globals.get('__name__')}.".startswith(_NOT_THE_CALLER):
-        frame = frame.f_back
-    return frame and Place(frame.f_code.co_filename, frame.f_lineno)
+    frame = frames.caller(*_NOT_THE_CALLER)
+    return None if frames.module(frame).startswith(_NOT_THE_CALLER) else Place(frame.f_code.co_filename, frame.f_lineno)
