@@ -140,8 +140,7 @@ class Memory:
 
     def save(self, path: Path, *, layout: bool) -> None:
         """As a reproducer reads it: each array holds the bytes of one storage."""
-        names = [f"argument {self._launch.name_of(number)}" for number in range(len(self.storages))]
-        names = [name if name not in names[:number] else f"{name}.{number}" for number, name in enumerate(names)]
+        names = self._launch.array_names
         arrays = {name: data.cpu().numpy() for name, data in zip(names, self.storages)}
         if layout:
             views = [None if each.storage is None else [names[each.storage], each.start] for each in self._launch.views]

@@ -96,6 +96,12 @@ class Launch:
     def name_of(self, storage: int) -> str:
         return next(view.name for view in self.views if view.storage == storage)
 
+    @property
+    def array_names(self) -> list[str]:
+        """Return the name under which a reproducer finds each storage in its file of inputs."""
+        names = [f"argument {self.name_of(number)}" for number in range(len(self.storages))]
+        return [name if name not in names[:number] else f"{name}.{number}" for number, name in enumerate(names)]
+
 
 @dataclass
 class Buffer:

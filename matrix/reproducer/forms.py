@@ -42,9 +42,7 @@ def texts(launch: Launch, numbers: Numbers | None, subject: Subject, environment
 
 def _with_data(numbers: Numbers, subject: Subject, environment: Environment) -> str:
     launch, finding, interpreted = numbers.launch, numbers.finding, subject.result.mode == "interpret"
-    names = [f"argument {launch.name_of(number)}" for number in range(len(launch.storages))]
-    names = [name if name not in names[:number] else f"{name}.{number}" for number, name in enumerate(names)]
-    views = iter(launch.views)
+    names, views = launch.array_names, iter(launch.views)
 
     def saved(_: re.Match[str]) -> str:
         view = next(views)
