@@ -1,4 +1,4 @@
-"""Everything that depends on Triton's private internals. docs/maintainers/adapters.md explains how the parts fit."""
+"""Everything that depends on Triton's private internals."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`torch.compile`: watch it, stand in for the GPU that it needs, or leave it out. See docs/torch-compile.md."""
+"""`torch.compile`: watch it, stand in for the GPU that it needs, or leave it out. See docs/compile-mode.md."""
 
 from __future__ import annotations
 

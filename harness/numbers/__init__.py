@@ -1,4 +1,4 @@
-"""Checks on the numbers that kernels give. docs/numbers.md has the rule."""
+"""Checks on the numbers that kernels give. `rule.py` has the rule."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How far a kernel may be from the float64 answer. docs/numbers.md explains the rule, and has its calibration.
+"""How far a kernel may be from the float64 answer. docs/benchmarks.md has the rule's calibration.
 
 Each element gets a *scale*: the error that rounding alone is expected to leave in it. Errors are counted in scales,
 and two things must hold: their RMS is at most `_RMS_LIMIT`, and none is over `_ELEMENT_LIMIT`.

@@ -1,4 +1,4 @@
-"""Lets the environments of one run share the runs of a reference that find its spread. See docs/numbers.md."""
+"""Lets the environments of one run share the runs of a reference that find its spread."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the measures of one launch to a judgement of each side. Pure functions: docs/launches.md has the rule."""
+"""From the measures of one launch to a judgement of each side. All of its functions are pure."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Values that no kernel wrote, followed while the test runs. docs/compile-mode.md gives the rules."""
+"""Values that no kernel wrote, followed while the test runs. docs/compile-mode.md says what users see."""
