@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from triton_compat.core.secrets import SECRETS
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config.values import file_place
 from triton_compat.matrix.project import PROJECT_MARKS
@@ -29,7 +30,7 @@ def as_script(command: Sequence[str], path: str, root: Path) -> tuple[str, Scrip
     if (place := file_place(command)) is not None:
         argv[place] = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
         words[place] = os.path.relpath(path, root)
-    return " ".join(words), Script(path, argv)
+    return spelt(" ".join(words)), Script(path, argv)
 
 
 def holds_no_tests(path: Path, pytest_args: Sequence[str]) -> bool:
