@@ -1,4 +1,4 @@
-"""How the commands that write a report end: the gates, the table, and the reasons for the exit code."""
+"""How the commands that write a report end: the gates, the summary, and the reasons for the exit code."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_compat.reports.render.terminal import print_summary
 
 
 def check_early(settings: Settings) -> Results | None:
-    """Find the mistakes that `judge` would, before anything is installed. Returns the baseline."""
+    """Find the mistakes that `judge` would find, before anything is installed, and return the baseline."""
     folder.check_writable(settings.out)
     if settings.require is not None:
         require.parse(settings.require)
@@ -35,8 +35,10 @@ def judge(results: Results, settings: Settings) -> Published:
 
 
 def conclude(published: Published, out: Path) -> int:
-    print_summary(published.results, Console())
-    print(f"Report: {out / 'index.html'}", flush=True)
-    for reason in published.reasons:
-        print(f"triton-compat: {reason}", file=sys.stderr)
+    """Print the summary and the reasons for the exit code, and return that code."""
+    report, reasons = f"Report: {out / 'index.html'}", [f"triton-compat: {reason}" for reason in published.reasons]
+    print_summary(published.results, Console(), following=[report, *reasons])
+    print(report, flush=True)
+    for reason in reasons:
+        print(reason, file=sys.stderr)
     return published.exit_code

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from triton_compat.core.wording import counted
 
-_FEWEST_CELLS = 5
+_FEWEST_CELLS = 5  # Cells differ so much that fewer of them give no pace.
 
 
 class Estimate:
@@ -16,7 +16,7 @@ class Estimate:
 
     @property
     def total(self) -> int:
-        """A column that is not collected yet counts as much as the largest one."""
+        """Return the number of all cells. A column that is not collected yet counts as much as the largest one."""
         largest = max((cells or 0 for cells in self._cells.values()), default=0)
         return sum(largest if cells is None else cells for cells in self._cells.values())
 
@@ -27,6 +27,7 @@ class Estimate:
         self._cells[column] = (self._cells.get(column) or 0) + cells
 
     def finish(self, at_once: bool, now: float) -> None:
+        """Count a cell. One that was done `at_once`, as a reused one is, says nothing of the pace."""
         self.done += 1
         if not at_once:
             self._run += self._began is not None

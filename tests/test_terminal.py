@@ -1,12 +1,14 @@
 """The summary that closes a run."""
 
 import io
+import math
 import re
 
 import pytest
-from result_tables import environment, table
+from result_tables import command, environment, saved, table
 from rich.console import Console
 
+from triton_compat.core.model import Failure, Source
 from triton_compat.reports.analysis.baseline import compare
 from triton_compat.reports.merge import merge
 from triton_compat.reports.render.terminal import print_summary
@@ -24,38 +26,103 @@ def words(text):
     return [line.split() for line in text.splitlines()]
 
 
-def test_a_small_run_is_spelt_out():
-    text = printed(table("3.6.0 3.9.0", {"f.py::a": "compiled crash", "f.py::b": "compiled -"}))
-    assert ["a", "compiled", "crash"] in words(text)
-    assert ["b", "compiled", "not", "observed"] in words(text)
-    assert "the message of a crash" in text
-    assert "Pin: triton==3.6.0  (compiled only)\n" in text
+def rows(text):
+    """Return how many rows the text takes on a screen of 100 columns."""
+    return sum(max(1, math.ceil(len(line) / 100)) for line in text.splitlines())
+
+
+def reported(results, folder, capsys, *options):
+    """Return the exit code of `report`, its standard output, and its standard error."""
+    return command("report", saved(folder, results), "--out", folder, *options), *capsys.readouterr()
+
+
+def test_the_answer_comes_first():
+    text = printed(table("3.4.0 3.6.0 3.9.0", {"f.py::a": "compiled compiled crash", "f.py::b": "compiled compiled -"}))
+    assert [" ".join(line) for line in words(text.strip())][:6] == [
+        "Triton standing cells of each, for sm_90",
+        "3.4.0, 3.6.0 compiles 2 compiled",
+        "3.9.0 fails 1 crash, 1 not observed",
+        "`compiled` means that nothing ran, so no number was checked.",
+        "Pin: triton>=3.4.0,!=3.5.*,<=3.6.0 (compiled only)",
+        "",
+    ]
+    assert "the message of a crash\n    in f.py::a\n" in text
     assert "pass" not in text
 
 
-@pytest.mark.parametrize("width", [80, 100, 120])
-def test_a_large_run_fits_and_shows_what_fails(width):
-    rows = {f"tests/test_ops.py::test_attention[{number}]": "compiled " * 14 for number in range(1000)}
-    odd = "tests/test_ops.py::test_with_a_name_that_is_far_too_long_for_any_of_these_terminals"
+def test_releases_share_a_row_only_with_neighbours_of_the_same_counts():
+    text = printed(table("3.1.0 3.2.0 3.4.0 3.6.0", {"a": "compiled " * 4, "b": "compiled partial compiled compiled"}))
+    assert [" ".join(line) for line in words(text.strip())][1:4] == [
+        "3.1.0 compiles 2 compiled",
+        "3.2.0 unknown 1 partial, 1 compiled",
+        "3.4.0, 3.6.0 compiles 2 compiled",
+    ]
+    assert "(compiled only; no answer for 3.2.0)" in text
+
+
+@pytest.mark.parametrize(
+    ("results", "options", "said"),
+    [
+        (table("3.6.0", {"a": "crash"}), [], "nothing to pin: every tested release fails."),
+        (table("3.4.0 3.6.0", {"a": "crash partial"}), [], "nothing to pin: there is no answer for 3.6.0"),
+        (table("3.6.0", {"a": "passed"}, mode="interpret"), [], "interpret mode do not speak for a release."),
+        (table("3.6.0", {"a": "compiled"}), ["--require=>=3"], "--require '>=3' is met."),
+        (table("3.6.0", {"a": "crash"}), ["--require=>=3"], "--require '>=3' is not met."),
+        (table("3.6.0", {"a": "compiled"}), ["--max-slowdown=5"], "--max-slowdown 5 has no answer."),
+        (table("3.6.0", {"a": "compiled"}, cases_left_out=7), [], "This is a sample: --cases left out 7 cases."),
+    ],
+)
+def test_the_answer_says_what_is_lacking_and_how_a_gate_came_out(results, options, said, tmp_path, capsys):
+    _, out, _ = reported(results, tmp_path, capsys, *options)
+    assert said in out.strip().partition("\n\n")[0]
+
+
+def test_incomplete_results_say_so_before_all_else_and_meet_no_baseline(tmp_path, capsys):
+    then = saved(tmp_path / "then", table("3.6.0", {"a": "compiled"}))
+    _, out, _ = reported(table("3.6.0", {"a": "compiled"}), tmp_path / "whole", capsys, "--baseline", then)
+    assert "--baseline is met: 0 regressed, 1 unchanged." in out
+    stopped = table("3.6.0", {"a": "compiled"}, complete=False, planned=9)
+    _, out, _ = reported(stopped, tmp_path / "stopped", capsys, "--baseline", then)
+    assert out.startswith("\nThese results are incomplete. Run run stopped with 1 of its 9 cells observed.\n")
+    assert "--baseline is undecided" in out and "Pin" not in out
+
+
+def with_causes(results):
+    """Give each case's failures a cause of their own, with a message and a place of the usual length."""
+    for cell in (cell for cell in results.results if cell.failure):
+        name = cell.case.partition("::")[2]
+        message = f"LLVM ERROR: Failed to emit transfer from register to shared in {name}"
+        cell.failure = Failure("unknown", "test", message, kernel=f"{name}_forward", source=Source("kernels/a.py", 142))
+    return results
+
+
+def test_a_usual_run_fits_a_screen_with_all_its_causes(tmp_path, capsys):
+    cells = {f"kernels/test_flash.py::test_{number}": "compiled " * 7 for number in range(9)} | {
+        "kernels/test_flash.py::test_torch_compile": "untested untested" + " compiled" * 5,
+        "kernels/test_ring.py::first": "compiled compiled crash crash compiled compiled compiled",
+        "kernels/test_ring.py::second": "compiled compiled compiled crash compiled compiled compiled",
+        "kernels/test_ring.py::third": "compiled " * 6 + "compile-error",
+    }
+    results = with_causes(table("2.1.0 2.3.1 3.1.0 3.2.0 3.4.0 3.6.0 3.9.0", cells))
+    code, out, err = reported(results, tmp_path, capsys, "--require=>=3.4")
+    assert code == 1 and rows(out + err) <= 30
+    assert re.findall(r"in the kernel (\w+)_forward", out) == ["first", "second", "third"]
+    assert "2 cells untested" in out
+
+
+def test_a_large_run_fits_a_screen_and_counts_what_it_leaves_out():
+    cells = {f"tests/test_ops.py::test_attention[{number}]": "compiled " * 14 for number in range(1000)}
+    names = [f"test_{number}_with_a_name_that_is_far_too_long_for_any_of_these_terminals" for number in range(20)]
     runs = [
-        table(RELEASES, rows | {odd: "compiled " * 13 + last}, target=target, run=target)
+        table(RELEASES, cells | {f"t.py::{name}": "compiled " * 13 + last for name in names}, target=target, run=target)
         for target, last in {"sm_80": "compiled", "sm_86": "crash", "sm_90": "-"}.items()
     ]
-    text = printed(merge(runs), width)
-    lines = text.splitlines()
-    assert len(lines) < 40
-    to_copy = ("far_too_long", "triton>=", "--fill")  # such a line is never broken
-    assert [line for line in lines if len(line) > width and not any(part in line for part in to_copy)] == []
-    assert odd.partition("::")[2] in text
-    assert [*["ooo"] * 13, "oX_"] in words(text)
-    assert "X crash" in text and "_ not observed" in text
-
-
-def test_too_many_columns_leave_the_counts():
-    releases = [f"3.{minor}.0" for minor in range(40)]
-    text = printed(table(releases, {"f.py::a": "compiled " * 40}))
-    assert "too wide" in text
-    assert ["40", "3.39.0", "compiles", "1", "compiled"] in words(text)
+    text = printed(with_causes(merge(runs)), 100)
+    assert rows(text) <= 30
+    assert "20 crash, 20 not observed, 3,020 compiled" in text and "20 kernels fail somewhere" in text
+    assert f"    in t.py::{names[0]}\n" in text
+    shown = text.count("1 cell for sm_86: ")
+    assert shown and f"{20 - shown} more causes" in text
 
 
 def test_environments_with_one_triton_are_told_apart():

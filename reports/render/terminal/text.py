@@ -5,7 +5,9 @@ from __future__ import annotations
 from rich.text import Text
 
 from triton_compat.core.wording import printable
-from triton_compat.reports.render.labels import ABSENT
+from triton_compat.reports.render.labels import ABSENT, Name
+
+Names = dict[str, Name]  # by the environment's id
 
 FAILURE = "bold red"
 # What is not named here is a failure.
@@ -23,5 +25,5 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def styled(name: str, text: str | None = None) -> Text:
-    """A verdict, a standing or a change, or else `text`, in the colour for that."""
+    """Return the name of a verdict, a standing or a change in its colour, or return `text` in that colour."""
     return plain(text or name.replace(ABSENT, "not observed"), STYLES.get(name, FAILURE))
