@@ -1,4 +1,4 @@
-"""`triton-compat explain`: what a pasted error means, and what to try. It needs no environment."""
+"""`triton-compat explain` says what a pasted error means, and what to try. It needs no environment."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from triton_compat.core.causes import CAUSES, advice_for
 from triton_compat.core.errors import COMPLETE, UsageError
 from triton_compat.core.model import Failure
 from triton_compat.core.wording import listed, printable
-from triton_compat.reports.analysis.explain import clues, occurrences
+from triton_compat.reports.analysis.explain import clues
+from triton_compat.reports.analysis.explain.bugs import bug_with
 from triton_compat.reports.analysis.explain.pasted import failures_in, is_known, is_vague
 
-MOST_OTHERS = 4
+_MOST_OTHERS = 4
 _FIRST_RELEASE = "2.0.0"
 _OF_THE_CALLER = ("missing-api", "language-rule", "stray-keyword")  # causes that only an edit of the code cures
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a traceback or a log (default: standard input)")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="Read the traceback or log from this file, and not from standard input.")
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -52,7 +53,7 @@ def _read(file: str | None) -> str:
     return text
 
 
-def _known(failures: Sequence[Failure], text: str, card: clues.Card | None) -> Iterator[str]:
+def _known(failures: Sequence[Failure], text: str, card: clues.CardGuess | None) -> Iterator[str]:
     failure, cause = failures[0], CAUSES[failures[0].cause]
     yield f"Error:  {failure.message}"
     if failure.compiler_pass:
@@ -66,22 +67,19 @@ def _known(failures: Sequence[Failure], text: str, card: clues.Card | None) -> I
         yield f"Try:    {advice_for(failure)}"
     if package and cause.tunable:
         yield f"        The kernel is launched by the installed package {package}. A newer version may avoid this."
-    seen = occurrences.occurrences()
-    if places := occurrences.places_of_error(failure, seen):
-        yield f"Seen:   Our own runs met this error on {_in_words(places)}."
-    else:
-        yield "Seen:   Our own runs have not met this error."
-    if fixed := occurrences.first_free_of(failure, seen):
-        yield f"Fixed:  Of the releases that we tested, {fixed} is the first that is free of it."
+    if bug := bug_with(failure.message):
+        yield f"Seen:   Our own runs met this error on Triton {listed(bug.releases)}, for {bug.target}."
+        if bug.fixed:
+            yield f"Fixed:  Of the releases that we tested, {bug.fixed} is the first that is free of it."
     yield from _commands(text, failure, card)
     others = [other for other in failures[1:] if is_known(other) and not is_vague(other)]
-    for other in others[:MOST_OTHERS]:
+    for other in others[:_MOST_OTHERS]:
         yield f"Also:   {other.message} ({other.cause})"
-    if len(others) > MOST_OTHERS:
-        yield f"Also:   {len(others) - MOST_OTHERS} more."
+    if len(others) > _MOST_OTHERS:
+        yield f"Also:   {len(others) - _MOST_OTHERS} more."
 
 
-def _unknown(failures: Sequence[Failure], text: str, card: clues.Card | None) -> Iterator[str]:
+def _unknown(failures: Sequence[Failure], text: str, card: clues.CardGuess | None) -> Iterator[str]:
     if failures:
         yield f"Error:  {failures[0].message}"
     yield "Cause:  triton-compat does not know this error."
@@ -89,7 +87,8 @@ def _unknown(failures: Sequence[Failure], text: str, card: clues.Card | None) ->
     yield from _commands(text, None, card)
 
 
-def _commands(text: str, failure: Failure | None, card: clues.Card | None) -> Iterator[str]:
+def _commands(text: str, failure: Failure | None, card: clues.CardGuess | None) -> Iterator[str]:
+    """Yield the card that the text shows, and the commands that check the user's own code on it."""
     options = ["--torch", "paired"] if failure and failure.cause == "torch-triton-mismatch" else []
     if card:
         first, *others = card.targets
@@ -105,10 +104,3 @@ def _commands(text: str, failure: Failure | None, card: clues.Card | None) -> It
     if failure and CAUSES[failure.cause].tunable:
         yield "        Then, to search for a change that makes a case work on your release:"
         yield "          triton-compat workaround compat-report CASE --triton VERSION"
-
-
-def _in_words(places: occurrences.Places) -> str:
-    targets: dict[str, list[str]] = {}
-    for target, releases in places.items():
-        targets.setdefault(", ".join(releases), []).append(target)
-    return "; ".join(f"Triton {releases} for {' and '.join(names)}" for releases, names in targets.items())

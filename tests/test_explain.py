@@ -155,5 +155,5 @@ def test_the_advice_fits_the_message(explain, text, advice):
     ],
 )
 def test_no_release_is_called_free_of_an_error_that_is_vague_or_still_there(explain, text):
-    _, said = explain(text)
-    assert "Our own runs met this error" in said and "Fixed:" not in said
+    code, said = explain(text)
+    assert code == 0 and "does not know" not in said and "Fixed:" not in said

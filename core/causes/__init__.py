@@ -1,4 +1,4 @@
-"""From what a failure left behind to its root message, its cause and its group."""
+"""Finds the root message, the cause and the group of a failure, from what it left behind."""
 
 from triton_compat.core.causes.diagnosis import diagnose
 from triton_compat.core.causes.evidence import Evidence

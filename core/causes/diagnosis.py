@@ -14,10 +14,10 @@ from triton_compat.core.secrets import SECRETS
 
 _THREADS_A_BLOCK, _REGISTERS_A_BLOCK = 1024, 65536
 
-# Messages that would be the same for unrelated bugs. The stage and the pass tell those apart.
+# These messages would be the same for unrelated bugs, which the stage and the pass tell apart.
 VAGUE = re.compile(r"killed by signal|PassManager::run failed|Failures have been detected|machine code errors")
 
-# What varies between two occurrences of one bug, in the order of removal.
+# These parts vary between two occurrences of one bug, and are removed in this order.
 _INCIDENTAL = [
     re.compile(pattern)
     for pattern in (
@@ -37,7 +37,7 @@ _INCIDENTAL = [
 
 def diagnose(evidence: Evidence) -> Failure:
     evidence = replace(evidence, stage=_stage(evidence))
-    message, cause, rule = root_cause(evidence)
+    message, cause, rule = _root_cause(evidence)
     passes = native.failed_passes(evidence.stderr) if evidence.stage in (*COMPILER_STAGES, "inductor") else []
     compiler_pass = passes[-1] if passes else None
     advice = replacements.advice_on(message) if cause == "missing-api" else rule.advice
@@ -55,8 +55,8 @@ def _stage(evidence: Evidence) -> str:
     return evidence.stage
 
 
-def root_cause(evidence: Evidence) -> tuple[str, str, Rule]:
-    """The root message, the key of its cause, and the rule that chose that."""
+def _root_cause(evidence: Evidence) -> tuple[str, str, Rule]:
+    """Return the root message, the key of its cause, and the rule that chose that cause."""
     roots = root_messages(evidence)
     if shortage := _shortage(evidence):
         if "invalid argument" in roots[0].text:  # all that CUDA says of a launch that asks for too much
@@ -72,6 +72,7 @@ def root_cause(evidence: Evidence) -> tuple[str, str, Rule]:
 
 
 def _shortage(evidence: Evidence) -> str | None:
+    """Say in Triton's words which resource the kernel needs too much of, if any."""
     threads = (evidence.warps or 0) * evidence.warp_size
     for name, needed, limit in (
         ("shared memory", evidence.shared_bytes, evidence.shared_limit),
@@ -84,6 +85,7 @@ def _shortage(evidence: Evidence) -> str | None:
 
 
 def _group(cause: str, message: str, place: str, kernel: str | None) -> str:
+    """Return a key that all failures of one bug share. A bug whose message was reworded between releases has two."""
     if (group_by := CAUSES[cause].group_by) != "message":
         return "-".join(filter(None, [cause, {"stage": place, "kernel": kernel}.get(group_by)]))
     words = [essence(message), *([place] if VAGUE.search(message) else [])]
@@ -91,7 +93,7 @@ def _group(cause: str, message: str, place: str, kernel: str | None) -> str:
 
 
 def essence(message: str) -> str:
-    """The words that two occurrences of one bug have in common."""
+    """Reduce a message to the words that two occurrences of one bug have in common."""
     for pattern in _INCIDENTAL:
         message = pattern.sub(" ", message)
     return " ".join(message.split())

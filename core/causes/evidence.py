@@ -1,4 +1,4 @@
-"""What a failure left behind."""
+"""Holds what a failure left behind."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,14 +20,14 @@ class Evidence:
     shared_limit: int | None = None
     kernel: str | None = None  # the one that failed or, after wrong numbers, the first that the case launched
     warps: int | None = None
-    registers: int | None = None  # a thread. AMD's compiler always makes them fit
+    registers: int | None = None  # of each thread; AMD's compiler always makes them fit
     warp_size: int = 32
     target: str | None = None
     origin: str | None = None  # `ours` or `missing`, where the worker saw that the exception arose
 
 
 class Root(NamedTuple):
-    """A root message."""
+    """A root message is the one that says why something failed, without the errors that were wrapped around it."""
 
     text: str
     file: str = ""  # the compiler's source file that asserted, which often says more of the cause than the text does

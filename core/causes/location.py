@@ -1,4 +1,4 @@
-"""Where in a kernel the compiler points."""
+"""Finds the line of a kernel that the compiler points at."""
 
 import ast
 import linecache
@@ -26,13 +26,13 @@ class KernelLine(NamedTuple):
 
 
 def split_excerpt(message: str) -> tuple[str | None, str]:
-    """A front-end error as the source line above its caret, and the reason below it."""
+    """Split an error of the front end into the source line above its caret, and the reason below it."""
     match = _EXCERPT.search(message)
     return (match["line"].strip(), message[match.end() :].strip()) if match else (None, message)
 
 
 def kernel_lines(evidence: Evidence) -> list[KernelLine]:
-    """The line that failed, then the lines that called it. The first may be in Triton's own library."""
+    """Return the line that failed, and then the lines that called it. The first may be in Triton's own library."""
     excerpts = [split_excerpt(text)[0] for name, text in reversed(evidence.chain) if name in FRONT_END_ERRORS]
     if any(excerpts):
         return [KernelLine(None, None, text) for text in excerpts if text]
@@ -46,12 +46,15 @@ def kernel_lines(evidence: Evidence) -> list[KernelLine]:
 
 
 def _unescaped(path: str) -> str:
-    """MLIR writes each byte that is not ASCII as a backslash and two hexadecimal digits."""
+    """Decode a path in which MLIR has written each byte that is not ASCII as a backslash and two hexadecimal digits."""
     return unquote(path.replace("%", "%25").replace("\\", "%"))
 
 
 def pointed_at(evidence: Evidence, functions: Sequence[tuple[str, str]]) -> Iterator[tuple[str, int]]:
-    """Files and lines, the innermost first. `functions` are the file and name of the kernel and of those it calls."""
+    """Yield the files and lines of a failure, the innermost first.
+
+    Quoted lines are looked for in `functions`, which has the file and the name of the kernel and of those it calls.
+    """
     for file, line, text in kernel_lines(evidence):
         if file and line and not re.search(GENERATED, file):
             yield file, line

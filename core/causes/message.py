@@ -9,7 +9,7 @@ from triton_compat.core.causes import native
 from triton_compat.core.causes.evidence import Evidence, Root
 from triton_compat.core.causes.location import FRONT_END_ERRORS, split_excerpt
 
-_LONGEST = 400
+_LONGEST = 400  # characters of a root message; the log has the rest
 _SAYS_ENOUGH = 80  # a first line that is shorter than this is often only a heading
 _WRAPPERS = ("InductorError", "BackendCompilerFailed", "LoweringException", "InterpreterError", "CollectError")
 SAYS_NOTHING = re.compile(
@@ -29,7 +29,7 @@ _BUILD_MACHINE = "UNREACHABLE executed at /project/"  # where Triton's own wheel
 
 
 def root_messages(evidence: Evidence) -> list[Root]:
-    """What may be the root message, the likeliest first. Never empty."""
+    """Return one or more messages that may be the root message, the likeliest first."""
     messages = list(_from_chain(evidence)) or [_without_exception(evidence)]
     return [Root(_tidy(text), file) for text, file in messages]
 
@@ -61,7 +61,7 @@ def _from_exception(name: str, text: str, stderr: str) -> str:
 
 
 def _from_repr(text: str) -> str | None:
-    """The front end and the interpreter quote the error that they caught as `ValueError('why')`."""
+    """Unquote the error that the front end or the interpreter caught, which they write as `ValueError('why')`."""
     match = _REPR.fullmatch(text.strip())
     if match is None:
         return None
@@ -91,7 +91,7 @@ def _without_exception(evidence: Evidence) -> Root:
 
 
 def _tidy(message: str) -> str:
-    """One short line, with no folder of this machine."""
+    """Make a message one short line that names no folder of this machine."""
     message = _BOILERPLATE.split(message[: 10 * _LONGEST], maxsplit=1)[0]
     if len(first_line := message.partition("\n")[0]) >= _SAYS_ENOUGH:
         message = first_line

@@ -4,7 +4,7 @@ import re
 
 from triton_compat.core.causes.evidence import Root
 
-# The last words of a process, or of a pass whose abort MLIR caught and turned into `PassManager::run failed`.
+# A process writes one of these as it aborts. So does a pass whose abort MLIR turns into `PassManager::run failed`.
 FATAL = re.compile(
     r"(?:^|: )(?P<assertion>Assertion [`'].*' failed\.?)$"
     r"|(?P<unreachable>UNREACHABLE executed(?: at \S+)?!)$"
@@ -17,14 +17,15 @@ _ASSERTING_FILE = re.compile(r"([\w.]+):\d+: ")
 _REASON = re.compile(r"(?:Unsupported|Invalid|Unexpected) \w")  # how Triton begins the line before an LLVM ERROR
 DIAGNOSTIC = re.compile(r"^(?:(?P<where>loc\(.*\)|.*?:\d+(?::\d+)?): )?(?P<message>error: .*)", re.MULTILINE)
 PIPELINE_FAILED = "error: Failures have been detected while processing an MLIR pass pipeline"
-CONFIRMS = re.compile(rf"Assertion .*(?:\bverify|succeeded\()|Failed to infer|{PIPELINE_FAILED}")  # a diagnostic
+# These only confirm a diagnostic that came before them.
+CONFIRMS = re.compile(rf"Assertion .*(?:\bverify|succeeded\()|Failed to infer|{PIPELINE_FAILED}")
 _PIPELINE = re.compile(r"Pipeline failed while executing \[(.*)")
 _PASS = re.compile(r"`(?:[^`]*::)?(\w+)` on ")
 _C_ERROR = re.compile(r"\b(?:fatal )?error: .*|\bld: cannot find .*")
 
 
 def last_words(stderr: str) -> Root | None:
-    """A failed assert, or another report after which native code gives up, with the reason that came before it."""
+    """Return the failed assert or other fatal report of native code, with the reason that came before it."""
     matches = list(FATAL.finditer(stderr))
     if not matches:
         return None
@@ -43,13 +44,13 @@ def last_words(stderr: str) -> Root | None:
 
 
 def first_diagnostic(stderr: str) -> re.Match[str] | None:
-    """MLIR's first error, with the groups `where` and `message`. Those after it are its consequences."""
+    """Match MLIR's first error, with the groups `where` and `message`. Later errors are its consequences."""
     matches = list(DIAGNOSTIC.finditer(stderr))
     return min(matches, key=lambda match: PIPELINE_FAILED in match["message"], default=None)
 
 
 def compiler_message(stderr: str) -> Root | None:
-    """Why the pass manager failed."""
+    """Return the reason why the pass manager failed."""
     if words := last_words(stderr):
         return words
     diagnostic = first_diagnostic(stderr)
@@ -61,7 +62,7 @@ def compiler_message(stderr: str) -> Root | None:
 
 
 def failed_passes(stderr: str) -> list[str]:
-    """The pass that failed comes last, after those that ran it."""
+    """Return the pass that failed, after the passes that ran it."""
     match = _PIPELINE.search(stderr)
     return _PASS.findall(match[1]) if match else []
 

@@ -1,4 +1,4 @@
-"""Reads `replacements.toml`: what to use in place of a name that a release lacks."""
+"""Reads `replacements.toml`, which says what to use in place of a name that a release lacks."""
 
 import re
 from fnmatch import fnmatchcase
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-# How Python says that a name is missing, and how that name is spelt here.
+# Each key is a way in which Python says that a name is missing. Its value spells that name as the table does.
 _MISSING = {
     r"(?:module )?'([\w.]+)' (?:object )?has no attribute '(\w+)'": r"\1.\2",
     r"cannot import name '(\w+)' from '([\w.]+)'": r"\2.\1",
@@ -27,7 +27,7 @@ _TABLE = msgspec.toml.decode(Path(__file__).with_suffix(".toml").read_bytes(), t
 
 
 def replacement_of(name: str, message: str = "") -> Replacement | None:
-    """`name` is spelt in full, as `triton.language.load` or, for an argument, `triton.language.load(mask=)`."""
+    """Look up a full name, such as `triton.language.load` or, for an argument, `triton.language.load(mask=)`."""
     last = name.partition("(")[0].rpartition(".")[2]
     for entry in _TABLE["replacement"]:
         if _matches(name, entry.names) or _matches(message, entry.messages):
@@ -37,7 +37,7 @@ def replacement_of(name: str, message: str = "") -> Replacement | None:
 
 
 def missing_name(message: str) -> str:
-    """The name that an error says is missing, if any."""
+    """Return the name that an error says is missing, or an empty string."""
     found = (match.expand(name) for pattern, name in _MISSING.items() if (match := re.search(pattern, message)))
     return next(found, "")
 

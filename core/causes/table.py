@@ -12,7 +12,7 @@ from triton_compat.core.model import Failure, Verdict
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Holds when all of its parts do. A part that is left out holds always."""
+    """A rule holds when all of its parts do. A part that is left out always holds."""
 
     messages: tuple[str, ...] = ()  # regular expressions, one of which is found in the root message or its file
     verdicts: tuple[Verdict, ...] = ()
@@ -52,7 +52,10 @@ CAUSES = msgspec.toml.decode(Path(__file__).with_name("causes.toml").read_bytes(
 
 
 def cause_of(root: Root, evidence: Evidence) -> tuple[str, Rule]:
-    """The first cause of the table that has a rule for this failure, and that rule."""
+    """Return the first cause of the table that has a rule for this failure, and that rule.
+
+    Rules never see the log, so neither a test's prints nor a dump of IR can choose the cause.
+    """
     message = " ".join(root).strip()
     for key, cause in CAUSES.items():
         for rule in cause.when:
@@ -62,12 +65,12 @@ def cause_of(root: Root, evidence: Evidence) -> tuple[str, Rule]:
 
 
 def advice_for(failure: Failure) -> str:
-    """A folder from a later triton-compat may name a cause that this one lacks."""
+    """Return what to try. There is nothing for a cause that only a later triton-compat knows."""
     return failure.advice or (CAUSES[failure.cause].advice if failure.cause in CAUSES else "")
 
 
 def advice_after(failure: Failure, tried: Collection[str]) -> str:
-    """What is left to try once other values of these options and variables have not helped."""
+    """Return what is left to try, once other values of these options and variables have not helped."""
     if failure.advice and {*tried, "workaround"}.isdisjoint(re.findall(r"\w+", failure.advice)):
         return failure.advice
     cause = CAUSES[failure.cause]

@@ -1,1 +1,1 @@
-"""An error as people paste it: what it means, and where we have seen it."""
+"""Works out what an error means from its text alone, as people paste it."""

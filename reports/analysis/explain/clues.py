@@ -1,4 +1,4 @@
-"""What a paste shows beside its error: the card, the user's own file, and the package in which the error arose."""
+"""Finds what a paste shows beside its error: the card, the user's own file, and the package at fault."""
 
 import re
 from typing import NamedTuple
@@ -27,36 +27,37 @@ _AMD = re.compile(r"AMDGPU|amdgcn|HSA_STATUS|\[HIP\]|HIP error|backends[/\\]amd"
 _COMMONEST_OF_AMDS = "gfx942"
 
 
-class Card(NamedTuple):
+class CardGuess(NamedTuple):
     targets: list[str]  # those that it may be, the likeliest first
     why: str
 
 
-def card_in(text: str) -> Card | None:
+def card_in(text: str) -> CardGuess | None:
+    """Guess the card from its name, from a sign of AMD's backend, or from its limit of shared memory.
+
+    A name that contradicts the limit is passed over, since a report may also name a card on which all is well.
+    """
     text = _ends(text)
     words = ("".join(groups) for groups in _CARD.findall(_NOT_THE_CARD.sub(" ", text)))
     named = list(dict.fromkeys(filter(None, map(architectures.named, dict.fromkeys(words)))))
     limits = {int(each) for each in _LIMIT.findall(text)}
     fitting = [name for name, known in ARCHITECTURES.items() if known.shared_bytes in limits]
     if targets := [name for name in named if architectures.nearest(name) in fitting or not fitting]:
-        return Card(targets, "the text names it")
+        return CardGuess(targets, "the text names it")
     if _AMD.search(text):
         amds = [name for name in fitting or ARCHITECTURES if architectures.maker(name) == "amd"]
-        return (
-            Card(sorted(amds, key=lambda name: name != _COMMONEST_OF_AMDS), "the text is from AMD's backend")
-            if amds
-            else None
-        )
-    return Card(fitting, "the text gives its limit of shared memory") if fitting else None
+        amds.sort(key=lambda name: name != _COMMONEST_OF_AMDS)
+        return CardGuess(amds, "the text is from AMD's backend") if amds else None
+    return CardGuess(fitting, "the text gives its limit of shared memory") if fitting else None
 
 
 def users_file(text: str) -> str | None:
-    """The outermost file of the user's own in the first traceback."""
+    """Return the outermost file of the user's own in the first traceback."""
     return next((file for file in _frames(_ends(text)) if not _NOT_THE_USERS.search(file)), None)
 
 
 def package_in(text: str, message: str) -> str | None:
-    """The installed package that called Triton, or asked for a name of its, in the traceback of this message."""
+    """Return the installed package that last used Triton in the traceback of this message, unless it is torch."""
     above, found, _ = _ends(text).partition((message.partition(": ")[2] or message)[:40])
     frames = _frames(above.rpartition("Traceback (most")[2]) if found else []
     package = _PACKAGE.search(next((file for file in reversed(frames) if not _ON_THE_WAY.search(file)), ""))

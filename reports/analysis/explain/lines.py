@@ -21,15 +21,15 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 # A line of a long log is read only if it has one of these. `str.find` takes them in a fraction of a pattern's time.
-_SIGNS = (
+_KEYWORDS = (
     "Error", "error:", "Exception", "Assertion", "UNREACHABLE", "LLVM ERROR", "what():", "Segmentation fault",
     "ptxas ", "out of resource", "PassManager", "Pipeline failed", "' op ", "launcher()", "UnsupportedLanguage",
     "HSA_STATUS", "Memory access fault", "Bad machine code",
 )  # fmt: skip
 _SHORT = 40  # lines: in a paste of no more, every line is read
-_MOST_OF_A_SIGN = 150  # different lines, from each end of the log
+_MOST_OF_A_KEYWORD = 150  # different lines, from each end of the log
 _MOST_REPEATS = 20_000
-_REACH = 1_000  # characters of a line that are read, on either side of a sign
+_REACH = 1_000  # characters of a line that are read, on either side of a keyword
 _CONTEXT = 8_000
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 
@@ -58,25 +58,25 @@ class Line:
 
 
 def plain(text: str) -> str:
-    """Without colours, and with one kind of line ending and of space."""
+    """Remove colours, and leave one kind of line ending and of space."""
     return _COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
-def telling_lines(log: str) -> list[Line]:
-    """In the order of the log, which must be `plain`."""
+def error_lines(log: str) -> list[Line]:
+    """Return the lines that may hold an error, in their order. The log must have been through `plain`."""
     if log.count("\n") <= _SHORT and len(log) <= _CONTEXT:
         return [Line(log, *match.span()) for match in re.finditer(r".*\S.*", log)]
-    spans = {span for sign in _SIGNS for backwards in (False, True) for span in _spans(log, sign, backwards)}
+    spans = {span for keyword in _KEYWORDS for backwards in (False, True) for span in _spans(log, keyword, backwards)}
     return [Line(log, *span) for span in sorted(spans)]
 
 
-def _spans(log: str, sign: str, backwards: bool) -> Iterator[tuple[int, int]]:
-    """Lines that differ only in their numbers count once."""
+def _spans(log: str, keyword: str, backwards: bool) -> Iterator[tuple[int, int]]:
+    """Yield the start and end of each line that has the keyword. Lines that differ only in their numbers count once."""
     known: set[str] = set()
     start, end = len(log), 0
     for _ in range(_MOST_REPEATS):
-        at = log.rfind(sign, 0, start) if backwards else log.find(sign, end)
-        if at < 0 or len(known) == _MOST_OF_A_SIGN:
+        at = log.rfind(keyword, 0, start) if backwards else log.find(keyword, end)
+        if at < 0 or len(known) == _MOST_OF_A_KEYWORD:
             return
         nearest, furthest = max(0, at - _REACH), min(len(log), at + _REACH)
         start = max(nearest, log.rfind("\n", nearest, at) + 1)

@@ -11,7 +11,7 @@ from triton_compat.core.causes.diagnosis import VAGUE, essence
 from triton_compat.core.causes.location import FRONT_END_ERRORS, split_excerpt
 from triton_compat.core.causes.message import SAYS_NOTHING
 from triton_compat.core.model import Failure
-from triton_compat.reports.analysis.explain.lines import Line, plain, telling_lines
+from triton_compat.reports.analysis.explain.lines import Line, plain, error_lines
 
 _CLASS = r"(?<![\w.])(?:\w+\.)*(\w*(?:Error|Exception)|OutOfResources|\w+Failure|Unsupported\w+): "
 _EXCEPTION = re.compile(rf"(?:{_CLASS})+(.*)")  # of wrappers on one line, the innermost
@@ -25,7 +25,7 @@ _NEARBY = 2_000  # characters
 
 
 def failures_in(text: str, target: str | None = None) -> list[Failure]:
-    """The different errors of a log: those of a known cause first, the vague last of them, and then the others."""
+    """Return the different errors of a log: first those of a known cause, with the vague ones last, then the others."""
     aborts_first = sorted(dict.fromkeys(_evidence(plain(text))), key=lambda each: not native.last_words(each.stderr))
     failures = [diagnose(replace(each, target=target)) for each in aborts_first]
     known = sorted(filter(is_known, failures), key=is_vague)
@@ -47,7 +47,7 @@ def is_vague(failure: Failure) -> bool:
 
 
 def _evidence(log: str) -> Iterator[Evidence]:
-    lines = telling_lines(log)
+    lines = error_lines(log)
     last_failed_pipeline = max(log.rfind("PassManager::run failed"), log.rfind("Pipeline failed"))
     chain: tuple[tuple[str, str], ...] = ()
     diagnosed = False  # the compiler has given its reason, and may go on to say that it failed
@@ -69,7 +69,7 @@ def _evidence(log: str) -> Iterator[Evidence]:
 
 
 def _native(text: str, line: Line, before_a_failed_pipeline: bool) -> str | None:
-    """What the compiler itself wrote, if this is such a line. Other programs write `error:` too."""
+    """Return what the compiler itself wrote, if this is such a line. Other programs write `error:` too."""
     text = text.strip()
     if native.FATAL.search(both := f"{line.previous}\n{text}") and (native.FATAL.search(text) or "what():" in text):
         return both
@@ -86,13 +86,16 @@ def _native(text: str, line: Line, before_a_failed_pipeline: bool) -> str | None
 
 
 def _pipeline_note(following: list[Line]) -> str:
-    """MLIR names the pass after a dump of the IR, and before Python raises."""
+    """Return the line that names the failed pass. MLIR writes it after a dump of the IR, before Python raises."""
     texts = takewhile(lambda text: not _EXCEPTION.search(text), (line.text for line in following))
     return next((text for text in texts if "Pipeline failed while" in text), "")
 
 
 def _chain(name: str, text: str, line: Line, earlier: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
-    """The front end quotes source down to a caret. Its reason follows, or is the exception that was printed before."""
+    """Return an exception with its cause.
+
+    The front end quotes source down to a caret. Its reason follows that, or is the exception that was printed before.
+    """
     if name not in FRONT_END_ERRORS:
         return ((name, text),)
     quoted, rest = split_excerpt("\n".join([text, *line.below]))
@@ -105,7 +108,7 @@ def _chain(name: str, text: str, line: Line, earlier: tuple[tuple[str, str], ...
 
 
 def _raised(chain: tuple[tuple[str, str], ...], line: Line) -> Evidence:
-    """A paste has no stages, but its traceback shows where the exception came from."""
+    """Make the evidence for an exception. A paste has no stages, so the stage is read from its traceback."""
     if _NOT_CLOSE.search(chain[0][1]):
         return Evidence("wrong", "check", chain)
     frames = line.above[-_NEARBY:].rpartition("Traceback (most")[2]
