@@ -1,4 +1,4 @@
-"""`triton-compat bisect`: the build at which a case broke, or was fixed."""
+"""`triton-compat bisect` finds the build at which a case broke, or was fixed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageEr
 from triton_compat.core.model import Result
 from triton_compat.core.wording import counted, listed
 from triton_compat.matrix.bisection import upstream
-from triton_compat.matrix.bisection.bisection import Bisection, Found, Step
+from triton_compat.matrix.bisection.bisection import Bisection, BuildResult, Neighbours
 from triton_compat.matrix.bisection.neighbours import describe_ir
 from triton_compat.matrix.config.keys import KEYS
 from triton_compat.matrix.config.specs import parse_triton
@@ -73,7 +73,7 @@ def main(arguments: argparse.Namespace) -> int:
             found = bisection.narrow(bad, _tell)
         if shuffled := completeness.shuffled(bisection.results):
             raise CompatError(shuffled[0])
-        _say("", *describe_ir(found, Path(name), settings.timeout))
+        _say("", *describe_ir(found, Path(name), settings))
         if arguments.out is not None:
             results = bisection.results
             with folder.reserved(settings.out):
@@ -85,7 +85,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _names(text: str, newest: Column) -> bool:
-    """Whether `text`, which names one end of the search, names the newest."""
+    """Return whether `text`, which names one end of the search, names the newest."""
     if text.endswith(".whl"):
         return Path(text).name == Path(newest.triton[0].value).name
     spec, version = parse_triton(text)[0], newest.choice.triton[0].version
@@ -103,21 +103,21 @@ def _cell(result: Result | None) -> str:
     return f"{result.case} on {result.target}"
 
 
-def _tell(step: Step) -> None:
-    fails = step.result is not None and step.result.standing == "fails"
+def _tell(build: BuildResult) -> None:
+    fails = build.result is not None and build.result.standing == "fails"
     skipped = "skipped, as it fails in another way" if fails else "skipped, as it cannot be tested"
-    _say(f"{step.name}: {skipped if step.judgement == 'untestable' else step.judgement} ({step.account})")
+    _say(f"{build.name}: {skipped if build.judgement == 'untestable' else build.judgement} ({build.account})")
 
 
-def _conclusion(found: Found) -> Iterator[str]:
-    """The last line names the build that was found and, unless some beside it were skipped, no other."""
+def _conclusion(found: Neighbours) -> Iterator[str]:
+    """Yield the answer. Its last line names the build that was found, and others only if they were skipped."""
     bad, end = found.good_and_bad[1], found.followed
-    here, there = (step.result and step.result.failure for step in (bad, end))
+    here, there = (build.result and build.result.failure for build in (bad, end))
     if here and there and here.group != there.group:
         yield f"The message on {bad.name} differs from the one on {end.name}. The two were taken for one failure."
     if link := upstream.comparison(found.before.environment, found.after.environment):
         yield f"Upstream's changes: {link}"
     broke = found.after.judgement == "bad"
     yield f"Last {'good' if broke else 'bad'} build: {found.before.name}"
-    doubt = f", or one of those skipped just before it: {listed(step.name for step in found.skipped)}"
+    doubt = f", or one of those skipped just before it: {listed(build.name for build in found.skipped)}"
     yield f"First {'bad' if broke else 'fixed'} build: {found.after.name}{doubt if found.skipped else ''}"

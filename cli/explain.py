@@ -23,7 +23,9 @@ _OF_THE_CALLER = ("missing-api", "language-rule", "stray-keyword")  # causes tha
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="Read the traceback or log from this file, and not from standard input.")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="Read the traceback or log from this file, and not from standard input."
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:

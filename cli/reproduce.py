@@ -26,9 +26,9 @@ from triton_compat.matrix.project import REPRODUCER_MARK
 from triton_compat.matrix.reproducer import bug_report, forms, numbers
 from triton_compat.matrix.reproducer.numbers import Numbers
 from triton_compat.matrix.reproducer.proving import Proof, Prover
-from triton_compat.matrix.reproducer.script import load_launch
 from triton_compat.matrix.reproducer.smaller import Shrinking
-from triton_compat.matrix.reproducer.subject import Subject, bare_column, find_subjects, where_it_holds
+from triton_compat.matrix.reproducer.subject import Subject, find_subjects, where_it_holds
+from triton_compat.matrix.rerun import bare_column, load_launch
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.folder import load
 

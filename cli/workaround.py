@@ -19,6 +19,7 @@ from triton_compat.core.wording import counted, first_line, listed, printable
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.gpus import Gpu
+from triton_compat.matrix.rerun import environment_of
 from triton_compat.matrix.workarounds import costs, subject, switches
 from triton_compat.matrix.workarounds.costs import Reference, seconds_in
 from triton_compat.matrix.workarounds.edits import edits, in_words
@@ -48,7 +49,7 @@ def main(arguments: argparse.Namespace) -> int:
     arch = arguments.arch and convert("arch", arguments.arch, "--arch", None)[0]
     results = load(arguments.folder)
     cell, *others = subject.find_cells(results, arguments.case, arguments.triton, arch)
-    environment = subject.environment_of(cell, results)
+    environment = environment_of(cell, results)
     _say(f"{cell.case} on {describe(environment)}, {cell.target}: {_outcome(cell)}")
     gpu = subject.choose_gpu(cell, results)
     request = subject.request_for([cell], results, arguments.folder, gpu)
@@ -66,7 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
         if cell.failure and unchanged.result.failure.group != cell.failure.group:
             _say(f"It now fails in another way: {_outcome(unchanged.result)}")
         holding = subject.nearest_holding(cell, results)
-        good = Reference(f"on {describe(subject.environment_of(holding, results))}", holding) if holding else None
+        good = Reference(f"on {describe(environment_of(holding, results))}", holding) if holding else None
         search = Search(trials, request, unchanged, lambda trial: _say(_tried(trial, unchanged)), good)
         if not (found := search.run()):
             failure = unchanged.result.failure

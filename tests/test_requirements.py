@@ -7,7 +7,7 @@ from wheels import write_wheel
 from support import write
 from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config import requirements
-from triton_compat.matrix.reproducer.subject import bare_column, settings_of
+from triton_compat.matrix.rerun import bare_column, settings_of
 from triton_compat.reports.render import labels
 
 LISTED = ["einops>=0.8", "lib[fast]==1.0 ; python_version >= '3'", "last"]

@@ -1,4 +1,4 @@
-"""One bisection: check both ends, choose the cell to follow, and test builds between until two are neighbours."""
+"""Checks both ends, chooses the cell to follow, and tests the builds between until two are neighbours."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from triton_compat.matrix.bisection.search import search
 from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.environments import Column
 from triton_compat.matrix.progress import Progress
+from triton_compat.matrix.rerun import cell_in
 from triton_compat.matrix.runner import execute
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.analysis import drift, speed
@@ -21,8 +22,8 @@ from triton_compat.reports.merge import merge
 
 
 @dataclass(frozen=True)
-class Step:
-    """What one build made of the cell that is followed."""
+class BuildResult:
+    """Holds what one build made of the cell that is followed."""
 
     column: Column
     environment: Environment
@@ -47,19 +48,21 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Found:
-    before: Step
-    after: Step
-    skipped: list[Step]  # between the two, oldest first: any of them may be where it changed
-    followed: Step  # the bad end
+class Neighbours:
+    """Holds the two builds between which the case changed. A case may change more than once, and this is one place."""
+
+    before: BuildResult
+    after: BuildResult
+    skipped: list[BuildResult]  # between the two, oldest first: any of them may be where it changed
+    followed: BuildResult  # the bad end
 
     @property
-    def good_and_bad(self) -> tuple[Step, Step]:
+    def good_and_bad(self) -> tuple[BuildResult, BuildResult]:
         return (self.before, self.after) if self.after.judgement == "bad" else (self.after, self.before)
 
 
 class Bisection:
-    """`columns` are oldest first. Their logs, outputs and launch records go under `folder`."""
+    """Searches `columns`, which are ordered from old to new. Their logs, outputs and launches go under `folder`."""
 
     def __init__(self, settings: Settings, columns: Sequence[Column], folder: Path, progress: Progress) -> None:
         self._settings = replace(settings, keep_launches=True, shard=None)
@@ -68,16 +71,18 @@ class Bisection:
         self._folder = folder
         self._progress = progress
         self._parts: list[Results] = []
-        self._steps: dict[int, Step] = {}
+        self._builds: dict[int, BuildResult] = {}
 
     @property
     def results(self) -> Results:
-        """Of every build that was tested."""
+        """Return the results of every build that was tested."""
         return merge(self._parts)
 
-    def check_ends(self, *, good_is_newest: bool) -> list[tuple[Step, Step]]:
-        """The good and the bad end of each cell that changed between them. The first is the one to follow."""
-        ends = self._columns[:: (len(self._columns) - 1) * (-1 if good_is_newest else 1)]
+    def check_ends(self, *, good_is_newest: bool) -> list[tuple[BuildResult, BuildResult]]:
+        """Return the good and the bad end of each cell that changed between them. The first is the one to follow."""
+        last = len(self._columns) - 1
+        places = (last, 0) if good_is_newest else (0, last)
+        ends = [self._columns[place] for place in places]
         self._good = ends[0]
         self._settings = replace(self._settings, anchor=self._good.id, known_good=True)
         results = execute(self._settings, ends, self._folder, self._progress)
@@ -88,33 +93,39 @@ class Bisection:
         good, bad = results.environments
         results = drift.measured(results, self._folder, good.id)
         pairs = [
-            (Step(ends[0], good, _same_cell(results, good, result), "good"), Step(ends[1], bad, result, "bad"))
+            (
+                BuildResult(ends[0], good, cell_in(good.id, result, results), "good"),
+                BuildResult(ends[1], bad, result, "bad"),
+            )
             for result in results.results
             if result.environment == bad.id
         ]
         changed = [pair for pair in pairs if _changed(pair[0].result, pair[1].result, self._limit)]
         if not changed:
             raise _nothing_to_follow(pairs, self._limit)
-        places = (len(self._columns) - 1, 0) if good_is_newest else (0, len(self._columns) - 1)
-        self._steps = dict(zip(places, changed[0], strict=True))
+        self._builds = dict(zip(places, changed[0], strict=True))
         return changed
 
-    def narrow(self, followed: Step, tell: Callable[[Step], None]) -> Found:
+    def narrow(self, followed: BuildResult, tell: Callable[[BuildResult], None]) -> Neighbours:
         assert followed.result is not None
         bad = followed.result
-        newest = self._steps[len(self._columns) - 1].judgement
+        newest = self._builds[len(self._columns) - 1].judgement
 
         def like_newest(place: int) -> bool | None:
-            step = self._steps[place] = self._test(self._columns[place], bad)
-            tell(step)
-            return None if step.judgement == "untestable" else step.judgement == newest
+            build = self._builds[place] = self._test(self._columns[place], bad)
+            tell(build)
+            return None if build.judgement == "untestable" else build.judgement == newest
 
         before, after = search(len(self._columns), like_newest)
-        skipped = [self._steps[place] for place in range(before + 1, after)]
-        return Found(self._steps[before], self._steps[after], skipped, followed)
+        skipped = [self._builds[place] for place in range(before + 1, after)]
+        return Neighbours(self._builds[before], self._builds[after], skipped, followed)
 
-    def _test(self, column: Column, bad: Result) -> Step:
-        """A launch that is followed is compared with the good end's own record of it, so that end runs the case too."""
+    def _test(self, column: Column, bad: Result) -> BuildResult:
+        """Run the case on one build.
+
+        To follow a launch or a time, the good end runs the case too, since the comparison needs its own record of each
+        launch.
+        """
         follows_a_launch = (bad.launches and bad.launches.findings) or judge_time(bad, self._limit) == "bad"
         columns = [column, self._good] if follows_a_launch else [column]
         part = execute(supply(_only(self._settings, bad)), columns, self._folder, self._progress)
@@ -123,8 +134,10 @@ class Bisection:
         part.runs[0].planned = len(part.results)
         self._parts.append(part)
         results = drift.measured(merge([self._parts[0], part]), self._folder, self._good.id)
-        result = _same_cell(results, environment, bad)
-        return Step(column, environment, result, "untestable" if result is None else judge(result, bad, self._limit))
+        result = cell_in(environment.id, bad, results)
+        return BuildResult(
+            column, environment, result, "untestable" if result is None else judge(result, bad, self._limit)
+        )
 
 
 def _only(settings: Settings, followed: Result) -> Settings:
@@ -136,16 +149,11 @@ def _only(settings: Settings, followed: Result) -> Settings:
     return replace(settings, paths=(f"{path}::{name}",)) if name and Path(path).name == Path(file).name else settings
 
 
-def _same_cell(results: Results, environment: Environment, like: Result) -> Result | None:
-    wanted = like.cell._replace(environment=environment.id)
-    return next((result for result in results.results if result.cell == wanted), None)
-
-
 def _changed(good: Result | None, bad: Result | None, limit: float | None = None) -> bool:
     return good is not None and bad is not None and is_bad_end(bad, limit) and judge(good, bad, limit) == "good"
 
 
-def _nothing_to_follow(pairs: list[tuple[Step, Step]], limit: float | None) -> CompatError:
+def _nothing_to_follow(pairs: list[tuple[BuildResult, BuildResult]], limit: float | None) -> CompatError:
     if not pairs:
         return UsageError("pytest found no test with this id")
     swapped = [(good, bad) for good, bad in pairs if _changed(bad.result, good.result)]
@@ -153,7 +161,7 @@ def _nothing_to_follow(pairs: list[tuple[Step, Step]], limit: float | None) -> C
     seen = f"\n  --good {good.name}: {good.account}\n  --bad {bad.name}: {bad.account}"
     if swapped:
         return UsageError(f"--good fails and --bad holds. Swap them to find where this changed.{seen}")
-    if any(step.result is None or step.result.standing == "unknown" for step in (good, bad)):
+    if any(build.result is None or build.result.standing == "unknown" for build in (good, bad)):
         return CompatError(f"cannot start, because an end says nothing about the case.{seen}")
     if limit and bad.result and bad.result.standing == "holds" and judge_time(bad.result, limit) == "untestable":
         why = "it is unclear whether the time rose by more" if bad.result.mode == "gpu" else "only a GPU gives a time"

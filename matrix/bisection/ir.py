@@ -1,4 +1,4 @@
-"""Compares what two builds made of one kernel, stage by stage, without what differs for no reason."""
+"""Compares what two builds made of one kernel, stage by stage. Locations, debug data and names do not count."""
 
 import difflib
 import re
@@ -34,7 +34,10 @@ class Divergence(NamedTuple):
 
 
 def first_difference(ir: Mapping[str, Mapping[str, str]]) -> Divergence | None:
-    """`ir` has, for each of two builds, the text of each stage that it finished."""
+    """Find the first stage that differs.
+
+    For the older and the newer build, `ir` has the text of each finished stage.
+    """
     older, newer = ir
     for stage in STAGES:
         finished = [build for build in ir if stage in ir[build]]
@@ -42,7 +45,7 @@ def first_difference(ir: Mapping[str, Mapping[str, str]]) -> Divergence | None:
             return Divergence(stage, [], newer if finished == [older] else older)
         if not finished:
             continue
-        before, after = (normalise(ir[build][stage], stage) for build in ir)
+        before, after = (_normalise(ir[build][stage], stage) for build in ir)
         if before != after:
             # One new value renumbers all that follow it, so numbers are shown only if nothing else differs.
             plain = [[re.sub(r"%\d+", "%_", line) for line in lines] for lines in (before, after)]
@@ -51,7 +54,7 @@ def first_difference(ir: Mapping[str, Mapping[str, str]]) -> Divergence | None:
     return None
 
 
-def normalise(text: str, stage: str) -> list[str]:
+def _normalise(text: str, stage: str) -> list[str]:
     for pattern, replacement in (*_NOISE[stage], _SPECIALISATION):
         text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
     numbers: dict[str, int] = {}

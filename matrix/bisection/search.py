@@ -1,18 +1,14 @@
-"""Binary search over builds, some of which cannot be tested."""
+"""Makes a binary search over builds, some of which cannot be tested."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 
-class Boundary(NamedTuple):
-    """Places in the list of builds. Those between the two could not be tested."""
+def search(count: int, like_newest: Callable[[int], bool | None]) -> tuple[int, int]:
+    """Return the place of the last build that is like the oldest, and of the first that is like the newest.
 
-    before: int  # the last that is like the oldest
-    after: int  # the first that is like the newest
-
-
-def search(count: int, like_newest: Callable[[int], bool | None]) -> Boundary:
-    """The two ends are known to differ, and are not asked about. `like_newest` gives None where it cannot tell."""
+    `like_newest` gives None where it cannot tell, as it has for any build between those two. The ends are known to
+    differ, so it is not asked about them.
+    """
     before, after = 0, count - 1
     untestable: set[int] = set()
     while candidates := [place for place in range(before + 1, after) if place not in untestable]:
@@ -24,4 +20,4 @@ def search(count: int, like_newest: Callable[[int], bool | None]) -> Boundary:
             after = place
         else:
             before = place
-    return Boundary(before, after)
+    return before, after

@@ -9,7 +9,7 @@ _NEVER_TAGGED = ((2, 2), (2, 3))  # these have only a release branch
 
 
 def comparison(older: Environment, newer: Environment) -> str | None:
-    """None where a build cannot be placed in upstream's history."""
+    """Return a link by tags, commits or dates, or None if a build cannot be placed in upstream's history."""
     start, end = _revision(older), _revision(newer)
     if start and end:
         return f"{_REPOSITORY}/compare/{start}...{end}" if start != end else f"{_REPOSITORY}/commits/{end}"

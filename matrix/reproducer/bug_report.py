@@ -11,6 +11,7 @@ from triton_compat.core.model import Results
 from triton_compat.core.ordering import environments_in_order
 from triton_compat.matrix.project import REPRODUCER_MARK
 from triton_compat.matrix.reproducer.subject import Subject
+from triton_compat.matrix.rerun import cell_in
 from triton_compat.reports.analysis.judgement import judge
 
 _MOST_LINES = 80  # of a file that the report quotes
@@ -48,14 +49,14 @@ def render(
 
 def _history(subject: Subject, results: Results) -> dict[str, str | None]:
     """The builds around this failure, among those of the results that differ from its own in Triton alone."""
-    own, cells = subject.environment, {result.cell: result for result in results.results}
+    own = subject.environment
     if subject.result.standing != "fails" or own.kind not in ("release", "nightly"):
         return {}
     line = [
         (each, judge(cell, subject.result))
         for each in environments_in_order(results)
         if each.series == own.series and each.kind in ("release", "nightly")
-        if (cell := cells.get(subject.result.cell._replace(environment=each.id)))
+        if (cell := cell_in(each.id, subject.result, results))
     ]
     place = [each.id for each, _ in line].index(own.id)
     earlier = line[:place][::-1]

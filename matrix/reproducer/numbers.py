@@ -11,7 +11,7 @@ import numpy
 from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Environment, Finding, Result, Results, Tensors
 from triton_compat.harness.protocol.launches import Launch
-from triton_compat.matrix.reproducer import script
+from triton_compat.matrix.rerun import cell_in, load_launch
 
 _SUFFIXES = (".inputs.npz", ".outputs.npz")  # of the two files, in the place of the script's own
 
@@ -41,10 +41,7 @@ def find(result: Result, results: Results, folder: Path) -> Numbers | None:
     """Of the cell's first wrong launch or its fault, if the folder has the tensors."""
     against = next((each.against for each in result.found("wrong")), None)
     trusted = next((each for each in results.environments if each.id == against), None)
-    theirs = next(
-        (each for each in results.results if each.cell == result.cell._replace(environment=str(against))), None
-    )
-    return of(result, theirs, trusted, folder)
+    return of(result, cell_in(str(against), result, results), trusted, folder)
 
 
 def of(result: Result, theirs: Result | None, trusted: Environment | None, folder: Path) -> Numbers | None:
@@ -62,7 +59,7 @@ def of(result: Result, theirs: Result | None, trusted: Environment | None, folde
     if not (own.launch and all(names)):
         return None
     files = {suffix: (folder / str(name)).read_bytes() for suffix, name in zip(_SUFFIXES, names, strict=False)}
-    return Numbers(finding, script.load_launch(folder, own.launch), files, trusted)
+    return Numbers(finding, load_launch(folder, own.launch), files, trusted)
 
 
 def _tensors(result: Result, finding: Finding | None) -> Tensors | None:

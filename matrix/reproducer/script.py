@@ -8,10 +8,8 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
-import msgspec
 from packaging.version import Version
 
-from triton_compat.core.errors import CompatError
 from triton_compat.core.model import Environment
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix import targets
@@ -19,16 +17,6 @@ from triton_compat.matrix.launches import pairing
 from triton_compat.matrix.project import REPRODUCER_MARK
 
 _WIDEST_LINE = 120
-
-
-def load_launch(folder: Path, name: str) -> Launch:
-    try:
-        launch = msgspec.json.decode((folder / name).read_bytes(), type=Launch)
-    except (OSError, msgspec.DecodeError) as error:
-        raise CompatError(f"cannot read the kernel's record {folder / name}: {error}") from error
-    if launch.kernel is None:
-        raise CompatError("; ".join(launch.gaps))
-    return launch
 
 
 def render(

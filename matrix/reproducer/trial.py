@@ -13,7 +13,6 @@ from triton_compat.core.causes import Evidence, diagnose
 from triton_compat.core.model import Failure, Verdict
 from triton_compat.matrix.environments import Built
 
-_IR = (".ttir", ".ttgir", ".llir", ".ptx", ".amdgcn")
 _MLIR = re.compile(r"^(?:#\w+ = [^\n]*\n)*module\b.*?mlir_reproducer.*?^#-}", re.MULTILINE | re.DOTALL)
 
 
@@ -23,7 +22,6 @@ class Trial:
     chain: list[tuple[str, str]]
     stderr: str
     launched: bool  # on a GPU, without an error
-    ir: dict[str, str]  # the text of each stage that the compiler finished
     mlir: str | None  # what Triton's passes printed as they failed, for `triton-opt`
 
     def failure(self, verdict: Verdict, stage: str, kernel: str | None) -> Failure | None:
@@ -60,6 +58,5 @@ def run_trial(script: str, built: Built, *, gpu: str | None, timeout: float, bes
         except subprocess.TimeoutExpired:
             status, stdout, stderr = None, "", ""
         chain = [(kind, text) for kind, text in json.loads(report.read_bytes())] if report.exists() else []
-        ir = {file.suffix[1:]: file.read_text(errors="replace") for file in cache.glob("*/*") if file.suffix in _IR}
         mlir = _MLIR.search(stderr)
-        return Trial(status, chain, stderr, "launched without an error" in stdout, ir, mlir[0] if mlir else None)
+        return Trial(status, chain, stderr, "launched without an error" in stdout, mlir[0] if mlir else None)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_compat.core.errors import CompatError, UsageError
-from triton_compat.core.model import OLD_VERSION, Environment, Result, Results, Run
+from triton_compat.core.model import OLD_VERSION, Result, Results, Run
 from triton_compat.core.ordering import environments_in_order, release_of
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.job import Mode
@@ -17,7 +17,7 @@ from triton_compat.matrix import environments
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
-from triton_compat.matrix.reproducer.subject import bare_column, matching_cells, settings_of
+from triton_compat.matrix.rerun import bare_column, environment_of, matching_cells, run_of, settings_of
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.workarounds import stored
 from triton_compat.matrix.workarounds.search import holds
@@ -48,14 +48,6 @@ def find_cells(results: Results, case: str, triton: str, arch: str | None) -> li
         )
     others = [cell for cell in cells if cell is not first and cell.cell[1:] == first.cell[1:]]
     return [first, *sorted((cell for cell in others if cell.standing != "unknown"), key=lambda each: each.standing)]
-
-
-def environment_of(cell: Result, results: Results) -> Environment:
-    return next(each for each in results.environments if each.id == cell.environment)
-
-
-def run_of(cell: Result, results: Results) -> Run:
-    return next(each for each in results.runs if each.id == cell.run)
 
 
 def choose_gpu(cell: Result, results: Results) -> Gpu | None:

@@ -11,7 +11,7 @@ from triton_compat.core.causes.diagnosis import VAGUE, essence
 from triton_compat.core.causes.location import FRONT_END_ERRORS, split_excerpt
 from triton_compat.core.causes.message import SAYS_NOTHING
 from triton_compat.core.model import Failure
-from triton_compat.reports.analysis.explain.lines import Line, plain, error_lines
+from triton_compat.reports.analysis.explain.lines import Line, error_lines, plain
 
 _CLASS = r"(?<![\w.])(?:\w+\.)*(\w*(?:Error|Exception)|OutOfResources|\w+Failure|Unsupported\w+): "
 _EXCEPTION = re.compile(rf"(?:{_CLASS})+(.*)")  # of wrappers on one line, the innermost
