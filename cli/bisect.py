@@ -11,8 +11,9 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from rich.console import Console
 
-from triton_compat.cli.options import add_run_options, settings_from
+from triton_compat.cli.options import OPTIONS, add_options, settings_from
 from triton_compat.cli.progress import Display
+from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.core.model import Result
 from triton_compat.core.wording import counted, listed
@@ -27,18 +28,24 @@ from triton_compat.reports import attachments, folder
 from triton_compat.reports.analysis import completeness, drift
 from triton_compat.reports.publish import publish
 
-# Options of `run` that would contradict a bisection. The same keys in pyproject.toml are passed over.
+# These options of `run` would contradict a bisection. The same keys in pyproject.toml are passed over.
 _NOT_HERE = ("triton", "shard", "baseline", "require", "allow-unknown", "anchor", "fill")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s NODEID --good V --bad V [options] [-- PYTEST ARGS]"
-    parser.add_argument("case", nargs="?", metavar="NODEID", help="such as tests/test_x.py::test_y, or a script")
-    parser.add_argument("--good", required=True, metavar="V", help="a build on which the case holds")
+    parser.add_argument("case", nargs="?", metavar="NODEID", help="Follow this test, such as tests/test_x.py::test_y, or this script.")
+    parser.add_argument("--good", required=True, metavar="V", help="The case holds on this release, nightly or wheel file.")
     parser.add_argument(
-        "--bad", required=True, metavar="V", help="one on which it fails, drifts or is slower; it may be older"
+        "--bad", required=True, metavar="V", help="The case fails, drifts or is slower on this build. If it is the older one, the fix is searched for."
     )
-    add_run_options(parser)
+    add_options(parser, [name for name in OPTIONS if name not in _NOT_HERE], "Arguments for pytest go after --")
+    for name in _NOT_HERE:
+        parser.add_argument(f"--{name}", dest=KEYS[name].field, nargs="?", const=True, help=argparse.SUPPRESS)
+    parser.epilog = (
+        "No report is written unless you pass --out. In gpu mode each Triton comes with its own torch, so name one"
+        " with --torch to vary Triton alone."
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -56,7 +63,7 @@ def main(arguments: argparse.Namespace) -> int:
     columns = builds_between(settings, mode, gpu, arguments.good, arguments.bad)
     good_is_newest = _names(arguments.good, columns[-1])
     builds = [column.label.partition(", ")[0] for column in columns]  # the rest is the same in all
-    _say(f"Mode {mode}, {counted(len(builds), 'build')}: {listed(builds)}")
+    say(f"Mode {mode}, {counted(len(builds), 'build')}: {listed(builds)}")
     if settings.dry_run:
         return COMPLETE
 
@@ -65,22 +72,22 @@ def main(arguments: argparse.Namespace) -> int:
         bisection = Bisection(settings, columns, Path(name), display)
         with display.bars:
             (good, bad), *others = bisection.check_ends(good_is_newest=good_is_newest)
-            _say(f"Following {_cell(bad.result)}")
+            say(f"Following {_cell(bad.result)}")
             if others:
-                _say(f"These changed too, perhaps elsewhere: {listed((_cell(end.result) for _, end in others), 5)}")
+                say(f"These changed too, perhaps elsewhere: {listed((_cell(end.result) for _, end in others), 5)}")
             _tell(good)
             _tell(bad)
             found = bisection.narrow(bad, _tell)
         if shuffled := completeness.shuffled(bisection.results):
             raise CompatError(shuffled[0])
-        _say("", *describe_ir(found, Path(name), settings))
+        say("", *describe_ir(found, Path(name), settings))
         if arguments.out is not None:
             results = bisection.results
             with folder.reserved(settings.out):
                 attachments.copy_attachments(results.results, Path(name), settings.out)
                 publish(drift.measured(results, settings.out, good.environment.id), settings.out)
-            _say(f"The report on the builds that were tested: {settings.out / 'index.html'}")
-    _say("", *_conclusion(found))
+            say(f"The report on the builds that were tested: {settings.out / 'index.html'}")
+    say("", *_conclusion(found))
     return INCOMPLETE if found.skipped else COMPLETE
 
 
@@ -94,10 +101,6 @@ def _names(text: str, newest: Column) -> bool:
     return spec.form in ("latest", "nightly") or spec.value == version
 
 
-def _say(*lines: str) -> None:
-    print(*lines, sep="\n", flush=True)
-
-
 def _cell(result: Result | None) -> str:
     assert result is not None
     return f"{result.case} on {result.target}"
@@ -106,7 +109,7 @@ def _cell(result: Result | None) -> str:
 def _tell(build: BuildResult) -> None:
     fails = build.result is not None and build.result.standing == "fails"
     skipped = "skipped, as it fails in another way" if fails else "skipped, as it cannot be tested"
-    _say(f"{build.name}: {skipped if build.judgement == 'untestable' else build.judgement} ({build.account})")
+    say(f"{build.name}: {skipped if build.judgement == 'untestable' else build.judgement} ({build.account})")
 
 
 def _conclusion(found: Neighbours) -> Iterator[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from triton_compat.core.architectures import ARCHITECTURES
 from triton_compat.core.causes import CAUSES, advice_for
+from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, UsageError
 from triton_compat.core.model import Failure
 from triton_compat.core.wording import listed, printable
@@ -33,7 +34,7 @@ def main(arguments: argparse.Namespace) -> int:
     card = clues.card_in(text)
     failures = failures_in(text, card.targets[0] if card and len(card.targets) == 1 else None)
     lines = _known(failures, text, card) if failures and is_known(failures[0]) else _unknown(failures, text, card)
-    print(*map(printable, lines), sep="\n")
+    say(*lines)
     return COMPLETE
 
 

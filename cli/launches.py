@@ -1,4 +1,4 @@
-"""What `check` and `replay` share: their options, and how they begin and end."""
+"""Holds what `check` and `replay` share: their options, and how they begin and end."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 from triton_compat.cli.closing import check_early, conclude, judge
 from triton_compat.cli.log import show_log
-from triton_compat.cli.options import add_options as add_options
 from triton_compat.core.secrets.stored import hide_in_results
 from triton_compat.matrix import config
 from triton_compat.matrix.config.keys import KEYS
@@ -27,7 +26,7 @@ _HOW = {"gpu": "run on the GPU", "interpret": "run in Triton's interpreter", "co
 
 
 def settings_from(arguments: argparse.Namespace, options: Sequence[str]) -> Settings:
-    """The keys of pyproject.toml that are for `run` alone are passed over."""
+    """Read these options from the command line and pyproject.toml. Its keys for `run` alone are passed over."""
     given = {name: value for name in options if (value := getattr(arguments, KEYS[name].field)) is not None}
     loaded = config.load(given, Path.cwd())
     show_log(loaded.verbose)

@@ -1,4 +1,4 @@
-"""What `--verbose` prints. Any module logs to `logging.getLogger(__name__)`, at the level INFO."""
+"""Prints the log under `--verbose`. Any module logs to `logging.getLogger(__name__)`, at the level INFO."""
 
 from __future__ import annotations
 

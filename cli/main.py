@@ -1,4 +1,4 @@
-"""The `triton-compat` command: picks a subcommand, and turns errors into messages and exit codes."""
+"""The `triton-compat` command picks a subcommand, and turns errors into messages and exit codes."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ from triton_compat.matrix.config.file import read_project
 
 # Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
 COMMANDS = {
-    "run": "run tests on many Triton and torch versions, and write the report",
-    "check": "run any command once, and try its kernels' launches on other releases",
-    "replay": "try the launches of a results folder on other releases and cards",
-    "scan": "list the names that a project uses and a release lacks, without running it",
-    "report": "merge results folders, and draw the report again",
-    "pin": "print the Triton requirement that the results support",
-    "bisect": "find the build that broke or fixed a case",
-    "reproduce": "write one file that shows a failure, to send upstream",
-    "workaround": "search for the smallest change that makes a failing case work",
-    "explain": "say what a pasted error means, and what to try",
-    "envs": "build environments ahead of a run, list them or remove them",
+    "run": "Run tests on many Triton and torch versions, and write the report.",
+    "check": "Run any command once, and try its kernels' launches on other releases.",
+    "replay": "Try the launches of a results folder on other releases and cards.",
+    "scan": "List the names that a project uses and a release lacks, without running it.",
+    "report": "Merge results folders, and draw the report again.",
+    "pin": "Print the Triton requirement that the results support.",
+    "bisect": "Find the build that broke or fixed a case.",
+    "reproduce": "Write one file that shows a failure, to send upstream.",
+    "workaround": "Search for the cheapest change that makes a failing case work, or a slower one fast again.",
+    "explain": "Say what a pasted error means, and what to try.",
+    "envs": "Build environments ahead of a run, list them or remove them.",
 }
 
 
@@ -40,7 +40,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    """Only this option pays for the import that finds the version."""
+    """Prints the version. Unlike argparse's own action, it spares the other commands the slow look-up."""
 
     def __call__(self, parser: argparse.ArgumentParser, *given: object, **more: object) -> NoReturn:
         print(parser.prog, importlib.import_module("importlib.metadata").version("triton-compat"))
@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _learn_secrets(words: Sequence[str]) -> None:
-    """Those of pyproject.toml come first, so that they have the same names in every command."""
+    """Learn the secrets of pyproject.toml before those of the arguments, so that every command names them alike."""
     with suppress(Exception):  # a command that needs the file says what is wrong with it
         read_project(Path.cwd())
     SECRETS.learn(in_words(words))
@@ -85,7 +85,7 @@ def _learn_secrets(words: Sequence[str]) -> None:
 
 def _overview() -> argparse.ArgumentParser:
     parser = _Parser(prog="triton-compat", description="Find out which Triton and torch versions your kernels work on.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version of triton-compat")
+    parser.add_argument("--version", action=_Version, nargs=0, help="Print the version of triton-compat.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

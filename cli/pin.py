@@ -1,4 +1,4 @@
-"""`triton-compat pin`: one line on stdout, and what it rests on, on stderr."""
+"""`triton-compat pin` prints a requirement to standard output, and what it rests on to standard error."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
+from triton_compat.cli.allow_unknown import add_allow_unknown, allowed_unknown
 from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE
 from triton_compat.matrix.config.keys import convert
 from triton_compat.reports.analysis.selection import select_cases
@@ -15,11 +15,11 @@ from triton_compat.reports.pin import pin
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a results folder")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="Read this results folder.")
     parser.add_argument(
-        "cases", nargs="*", default=[], metavar="CASE", help="a node id, a file or a function; by default all"
+        "cases", nargs="*", default=[], metavar="CASE", help="Count only these cases, each named by its node id, file or function. By default all count."
     )
-    parser.add_argument("--arch", action="append", default=[], help="a target, such as sm_90 or H100; by default all")
+    parser.add_argument("--arch", action="append", default=[], help="Count only this target, such as sm_90 or H100. It may be repeated.")
     add_allow_unknown(parser)
 
 

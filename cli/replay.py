@@ -1,4 +1,4 @@
-"""`triton-compat replay`: try the launches of a results folder on other releases and cards."""
+"""`triton-compat replay` tries the launches of a results folder on other releases and cards."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_compat.cli import launches
+from triton_compat.cli.options import add_options
 from triton_compat.core.errors import UsageError
 from triton_compat.matrix.launches.replay import Replay
 
@@ -14,8 +15,9 @@ _OPTIONS = (*launches.OPTIONS, "python")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the results of `run` or `check`")
-    launches.add_options(parser, _OPTIONS, "replay takes one folder, and no command")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the launches from these results of `run` or `check`.")
+    parser.epilog = "It runs code from the results folder, so use it only on results that you trust."
+    add_options(parser, _OPTIONS, "replay takes one folder, and no command")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -1,11 +1,11 @@
-"""`triton-compat report`: merge results folders, apply the gates, and draw the report again."""
+"""`triton-compat report` merges results folders, applies the gates, and draws the report again."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from triton_compat.cli.accepting import add_allow_unknown, allowed_unknown
+from triton_compat.cli.allow_unknown import add_allow_unknown, allowed_unknown
 from triton_compat.cli.closing import conclude
 from triton_compat.matrix.config.keys import KEYS, convert
 from triton_compat.reports import folder
@@ -13,19 +13,19 @@ from triton_compat.reports.analysis import drift
 from triton_compat.reports.merge import gather, merge
 from triton_compat.reports.publish import earlier_results, publish, redraw
 
-JUDGING = ("baseline", "require", "max-slowdown", "anchor")  # as for `run`
+_JUDGING = ("baseline", "require", "max-slowdown", "anchor")  # as for `run`
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="shards, or runs from different GPUs")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where to write; may be one of the DIRs")
-    for name in JUDGING:
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="Merge these results folders, such as shards or runs on different GPUs.")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="Write the report here. It may be one of the DIRs.")
+    for name in _JUDGING:
         parser.add_argument(f"--{name}", dest=name, metavar=KEYS[name].metavar, help=KEYS[name].help)
     add_allow_unknown(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    given = {name: value for name in JUDGING if (value := getattr(arguments, name)) is not None}
+    given = {name: value for name in _JUDGING if (value := getattr(arguments, name)) is not None}
     judging = {KEYS[name].field: convert(name, value, f"--{name}", None) for name, value in given.items()}
     allowed = allowed_unknown(arguments)
     earlier_results(judging.get("baseline"), arguments.out)

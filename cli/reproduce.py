@@ -1,4 +1,4 @@
-"""`triton-compat reproduce`: one file that shows a failure, and the text of a bug report."""
+"""`triton-compat reproduce` writes one file that shows a failure, and the text of a bug report."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from pathlib import Path
 from rich.console import Console
 
 from triton_compat.core.causes.evidence import COMPILER_STAGES
+from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.core.model import Environment, Results
 from triton_compat.core.ordering import describe
@@ -37,15 +38,16 @@ _SECONDS_BETWEEN_LINES = 15  # of progress, where standard error is no terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a results folder")
-    parser.add_argument("case", metavar="CASE", help="a node id, or a part of one")
-    parser.add_argument("--triton", required=True, metavar="V", help="the version, or the column, where it failed")
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE.py", help="FILE.md is written beside it")
-    parser.add_argument("--arch", metavar="ARCH", help="the target, where it failed on several")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the failure from this results folder.")
+    parser.add_argument("case", metavar="CASE", help="Name the case by its node id or kernel, or by a part of that.")
+    parser.add_argument("--triton", required=True, metavar="V", help="Name the version or column on which it fails.")
+    parser.add_argument("--out", required=True, type=Path, metavar="FILE.py", help="Write the file here, and the text of a bug report to FILE.md." " Only files that this command wrote are replaced.")
+    parser.add_argument("--arch", metavar="ARCH", help="Choose the target, if the case fails on several.")
     parser.add_argument(
-        "--timeout", default=Settings.timeout, metavar="SECONDS", help="for shrinking, and for each trial (300)"
+        "--timeout", default=Settings.timeout, metavar="SECONDS", help="Limit the shrinking, and each run of the file, to this long. The default is %(default)g."
     )
-    parser.add_argument("--no-shrink", dest="shrink", action="store_false", help="keep the kernel whole")
+    parser.add_argument("--no-shrink", dest="shrink", action="store_false", help="Keep the kernel whole.")
+    parser.epilog = "It runs code from the results folder, so use it only on results that you trust."
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -55,13 +57,13 @@ def main(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     subject, *others = find_subjects(results, arguments.case, arguments.triton, arch)
     result = subject.result
-    print(f"{result.case} on {describe(subject.environment)}, {result.target}: {subject.failure.message}")
+    say(f"{result.case} on {describe(subject.environment)}, {result.target}: {subject.failure.message}")
     if others:
-        print(f"This is the first of {len(others) + 1} failures that match. CASE, --triton and --arch choose another.")
+        say(f"This is the first of {len(others) + 1} failures that match. CASE, --triton and --arch choose another.")
 
     data = numbers.find(result, results, arguments.folder)
     launch = data.launch if data else load_launch(arguments.folder, str(subject.failure.launch))
-    print(*(f"Note: {gap}.\n" for gap in dict.fromkeys(launch.gaps)), sep="", end="", flush=True)
+    say(*(f"Note: {gap}." for gap in dict.fromkeys(launch.gaps)))
     try:
         proof, data = _proved(launch, data, subject, results, timeout if arguments.shrink else None, timeout)
     except CompatError as error:

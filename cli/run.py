@@ -1,4 +1,4 @@
-"""`triton-compat run`: plan, run, publish."""
+"""`triton-compat run` plans the columns, runs the cases and publishes the results."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from triton_compat.reports.analysis import drift
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [PATH ...] [options] [-- PYTEST ARGS]"
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="tests or a script (default: the built-in suite)")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="Run these tests, or this script. The default is the built-in suite.")
     add_run_options(parser)
 
 
@@ -39,12 +39,13 @@ def main(arguments: argparse.Namespace) -> int:
     baseline = check_early(settings)
     console = Console(stderr=True, highlight=False, soft_wrap=True)
     mode, gpus = choose_mode(settings)
-    plan = environments.plan(settings, mode, gpus[0] if gpus else None)
+    gpu = gpus[0] if gpus else None
+    plan = environments.plan(settings, mode, gpu)
     earlier: list[environments.Column] = []
     if baseline is not None and compares_launches(settings, mode):
-        earlier, notes = beside.of_baseline(baseline, plan.columns, settings, mode, gpus[0] if gpus else None)
+        earlier, notes = beside.of_baseline(baseline, plan.columns, settings, mode, gpu)
         plan = replace(plan, notes=[*plan.notes, *notes])
-    for line in (_intent(settings, mode, gpus), *plan.notes):
+    for line in (_mode_line(settings, mode, gpus), *plan.notes):
         console.print(Text(line))
     if settings.anchor is not None:
         planned = [column.record() for column in plan.columns]
@@ -84,7 +85,7 @@ def _run(
     return results
 
 
-def _intent(settings: Settings, mode: Mode, gpus: list[Gpu]) -> str:
+def _mode_line(settings: Settings, mode: Mode, gpus: list[Gpu]) -> str:
     chosen = platforms(settings, mode, gpus)
     targets = ", ".join(each.target.name + (" (compile only)" if each.mode != mode else "") for each in chosen)
     if mode == "gpu":

@@ -1,4 +1,4 @@
-"""`triton-compat scan`: lists the names that a project uses and a release lacks. It runs none of the project's code."""
+"""`triton-compat scan` lists the names that a project uses and a release lacks. It runs none of the project's code."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from msgspec import structs
 
 from triton_compat.cli.log import show_log
 from triton_compat.cli.options import add_options
+from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, INCOMPLETE, UsageError
 from triton_compat.core.model import Environment, MissingName, Results, Run
 from triton_compat.core.wording import counted, first_line, listed, printable
@@ -34,7 +35,8 @@ _ROOT = Path("/")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a Python file, or a folder to search")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="Scan this Python file, or all that are in this folder.")
+    parser.epilog = f"A line with the comment `# {_IGNORE.decode()}` is passed over."
     add_options(parser, _OPTIONS, "scan runs no test, so it takes few of the options of run")
 
 
@@ -52,15 +54,17 @@ def main(arguments: argparse.Namespace) -> int:
     gaps += [*checked.notes, *(f"{spelt(os.path.relpath(file))} was not scanned: {why}." for file, why in unread)]
     uses = [_from_here(use) for use in checked.missing if not _is_ignored(use, found)]
     records = [built.record for built in checked.asked]
-    for line in _lines(uses, records, found.count - len(checked.unread)):
-        print(printable(line))
+    say(*_lines(uses, records, found.count - len(checked.unread)))
     for gap in gaps:
         print(printable(gap), file=sys.stderr)
     return GATE_NOT_MET if uses else INCOMPLETE if gaps else COMPLETE
 
 
 def _tritons(settings: Settings, held: ExitStack) -> tuple[list[environments.Built], list[str]]:
-    """Each once, and why any of them is not there. No other package has a bearing on Triton's names."""
+    """Install each Triton once, and return those that can be used, with an error for each of the others.
+
+    No other package has a bearing on Triton's names, so none is installed.
+    """
     bare = replace(settings, extras=(), requirements=(), libraries=(), env=(), fill=False)
     bare = replace(bare, torch=settings.torch[:1], python=settings.python[:1])
     plan, store = environments.plan(bare, "compile", None), environments.Store(environments.home())

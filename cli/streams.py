@@ -1,4 +1,4 @@
-"""Standard output and error that cannot end a command, change its exit code, or show a secret."""
+"""Keeps standard output and error from ending a command, changing its exit code or showing a secret."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from triton_compat.core.secrets import SECRETS
+from triton_compat.core.wording import printable
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -29,10 +30,16 @@ class _Text(io.TextIOWrapper):
 
 
 def guard_streams() -> None:
-    """A stream that a calling program has replaced is left as it is."""
+    """Wrap both streams, but for one that a calling program has replaced."""
     for name in ("stdout", "stderr"):
         stream = getattr(sys, name)
         if stream is not None and stream is getattr(sys, f"__{name}__"):
             stream.flush()
             raw = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
             setattr(sys, name, _Text(raw, stream.encoding, "backslashreplace", line_buffering=True))
+
+
+def say(*lines: str) -> None:
+    """Print lines that may quote the user's text, with any control characters escaped."""
+    for line in lines:
+        print(printable(line), flush=True)

@@ -1,4 +1,4 @@
-"""`triton-compat workaround`: the cheapest change that makes a failing case work, or a slower one fast again."""
+"""`triton-compat workaround` finds the cheapest change that makes a failing case work, or a slower one fast again."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from triton_compat.core.causes import CAUSES, advice_after
 from triton_compat.core.causes.evidence import COMPILER_STAGES
+from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, CompatError, UsageError
 from triton_compat.core.model import Result
 from triton_compat.core.ordering import describe
@@ -37,12 +38,16 @@ MOST_ALTERNATIVES = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a results folder")
-    parser.add_argument("case", metavar="CASE", help="a node id or a kernel, or a part of one")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the case from this results folder.")
+    parser.add_argument("case", metavar="CASE", help="Name the case by its node id or kernel, or by a part of that.")
     parser.add_argument(
-        "--triton", required=True, metavar="V", help="the version, or the column, where it failed or is slower"
+        "--triton", required=True, metavar="V", help="Name the version or column on which it fails or is slower."
     )
-    parser.add_argument("--arch", metavar="ARCH", help="the target, where it failed on several")
+    parser.add_argument("--arch", metavar="ARCH", help="Choose the target, if the case fails on several.")
+    parser.epilog = (
+        "Use it in the folder where you used `run` or `check`. It edits no file. Without a GPU, the answer is only"
+        " known to compile and fit."
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -50,7 +55,7 @@ def main(arguments: argparse.Namespace) -> int:
     results = load(arguments.folder)
     cell, *others = subject.find_cells(results, arguments.case, arguments.triton, arch)
     environment = environment_of(cell, results)
-    _say(f"{cell.case} on {describe(environment)}, {cell.target}: {_outcome(cell)}")
+    say(f"{cell.case} on {describe(environment)}, {cell.target}: {_outcome(cell)}")
     gpu = subject.choose_gpu(cell, results)
     request = subject.request_for([cell], results, arguments.folder, gpu)
 
@@ -65,30 +70,30 @@ def main(arguments: argparse.Namespace) -> int:
         if unchanged.result.standing != "fails" or unchanged.result.failure is None:
             raise CompatError(f"the case did not fail when it was run again unchanged: {_outcome(unchanged.result)}")
         if cell.failure and unchanged.result.failure.group != cell.failure.group:
-            _say(f"It now fails in another way: {_outcome(unchanged.result)}")
+            say(f"It now fails in another way: {_outcome(unchanged.result)}")
         holding = subject.nearest_holding(cell, results)
         good = Reference(f"on {describe(environment_of(holding, results))}", holding) if holding else None
-        search = Search(trials, request, unchanged, lambda trial: _say(_tried(trial, unchanged)), good)
+        search = Search(trials, request, unchanged, lambda trial: say(_tried(trial, unchanged)), good)
         if not (found := search.run()):
             failure = unchanged.result.failure
             if good is None and CAUSES[failure.cause].tunable and failure.stage in COMPILER_STAGES:
                 good = _first_good(trials, subject.on_other_releases(request, cell, results, gpu))
-            _say("", *_what_is_left(search, unchanged, good))
+            say("", *_what_is_left(search, unchanged, good))
             return GATE_NOT_MET
         cured = found[0]
         failed = {it.kernel for each in search.references if (it := culprit(each.result)) and it.kernel}
         changed = {each.kernel for each in cured.changes} & {each.name for each in cured.result.kernels}
         kernels = suspects(cured.changes, unchanged) | changed | failed
-        _say("", *_answer(cured), "", *_checked(cured, gpu, request), *_signs(cured, kernels, search.references))
+        say("", *_answer(cured), "", *_checked(cured, gpu, request), *_signs(cured, kernels, search.references))
         if gpu:
             ran = holding is not None and holding.mode == "gpu"
             rival = subject.request_for([holding], results, arguments.folder, gpu) if holding and ran else None
-            _say(_time(trials, cured, kernels, unchanged, rival))
-        _say(*_alternatives(cured, found[1:], search))
+            say(_time(trials, cured, kernels, unchanged, rival))
+        say(*_alternatives(cured, found[1:], search))
         if others := others[:MOST_OTHER_CASES]:
             rest = subject.request_for(others, results, arguments.folder, gpu)
             (again,) = trials.run(replace(rest, changes=cured.changes))
-            _say(*_elsewhere(again.results, others))
+            say(*_elsewhere(again.results, others))
     return COMPLETE
 
 
@@ -96,22 +101,22 @@ def _win_back(trials: Trials, request: Request, unchanged: Trial, gpu: Gpu | Non
     if not (slower := slower_kernels(unchanged.result)) or unchanged.result.standing != "holds":
         raise CompatError(f"no kernel was clearly slower when the case was run again: {_outcome(unchanged.result)}")
     assert request.trusted is not None
-    _say(*(f"{each.kernel} takes {speed.ratio(each)} as on {request.trusted.label}." for each in slower))
+    say(*(f"{each.kernel} takes {speed.ratio(each)} as on {request.trusted.label}." for each in slower))
 
     def tell(trial: Trial, kernel: str) -> None:
         seconds = seconds_in(trial.result, [kernel])
-        _say(_tried(trial, unchanged) + (f", {duration(seconds)}" if seconds else ""))
+        say(_tried(trial, unchanged) + (f", {duration(seconds)}" if seconds else ""))
 
     search = Faster(trials, request, unchanged, tell)
     if (best := search.run()) is None:
-        _say("", f"No workaround was found. None of {counted(search.count, 'change')} made the case faster.")
-        _say(*(f"{each.kernel} has {', '.join(each.changes)}." for each in slower if each.changes))
+        say("", f"No workaround was found. None of {counted(search.count, 'change')} made the case faster.")
+        say(*(f"{each.kernel} has {', '.join(each.changes)}." for each in slower if each.changes))
         return GATE_NOT_MET
     changed = [each for each in slower if each.kernel in {change.kernel for change in best.changes}]
     names, was = [each.kernel for each in changed], sum(each.seconds for each in changed)
     now, loss = seconds_in(best.result, names) or was, sum(each.rise for each in slower)
-    _say("", *_answer(best), "", *_checked(best, gpu, request))
-    _say(
+    say("", *_answer(best), "", *_checked(best, gpu, request))
+    say(
         f"Time: {listed(names)} took {duration(now)} with the change, {duration(was)} without it, and"
         f" {duration(sum(each.before for each in changed))} on {request.trusted.label}."
         f" That wins back {'all' if was - now >= loss else f'{(was - now) / loss:.0%}'} of the loss."
@@ -126,9 +131,9 @@ def _first_good(trials: Trials, requests: Sequence[Request]) -> Reference | None
         try:
             result = trials.run(request)[0].result
         except CompatError as error:
-            _say(f"  Could not try {label}: {error}")
+            say(f"  Could not try {label}: {error}")
             continue
-        _say(f"  Tried {label} with no change: {_outcome(result)}")
+        say(f"  Tried {label} with no change: {_outcome(result)}")
         if holds(result) and not result.foreign_torch:
             return Reference(f"on {label}", result)
     return None
@@ -151,11 +156,6 @@ def _what_is_left(search: Search, unchanged: Trial, good: Reference | None) -> I
 
 def _limit(search: Search) -> list[str]:
     return [f"The search ended at its limit of {MOST_TRIALS} changes."] if search.is_cut_short else []
-
-
-def _say(*lines: str) -> None:
-    for line in lines:
-        print(printable(line), flush=True)
 
 
 def _outcome(result: Result) -> str:

@@ -63,7 +63,7 @@ def describe_ir(found: Neighbours, folder: Path, settings: Settings) -> Iterator
             differences.append(difference)
     if differences:
         lines = min(differences, key=lambda each: STAGES.index(each.stage)).lines
-        yield from (f"  {line[:_WIDEST_LINE]}" for line in lines[:_MOST_LINES])
+        yield from (f"  {line.expandtabs(4)[:_WIDEST_LINE]}" for line in lines[:_MOST_LINES])
         if len(lines) > _MOST_LINES:
             yield f"  ... and {len(lines) - _MOST_LINES} more lines"
 

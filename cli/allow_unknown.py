@@ -1,4 +1,4 @@
-"""`--allow-unknown` for the commands that read results, and run nothing."""
+"""Gives `--allow-unknown` to the commands that read results and run nothing."""
 
 from __future__ import annotations
 
@@ -17,6 +17,6 @@ def add_allow_unknown(parser: argparse.ArgumentParser) -> None:
 
 
 def allowed_unknown(arguments: argparse.Namespace) -> list[str]:
-    """The option's values, or else those of pyproject.toml. With neither, those that the results hold stay."""
+    """Return the option's values, or else those of pyproject.toml. With neither, the results keep their own."""
     given = convert(_NAME, arguments.allow_unknown, f"--{_NAME}", None)
     return list(given or read_setting(Path.cwd(), _NAME) or ())
