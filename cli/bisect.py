@@ -34,10 +34,17 @@ _NOT_HERE = ("triton", "shard", "baseline", "require", "allow-unknown", "anchor"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s NODEID --good V --bad V [options] [-- PYTEST ARGS]"
-    parser.add_argument("case", nargs="?", metavar="NODEID", help="Follow this test, such as tests/test_x.py::test_y, or this script.")
-    parser.add_argument("--good", required=True, metavar="V", help="The case holds on this release, nightly or wheel file.")
     parser.add_argument(
-        "--bad", required=True, metavar="V", help="The case fails, drifts or is slower on this build. If it is the older one, the fix is searched for."
+        "case", nargs="?", metavar="NODEID", help="follow this test, such as tests/test_x.py::test_y, or this script"
+    )
+    parser.add_argument(
+        "--good", required=True, metavar="V", help="the case holds on this release, nightly or wheel file"
+    )
+    parser.add_argument(
+        "--bad",
+        required=True,
+        metavar="V",
+        help="the case fails, drifts or is slower on this build; if it is the older one, the fix is searched for",
     )
     add_options(parser, [name for name in OPTIONS if name not in _NOT_HERE], "Arguments for pytest go after --")
     for name in _NOT_HERE:

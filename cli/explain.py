@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from triton_compat.cli.streams import say
 from triton_compat.core.architectures import ARCHITECTURES
 from triton_compat.core.causes import CAUSES, advice_for
-from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, UsageError
 from triton_compat.core.model import Failure
 from triton_compat.core.wording import listed, printable
@@ -25,7 +25,7 @@ _OF_THE_CALLER = ("missing-api", "language-rule", "stray-keyword")  # causes tha
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "file", nargs="?", metavar="FILE", help="Read the traceback or log from this file, and not from standard input."
+        "file", nargs="?", metavar="FILE", help="read the traceback or log from this file, and not from standard input"
     )
 
 

@@ -20,17 +20,17 @@ from triton_compat.matrix.config.file import read_project
 
 # Each is a module here with `configure(parser)` and `main(arguments) -> int`, imported only when it is used.
 COMMANDS = {
-    "run": "Run tests on many Triton and torch versions, and write the report.",
-    "check": "Run any command once, and try its kernels' launches on other releases.",
-    "replay": "Try the launches of a results folder on other releases and cards.",
-    "scan": "List the names that a project uses and a release lacks, without running it.",
-    "report": "Merge results folders, and draw the report again.",
-    "pin": "Print the Triton requirement that the results support.",
-    "bisect": "Find the build that broke or fixed a case.",
-    "reproduce": "Write one file that shows a failure, to send upstream.",
-    "workaround": "Search for the cheapest change that makes a failing case work, or a slower one fast again.",
-    "explain": "Say what a pasted error means, and what to try.",
-    "envs": "Build environments ahead of a run, list them or remove them.",
+    "run": "run tests on many Triton and torch versions, and write the report",
+    "check": "run any command once, and try its kernels' launches on other releases",
+    "replay": "try the launches of a results folder on other releases and cards",
+    "scan": "list the names that a project uses and a release lacks, without running it",
+    "report": "merge results folders, and draw the report again",
+    "pin": "print the Triton requirement that the results support",
+    "bisect": "find the build that broke or fixed a case",
+    "reproduce": "write one file that shows a failure, to send upstream",
+    "workaround": "search for the cheapest change that makes a failing case work, or a slower one fast again",
+    "explain": "say what a pasted error means, and what to try",
+    "envs": "build environments ahead of a run, list them or remove them",
 }
 
 
@@ -55,7 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     overview = _overview()
     name = overview.parse_args(words[:1]).command
     command = importlib.import_module(f"triton_compat.cli.{name}")
-    parser = _Parser(prog=f"triton-compat {name}", description=COMMANDS[name], allow_abbrev=False)
+    description = f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}."
+    parser = _Parser(prog=f"triton-compat {name}", description=description, allow_abbrev=False)
     command.configure(parser)
     arguments = parser.parse_intermixed_args(words[1:split])
     arguments.pytest_args = words[split + 1 :]
@@ -85,7 +86,7 @@ def _learn_secrets(words: Sequence[str]) -> None:
 
 def _overview() -> argparse.ArgumentParser:
     parser = _Parser(prog="triton-compat", description="Find out which Triton and torch versions your kernels work on.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="Print the version of triton-compat.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version of triton-compat")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

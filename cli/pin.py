@@ -15,11 +15,17 @@ from triton_compat.reports.pin import pin
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="Read this results folder.")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="read this results folder")
     parser.add_argument(
-        "cases", nargs="*", default=[], metavar="CASE", help="Count only these cases, each named by its node id, file or function. By default all count."
+        "cases",
+        nargs="*",
+        default=[],
+        metavar="CASE",
+        help="count only these cases, each named by its node id, file or function; by default all count",
     )
-    parser.add_argument("--arch", action="append", default=[], help="Count only this target, such as sm_90 or H100. It may be repeated.")
+    parser.add_argument(
+        "--arch", action="append", default=[], help="count only this target, such as sm_90 or H100; repeats"
+    )
     add_allow_unknown(parser)
 
 

@@ -15,7 +15,9 @@ _OPTIONS = (*launches.OPTIONS, "python")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the launches from these results of `run` or `check`.")
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR", help="read the launches from these results of `run` or `check`"
+    )
     parser.epilog = "It runs code from the results folder, so use it only on results that you trust."
     add_options(parser, _OPTIONS, "replay takes one folder, and no command")
 

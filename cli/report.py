@@ -17,8 +17,16 @@ _JUDGING = ("baseline", "require", "max-slowdown", "anchor")  # as for `run`
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="Merge these results folders, such as shards or runs on different GPUs.")
-    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="Write the report here. It may be one of the DIRs.")
+    parser.add_argument(
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="merge these results folders, such as shards or runs on different GPUs",
+    )
+    parser.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="write the report here; it may be one of the DIRs"
+    )
     for name in _JUDGING:
         parser.add_argument(f"--{name}", dest=name, metavar=KEYS[name].metavar, help=KEYS[name].help)
     add_allow_unknown(parser)

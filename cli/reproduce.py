@@ -12,8 +12,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from triton_compat.core.causes.evidence import COMPILER_STAGES
 from triton_compat.cli.streams import say
+from triton_compat.core.causes.evidence import COMPILER_STAGES
 from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
 from triton_compat.core.model import Environment, Results
 from triton_compat.core.ordering import describe
@@ -38,15 +38,24 @@ _SECONDS_BETWEEN_LINES = 15  # of progress, where standard error is no terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the failure from this results folder.")
-    parser.add_argument("case", metavar="CASE", help="Name the case by its node id or kernel, or by a part of that.")
-    parser.add_argument("--triton", required=True, metavar="V", help="Name the version or column on which it fails.")
-    parser.add_argument("--out", required=True, type=Path, metavar="FILE.py", help="Write the file here, and the text of a bug report to FILE.md." " Only files that this command wrote are replaced.")
-    parser.add_argument("--arch", metavar="ARCH", help="Choose the target, if the case fails on several.")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="read the failure from this results folder")
+    parser.add_argument("case", metavar="CASE", help="name the case by its node id or kernel, or by a part of that")
+    parser.add_argument("--triton", required=True, metavar="V", help="name the version or column on which it fails")
     parser.add_argument(
-        "--timeout", default=Settings.timeout, metavar="SECONDS", help="Limit the shrinking, and each run of the file, to this long. The default is %(default)g."
+        "--out",
+        required=True,
+        type=Path,
+        metavar="FILE.py",
+        help="write the file here, and a bug report to FILE.md; only files that this command wrote are replaced",
     )
-    parser.add_argument("--no-shrink", dest="shrink", action="store_false", help="Keep the kernel whole.")
+    parser.add_argument("--arch", metavar="ARCH", help="choose the target, if the case fails on several")
+    parser.add_argument(
+        "--timeout",
+        default=Settings.timeout,
+        metavar="SECONDS",
+        help="limit the shrinking, and each run of the file, to this long; the default is %(default)g",
+    )
+    parser.add_argument("--no-shrink", dest="shrink", action="store_false", help="keep the kernel whole")
     parser.epilog = "It runs code from the results folder, so use it only on results that you trust."
 
 

@@ -30,7 +30,9 @@ from triton_compat.reports.analysis import drift
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [PATH ...] [options] [-- PYTEST ARGS]"
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="Run these tests, or this script. The default is the built-in suite.")
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="run these tests, or this script; the default is the built-in suite"
+    )
     add_run_options(parser)
 
 

@@ -35,7 +35,9 @@ _ROOT = Path("/")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="Scan this Python file, or all that are in this folder.")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="scan this Python file, or all that are in this folder"
+    )
     parser.epilog = f"A line with the comment `# {_IGNORE.decode()}` is passed over."
     add_options(parser, _OPTIONS, "scan runs no test, so it takes few of the options of run")
 

@@ -10,13 +10,13 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
+from triton_compat.cli.streams import say
 from triton_compat.core.causes import CAUSES, advice_after
 from triton_compat.core.causes.evidence import COMPILER_STAGES
-from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, GATE_NOT_MET, CompatError, UsageError
 from triton_compat.core.model import Result
 from triton_compat.core.ordering import describe
-from triton_compat.core.wording import counted, first_line, listed, printable
+from triton_compat.core.wording import counted, first_line, listed
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.gpus import Gpu
@@ -38,12 +38,12 @@ MOST_ALTERNATIVES = 3
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="Read the case from this results folder.")
-    parser.add_argument("case", metavar="CASE", help="Name the case by its node id or kernel, or by a part of that.")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="read the case from this results folder")
+    parser.add_argument("case", metavar="CASE", help="name the case by its node id or kernel, or by a part of that")
     parser.add_argument(
-        "--triton", required=True, metavar="V", help="Name the version or column on which it fails or is slower."
+        "--triton", required=True, metavar="V", help="name the version or column on which it fails or is slower"
     )
-    parser.add_argument("--arch", metavar="ARCH", help="Choose the target, if the case fails on several.")
+    parser.add_argument("--arch", metavar="ARCH", help="choose the target, if the case fails on several")
     parser.epilog = (
         "Use it in the folder where you used `run` or `check`. It edits no file. Without a GPU, the answer is only"
         " known to compile and fit."
