@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from support import SAMPLES, inside
 
 FOLDER = SAMPLES / "adapters"
@@ -35,24 +33,6 @@ def test_cache_saves_a_compile_and_hides_no_failure(tmp_path):
     ptxas.chmod(0o755)
     other = compile_with(32, "other-ptxas", TRITON_PTXAS_PATH=str(ptxas))
     assert (other["failed"], other["ptxas"]) == ("ptxas", f"12.4.99 ({ptxas})")
-
-
-@pytest.mark.parametrize(("release", "module"), [("3.1.0", "compiler.compiler"), ("3.9.0", "runtime.cache")])
-def test_workers_share_tritons_digest_of_itself(tmp_path, release, module):
-    def key_with(file):
-        source = f"""
-import triton, watch
-watch.install("compile", build_key={file and str(file)!r})
-print(triton.{module}.triton_key())
-"""
-        return inside(release, "-B", "-c", source, cwd=FOLDER).stdout
-
-    own, file = key_with(None), tmp_path / "key"
-    assert own.startswith(release)
-    file.write_text(own[:20])  # as a worker that was killed would leave it
-    assert key_with(file) == file.read_text() == own
-    file.write_text("another worker's\n")
-    assert key_with(file) == "another worker's\n"
 
 
 def test_fork_is_observed_under_its_own_name(tmp_path):

@@ -1,7 +1,5 @@
 """Real Triton kernels through `compare`, in real runs: under the interpreter, and on a GPU."""
 
-from collections import Counter
-
 import numpy as np
 import pytest
 
@@ -94,25 +92,6 @@ def test_drift_between_releases_and_from_another_anchor(tmp_path):
     assert compat("report", run.folder, "--out", tmp_path / "again", "--anchor", "3.9").returncode == 0
     drifted = [result.cell for result in load(tmp_path / "again").results if result.verdict == "drifted"]
     assert drifted == [run.cell("test_moves", "3.6.0").cell]
-
-
-@pytest.mark.parametrize(
-    ("mode", "other"), [("interpret", "3.9.0"), pytest.param("gpu", "3.2.0", marks=pytest.mark.gpu)]
-)
-def test_releases_share_a_reference_only_where_it_and_its_inputs_are_the_same(tmp_path, mode, other):
-    sample, env = SAMPLES / "numbers" / "test_shared_reference.py", {"RUNS": str(tmp_path), "ODD_RELEASE": other}
-    run = observe(tmp_path, sample, ["3.6.0", other], mode, args=["--no-compare-launches"], env=env)
-    expected = {
-        "test_same": ("passed", [3, 16]),
-        "test_other_inputs": ("passed", [16, 16]),
-        "test_other_reference": ("wrong", [16, 16]),
-        "test_other_kernel": ("wrong", [3, 16]),
-    }
-    for case, (verdict, runs) in expected.items():
-        assert (run.cell(case, "3.6.0").verdict, run.cell(case, other).verdict) == ("passed", verdict)
-        assert sorted(Counter((tmp_path / case).read_text().split()).values()) == runs
-    for case in ("test_same", "test_other_kernel"):
-        assert run.cell(case, "3.6.0").outputs[0].allowed == run.cell(case, other).outputs[0].allowed
 
 
 def test_compile_mode_reaches_the_backward_kernel_and_has_no_numbers(tmp_path):

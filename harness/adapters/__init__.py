@@ -5,15 +5,12 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from triton_compat.harness import blame, recorder
 from triton_compat.harness.adapters import (
     autotuning,
     backends,
-    build_key,
-    c_compiler,
     cache,
     generations,
     hooks,
@@ -25,14 +22,12 @@ from triton_compat.harness.adapters.autotuning import forced, tuned
 from triton_compat.harness.adapters.autotuning.timers import on_timing
 from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.adapters.identity import Request
-from triton_compat.harness.adapters.tracking import TunedConfig, on_argument, on_launch
+from triton_compat.harness.adapters.tracking import on_argument, on_launch
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 
 __all__ = [
-    "Installed",
     "Request",
-    "TunedConfig",
     "case",
     "forced",
     "install",
@@ -46,13 +41,7 @@ __all__ = [
 _limits: list[events.Limit] = []  # true of every case
 
 
-@dataclass(frozen=True)
-class Installed:
-    unfit: str | None  # why no adapter fits this build
-    ptxas: str | None  # the one that assembles for the target, with its version
-
-
-def install(job: Job) -> Installed:
+def install(job: Job) -> events.Started:
     """Import Triton, and observe it from here on."""
     triton = importlib.import_module(job.triton_module)
 
@@ -70,23 +59,19 @@ def install(job: Job) -> Installed:
         interpreter.observe(triton, watcher.run)
         autotuning.observe(generation, job)
         watcher.watch_autotuners(generation.find("runtime.autotuner:Autotuner"))
-        return Installed(unfit=None, ptxas=None)
+        return events.Started(unfit=None, ptxas=None)
 
-    if job.build_key is not None:
-        build_key.share(generation, job.build_key)
     ptxas = generation.assembler()
     launchers = cache.separate(job.target, ptxas) / "launchers"
     if job.mode == "compile":
         _stand_in(generation, launchers)
-    else:
-        c_compiler.skip_optimising(job.triton_module)
     generation.wrap_run(watcher.run)  # inside the hooks, which give it the arguments that Triton gets
     hooks.observe(generation, on_gpu=job.mode == "gpu")
     autotuning.observe(generation, job)
     watcher.watch_autotuners(generation.find("runtime.autotuner:Autotuner"))
     with suppress(Exception):  # each compile will raise the same
         generation.warm()
-    return Installed(unfit=None, ptxas=ptxas.label if ptxas else None)
+    return events.Started(unfit=None, ptxas=ptxas.label if ptxas else None)
 
 
 def is_hooked() -> bool:
@@ -116,6 +101,6 @@ def _stand_in(generation: generations.Generation, launchers: Path) -> None:
         on_launch(lambda *_: tracking.limit("partial", reason))
 
 
-def _unfit(job: Job, reason: str) -> Installed:
+def _unfit(job: Job, reason: str) -> events.Started:
     _limits.append(events.Limit("note" if job.mode == "gpu" else "untested", reason))
-    return Installed(unfit=reason, ptxas=None)
+    return events.Started(unfit=reason, ptxas=None)

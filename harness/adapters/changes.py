@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import io
 import json
 import linecache
@@ -17,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from triton_compat.harness.adapters import imports, sources
+from triton_compat.harness.adapters.identity import constexprs
 from triton_compat.harness.adapters.patching import Function, around, find, wrap
 from triton_compat.harness.protocol import changes, rewriting
 from triton_compat.harness.protocol.changes import FLEX, FLEX_BACKWARD, Change, LaunchSite
@@ -129,8 +129,7 @@ def _layers(kernel: Any) -> Iterator[Any]:
 
 def _fixed(function: Any) -> list[str]:
     """The names that are fixed when it is compiled."""
-    parameters = inspect.signature(function.fn).parameters.values()
-    return [*_OPTIONS, *(each.name for each in parameters if "constexpr" in str(each.annotation))]
+    return [*_OPTIONS, *(name for name in function.arg_names if name in constexprs(function))]
 
 
 def _open(function: Any) -> list[str]:

@@ -61,19 +61,6 @@ def uses(function: Any, arguments: Iterable[Any] = ()) -> list[tuple[str, str]]:
     return sorted({(other.fn.__code__.co_filename, other.fn.__name__) for other in reached if other is not function})
 
 
-def text(function: Any) -> str:
-    """Its source, and that of the `@jit` functions that it calls."""
-    return "".join(sorted(_text(other.fn) for other in _closure([function])))
-
-
-@functools.cache
-def _text(python_function: Any) -> str:
-    try:
-        return inspect.getsource(python_function)
-    except OSError:  # generated code, which Triton was handed as text
-        return ""
-
-
 def _closure(functions: list[Any]) -> list[Any]:
     triton = type(functions[0]).__module__.partition(".")[0]
     reached = {id(function): function for function in functions}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness import recorder
-from triton_compat.harness.numbers import calls, precision, spreads
+from triton_compat.harness.numbers import calls, precision
 from triton_compat.harness.numbers.calls import Tensors
 
 # One run loses next to nothing in some elements, by luck. Runs on inputs that round otherwise show what each can lose.
@@ -50,28 +49,19 @@ class Reference:
 
     def expect(self, upstream: calls.Upstream) -> list[Expected | None]:
         """For each output, then each gradient."""
-        began = time.perf_counter()
         exact, plain = map(calls.settled, self._both_ways(upstream, 0))
-        seconds = (time.perf_counter() - began) * _RUNS
         epsilon = self._like_a_kernel.epsilon if self._like_a_kernel.used else 0.0
-        work = partial(self._spread, upstream, exact, plain, epsilon)
-        spread = spreads.once(work, seconds, exact * 2, [self._inputs, upstream, exact, plain, self._epsilon])
-        losses, sensitivities = spread[: len(exact)], spread[len(exact) :]
+        losses = _rms_differences(self._both_ways(upstream, run) if run else (exact, plain) for run in range(_RUNS))
+        sensitivities = losses
+        if epsilon:
+            shakes = (partial(_shaken, run=run, epsilon=epsilon) for run in range(_RUNS))
+            sensitivities = _rms_differences((exact, self._exactly(self._inputs, upstream, each)) for each in shakes)
+            _allow_for_vanishing(exact[len(upstream) :], losses[len(upstream) :], epsilon)
         traits = (epsilon, self._epsilon < precision.TF32_EPSILON)
         return [
             None if any(part is None for part in parts) else Expected(*parts, *traits, position >= len(upstream))
             for position, parts in enumerate(zip(exact, plain, losses, sensitivities))
         ]
-
-    def _spread(self, upstream: calls.Upstream, exact: Tensors, plain: Tensors, epsilon: float) -> Tensors:
-        """The losses, then the sensitivities."""
-        losses = _rms_differences(self._both_ways(upstream, run) if run else (exact, plain) for run in range(_RUNS))
-        if not epsilon:
-            return losses * 2
-        shakes = (partial(_shaken, run=run, epsilon=epsilon) for run in range(_RUNS))
-        sensitivities = _rms_differences((exact, self._exactly(self._inputs, upstream, each)) for each in shakes)
-        _allow_for_vanishing(exact[len(upstream) :], losses[len(upstream) :], epsilon)
-        return losses + sensitivities
 
     def _both_ways(self, upstream: calls.Upstream, nudges: int) -> tuple[Tensors, Tensors]:
         nudge = partial(_nudged, steps=nudges) if nudges else None

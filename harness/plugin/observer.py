@@ -41,12 +41,12 @@ def install(job: Job, *, prove: bool = True) -> events.Started:
         _parts.append(standins)
     from triton_compat.harness import adapters
 
-    installed = adapters.install(job)
+    started = adapters.install(job)
     from triton_compat.harness import inductor, numbers
     from triton_compat.harness.adapters import changes
     from triton_compat.harness.plugin import parameters
 
-    if prove and job.mode != "gpu" and not installed.unfit:
+    if prove and job.mode != "gpu" and not started.unfit:
         from triton_compat.harness.adapters import proof
 
         proof.in_a_fork(job)
@@ -56,7 +56,7 @@ def install(job: Job, *, prove: bool = True) -> events.Started:
     if job.trial:
         changes.apply(sys.modules[job.triton_module], Path(job.trial))
     _parts.extend([adapters, inductor, numbers])
-    return events.Started(installed.ptxas, installed.unfit)
+    return started
 
 
 def seed(name: str) -> None:

@@ -65,7 +65,7 @@ def main(folder: Path) -> None:
     if job.tries:
         from triton_compat.harness.launches import trying
 
-        recorder.emit(events.Collected("", [], {}, {}))
+        recorder.emit(events.Collected("", []))
         server.serve(lambda request: trying.serve(job, request))
     from triton_compat.harness.launches import case as launches
 
@@ -74,7 +74,7 @@ def main(folder: Path) -> None:
     if job.scripts:
         from triton_compat.harness.plugin.script import ScriptRun
 
-        recorder.emit(events.Collected(job.root, list(job.scripts), {}, {}))
+        recorder.emit(events.Collected(job.root, list(job.scripts)))
         server.serve(lambda case: ScriptRun(job, case, children.notice_survivors).run())
     observer.seed("collection")
     collection = Collection(job)

@@ -278,8 +278,8 @@ class Collected:
 
     root: str
     cases: list[str]
-    out_of_reach: dict[str, str]  # cases that cannot be observed here, with the reason
-    orders: dict[str, tuple[str, str]]  # see `parameters.orders`
+    out_of_reach: dict[str, str] = field(default_factory=dict)  # why each of these cannot be observed here
+    orders: dict[str, tuple[str, str]] = field(default_factory=dict)  # see `parameters.orders`
     fixtures: dict[str, list[int]] = field(default_factory=dict)  # see `SharedFixtures.plan`
     left_out: int = 0  # cases that are not in the sample of --cases
     seconds: dict[str, float] = field(default_factory=dict)  # guesses, so that the longest cases can begin first

@@ -62,9 +62,7 @@ class Job:
     stop_after: float | None = None  # seconds without a new kernel, after which a script is stopped
     cores: str | None = None  # the folder of their lock files
     gpu_lock: str | None = None  # its file
-    build_key: str | None = None  # the file where this environment's workers share Triton's digest of itself
     link: str | None = None  # the folder with the socket on which launches are offered to be tried
-    spreads: str | None = None  # the folder where environments share the work on a reference
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
     other_cards: bool = False  # `check` also compiles the launches for other targets than this

@@ -74,14 +74,14 @@ class Children:
         """What may bear on any case, if they were started while the tests were imported."""
         self.read()
         found = [event for child in self._all for event in _contribution(child)]
-        return [each for each in found if isinstance(each, events.Limit) or _failure(each)]
+        return [each for each in found if isinstance(each, events.Limit) or verdict.is_failed_kernel(each)]
 
     def add_to(self, facts: Facts, *, in_compile_mode: bool) -> None:
         """The case is then judged as if one process had done it all."""
         if not self._readers:
             return
         theirs = [event for child in self._all for event in _contribution(child)]
-        failed_kernels = [each for each in (*verdict.kernels_of(facts), *theirs) if _failure(each)]
+        failed_kernels = [each for each in (*verdict.kernels_of(facts), *theirs) if verdict.is_failed_kernel(each)]
         own = next((each for each in facts.all(events.Outcome) if each.outcome == "failed"), None)
         cause = self._cause(own, theirs)
         if own and any(kernel.died and not kernel.skipped for kernel in _kernels(theirs)):
@@ -167,7 +167,3 @@ def _death(child: Facts, stage: events.Stage) -> events.Death | None:
 
 def _kernels(found: list[events.Event]) -> list[events.Kernel]:
     return [event for event in found if isinstance(event, events.Kernel)]
-
-
-def _failure(event: events.Event) -> bool:
-    return isinstance(event, events.Kernel) and verdict.kernel_fault(event) is not None

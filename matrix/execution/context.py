@@ -45,8 +45,6 @@ class Context:
         self.gpu_pool = functools.cache(lambda gpus: GpuPool(gpus, on_gpus))
         self.repeating = asyncio.Lock()  # cases that lacked a GPU's memory are repeated one at a time
         self.durations: dict[str, float] = {}  # of each case, wherever it last ran
-        self._spreads = self._scratch / "spreads"
-        self._spreads.mkdir()
         self._worker_folders = (self._scratch / str(number) for number in itertools.count())
 
     def of(self, suite: Suite) -> Context:
@@ -84,9 +82,7 @@ class Context:
             root=self.suite.root,
             stop_after=self.settings.stop_after,
             link=link,
-            spreads=str(self._spreads) if self._columns > 1 else None,
             trial=str(self.settings.trial) if self.settings.trial else None,
             cores=str(self.cores.folder),
             gpu_lock=str(self._scratch / digest(gpu)) if gpu else None,
-            build_key=str(self._scratch / digest(built.fingerprint, built.variables)),
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 
 from msgspec.structs import replace
@@ -26,17 +26,12 @@ class BrokenEnvironment(Exception):
     """It was built, but it cannot import torch and Triton, or cannot launch a trivial kernel."""
 
 
-@dataclass
-class CaseList:
-    root: str
-    cases: list[str]
+@dataclass(kw_only=True)
+class CaseList(events.Collected):
+    """What a worker has collected, with the results of the files that it could not."""
+
     uncollected: list[Result]  # each stands for the cases under its node id
     ptxas: str | None
-    out_of_reach: dict[str, str] = field(default_factory=dict)  # cases that are not to be run, with the reason
-    orders: dict[str, tuple[str, str]] = field(default_factory=dict)  # digests of each function's parameters and order
-    fixtures: dict[str, list[int]] = field(default_factory=dict)  # the shared ones of each case, by number
-    left_out: int = 0  # by --cases
-    seconds: dict[str, float] = field(default_factory=dict)  # a guess, for some of the cases
 
     def fixtures_in_common(self, case: str, other: str) -> int:
         return len(set(self.fixtures.get(case, ())) & set(self.fixtures.get(other, ())))
@@ -49,28 +44,27 @@ def case_list(facts: Facts, writer: Writer, fatal: dict[str, Result]) -> CaseLis
     """None if importing a test file killed the worker. That file then joins `fatal`, for the next to leave out."""
     started, refused, found = facts.last(events.Started), facts.last(events.Refused), facts.last(events.Collected)
     if started is None:
-        raise BrokenEnvironment(_why_broken(_fault(facts, facts.last(events.Stage) or events.Stage("import", 0))))
+        raise BrokenEnvironment(_why_broken(_fault(facts, facts.last_stage("import"))))
     if refused is not None and refused.blame == "usage" and not full_disk.is_full(facts.folder):
         message = refused.raised.chain[0][1]
         hint = "" if "after --" in message else "\nA plugin that your pytest settings need is installed with --with."
         raise UsageError(f"pytest stopped before any test:\n{message}{hint}")
     if found is not None:
         uncollected = [*fatal.values(), *_uncollected(facts, writer, found.root)]
-        details = (found.out_of_reach, found.orders, found.fixtures, found.left_out, found.seconds)
-        return CaseList(found.root, found.cases, uncollected, started.ptxas, *details)
+        return CaseList(**vars(found), uncollected=uncollected, ptxas=started.ptxas)
     last = facts.last(events.Collecting)
     fault = _fault(facts, events.Stage("import", last.log_offset if last else 0))
     if last is not None and refused is None and last.path not in fatal:
         fatal[last.path] = _failed(last.node, fault, facts, writer, os.curdir)
         return None
-    return CaseList("", [], [_failed(EVERY_CASE, fault, facts, writer, os.getcwd())], started.ptxas)
+    return CaseList("", [], uncollected=[_failed(EVERY_CASE, fault, facts, writer, os.getcwd())], ptxas=started.ptxas)
 
 
 def worth_retrying(facts: Facts) -> bool:
     """Whether the machine ended a worker's start, in a way that may not happen again."""
     if facts.last(events.Collected):
         return False
-    return causes.CAUSES[_diagnose(_fault(facts, facts.last(events.Stage) or events.Stage("import", 0))).cause].retry
+    return causes.CAUSES[_diagnose(_fault(facts, facts.last_stage("import"))).cause].retry
 
 
 def at_import(facts: Facts) -> dict[str, list[events.Event]]:
@@ -81,7 +75,7 @@ def at_import(facts: Facts) -> dict[str, list[events.Event]]:
     for event in facts.events:
         if isinstance(event, events.Collecting):
             node = event.node
-        elif isinstance(event, events.Limit) or (id(event) in last_words and _has_failed(event)):
+        elif isinstance(event, events.Limit) or (id(event) in last_words and verdict.is_failed_kernel(event)):
             found[node].append(event)
     return found
 
@@ -93,7 +87,7 @@ def before_each_case(facts: Facts, cases: CaseList) -> Callable[[str], list[even
     """
     found = at_import(facts)
     known = [*cases.cases, *(result.case for result in cases.uncollected)]
-    kernels = {node: own for node, each in found.items() if (own := list(filter(_has_failed, each)))}
+    kernels = {node: own for node, each in found.items() if (own := list(filter(verdict.is_failed_kernel, each)))}
     limits = [(node, each) for node, own in found.items() for each in own if isinstance(each, events.Limit)]
     everywhere = {node for node in found if not any(_is_under(case, node) for case in known)}
 
@@ -103,10 +97,6 @@ def before_each_case(facts: Facts, cases: CaseList) -> Callable[[str], list[even
         return [*met, *chain(*failed)]
 
     return of
-
-
-def _has_failed(event: events.Event) -> bool:
-    return isinstance(event, events.Kernel) and verdict.kernel_fault(event) is not None
 
 
 def _is_under(case: str, node: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from triton_compat.harness.protocol import events
+from triton_compat.harness.protocol.events import Stage, StageName
 
 E = TypeVar("E")
 _KINDS = {kind.__name__: kind for kind in typing.get_args(events.Event)}
@@ -40,12 +41,16 @@ class Facts:
     def last(self, kind: type[E]) -> E | None:
         return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
 
+    def last_stage(self, first: StageName = "setup") -> Stage:
+        """Return the stage in which the process was last seen, or `first` if it announced none."""
+        return self.last(Stage) or Stage(first, 0)
+
     def source_files(self) -> set[str]:
         """Those that the process is known to have run. A failed import or a crash leaves only its frames or kernels."""
         ended: list[events.Outcome | events.Uncollected] = [*self.all(events.Outcome), *self.all(events.Uncollected)]
         # What comes before a worker has started is ours, such as the kernel with which it tries the GPU.
         own = takewhile(lambda event: not isinstance(event, events.Started), reversed(self.events))
-        kernels = [event.kernel for event in own if isinstance(event, events.Stage) and event.kernel]
+        kernels = [event.kernel for event in own if isinstance(event, Stage) and event.kernel]
         return {
             *(file for imported in self.all(events.Imported) for file in imported.files),
             *(collecting.path for collecting in self.all(events.Collecting)),

@@ -18,8 +18,7 @@ def fault(facts: Facts) -> Fault | None:
     """Call it before anything in the facts' folder is deleted."""
     if not is_full(facts.folder):
         return None
-    stage = facts.last(events.Stage) or events.Stage("setup", 0)
-    return Fault("untested", events.Raised(stage.stage, [("OSError", "No space left in TMPDIR")], []))
+    return Fault("untested", events.Raised(facts.last_stage().stage, [("OSError", "No space left in TMPDIR")], []))
 
 
 def is_full(folder: Path) -> bool:

@@ -47,7 +47,7 @@ def faults_of(facts: Facts) -> list[Fault]:
     """All that went wrong in a case, whatever came of it."""
     faults = [raised_fault(each.raised, launched=False) for each in facts.all(events.Outcome) if each.raised]
     if facts.last(events.Finished) is None:
-        faults.append(death(facts, facts.last(events.Stage) or events.Stage("setup", 0)))
+        faults.append(death(facts, facts.last_stage()))
     return faults + [fault for kernel in kernels_of(facts) if (fault := kernel_fault(kernel))]
 
 
@@ -125,6 +125,10 @@ def kernel_fault(kernel: events.Kernel) -> Fault | None:
     return None if kernel.raised is None else raised_fault(kernel.raised, launched=False)
 
 
+def is_failed_kernel(event: events.Event) -> bool:
+    return isinstance(event, events.Kernel) and (event.died is not None or event.raised is not None)
+
+
 def raised_fault(raised: events.Raised, *, launched: bool) -> Fault:
     texts = [f"{kind}: {message}" for kind, message in raised.chain]
     if any(map(_ALARM.match, texts)):
@@ -191,7 +195,7 @@ def _as_observed(facts: Facts, mode: Mode) -> Decision:
             fault = Fault("flaky", raised)
         return Decision(fault.verdict, fault)
     if facts.last(events.Finished) is None:
-        fault = death(facts, facts.last(events.Stage) or events.Stage("setup", 0))
+        fault = death(facts, facts.last_stage())
         return Decision(fault.verdict, fault)
     if crashed:
         return Decision("crash", crashed)

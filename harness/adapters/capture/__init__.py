@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters.capture.excerpt import ALIGNMENT, Excerpt
-from triton_compat.harness.adapters.identity import constexprs, is_option
+from triton_compat.harness.adapters.identity import Call, constexprs, is_option
 from triton_compat.harness.protocol.launches import Launch, Storage, View
 
 # Variables that change what the compiler does.
@@ -27,7 +27,7 @@ def capture(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid:
         excerpt, names = Excerpt(function), list(function.arg_names)
         keywords = {name: value for name, value in kwargs.items() if name in names or is_option(name, value)}
         keywords.update({"extern_libs": kwargs["extern_libs"]} if kwargs.get("extern_libs") else {})
-        launch.grid = _grid(grid, {**_defaults(function.fn), **dict(zip(names, args)), **kwargs})
+        launch.grid = _grid(grid, {**kwargs, **Call(function, tuple(args), dict(kwargs)).arguments()})
 
         def argument(name: str, value: Any) -> str:
             excerpt.tensors.clear()
@@ -64,11 +64,6 @@ def _view(name: str, layout: str, tensor: Any, launch: Launch, tensors: list[Any
     if storage.data_ptr() % ALIGNMENT:
         launch.gaps.append(f"the memory under {name} is not aligned as torch would align it")
     return View(name, layout, number, tensor.storage_offset())
-
-
-def _defaults(function: Any) -> dict[str, Any]:
-    names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    return dict(zip(reversed(names), reversed(function.__defaults__ or ())))
 
 
 def _grid(grid: Any, arguments: dict[str, Any]) -> list[int] | None:

@@ -53,11 +53,6 @@ class Generation(ABC):
         """The globals of the stages that really run."""
         return vars(self.stages_module)
 
-    @property
-    def key_module(self) -> Any:
-        """The one with `triton_key`, which is Triton's digest of its own files. None before 3.0."""
-        return next((each for each in (self.find("runtime.cache"), self.compiler) if hasattr(each, "triton_key")), None)
-
     def find(self, path: str) -> Any:
         return find(self.triton, path)
 

@@ -119,8 +119,8 @@ class Triton3(_WithBackend):
     def warm(self) -> None:
         self.backend_class(self.find("runtime.driver:driver").active.get_current_target()).hash()
         self.find("compiler.code_generator")
-        if self.key_module is not None:
-            self.key_module.triton_key()
+        if triton_key := self.find("runtime.cache:triton_key") or self.find("compiler.compiler:triton_key"):
+            triton_key()
 
     def stand_in(self, launchers: Path | None = None) -> None:
         backend = self.backend
