@@ -32,7 +32,7 @@ class Gap(Exception):
     """We cannot do what a GPU would."""
 
 
-class Place(NamedTuple):
+class InnermostFrame(NamedTuple):
     """The innermost frame of a traceback, not counting Python's own library and our proxies' `__getattr__`."""
 
     module: str  # with a dot at its end
@@ -72,13 +72,13 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or vars(error).get("inner_exception")  # Inductor's wrappers keep theirs so
 
 
-def place(error: BaseException) -> Place | None:
-    last = next((each for each in reversed(_entries(error)) if not _is_go_between(each)), None)
+def place(error: BaseException) -> InnermostFrame | None:
+    last = next((each for each in reversed(_entries(error)) if not _only_forwards(each)), None)
     if last is None:
         return None
     code, text = last.tb_frame.f_code, traceback.extract_tb(last, 1)[0].line
     operation = dis.opname[code.co_code[last.tb_lasti]] if 0 < last.tb_lasti < len(code.co_code) else ""  # or Cython's
-    return Place(_module(last), code.co_name, operation, text or "")
+    return InnermostFrame(_module(last), code.co_name, operation, text or "")
 
 
 def _is_ours(error: BaseException) -> bool:
@@ -115,7 +115,7 @@ def _module(entry: TracebackType) -> str:
     return f"{entry.tb_frame.f_globals.get('__name__')}."
 
 
-def _is_go_between(entry: TracebackType) -> bool:
+def _only_forwards(entry: TracebackType) -> bool:
     code = entry.tb_frame.f_code
     if code.co_name == "__getattr__" and _module(entry).startswith(_OURS):  # it asks what it is wrapped round
         return dis.opname[code.co_code[entry.tb_lasti]] != "RAISE_VARARGS"

@@ -3,10 +3,13 @@
 import asyncio
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from support import SAMPLES, Observed, compat
+from triton_compat.harness.protocol.locks import GpuLock
 from triton_compat.matrix import config
 from triton_compat.matrix.execution.concurrency import GpuPool
 from triton_compat.matrix.gpus import Gpu
@@ -99,3 +102,22 @@ def test_a_worker_sees_its_own_card_first_and_then_the_others():
         return found
 
     assert asyncio.run(seen()) == {"a": ("b",), "b": ("a",), "exclusive": ()}
+
+
+def test_a_worker_locks_a_second_card_once_it_uses_it(tmp_path):
+    other = "import sys; from triton_compat.harness.protocol.locks import GpuLock\n"
+    other += "GpuLock(sys.argv[1], lambda: sys.exit('waits'), lambda: True, lambda: [int(sys.argv[2])]).hold('alone')"
+
+    def taken():
+        tries = ([sys.executable, "-c", other, tmp_path / "lock", str(card)] for card in range(3))
+        return [subprocess.run(each, capture_output=True, check=False).stderr == b"waits\n" for each in tries]
+
+    used = [1]
+    lock = GpuLock(str(tmp_path / "lock"), lambda: None, lambda: True, lambda: used)
+    lock.hold("shared")
+    assert taken() == [False, True, False]
+    used.append(0)
+    lock.hold("shared")
+    assert taken() == [True, True, False]
+    lock.hold("none")
+    assert taken() == [False, False, False]

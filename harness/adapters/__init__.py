@@ -21,13 +21,13 @@ from triton_compat.harness.adapters import (
 from triton_compat.harness.adapters.autotuning import forced, tuned
 from triton_compat.harness.adapters.autotuning.timers import on_timing
 from triton_compat.harness.adapters.capture import watcher
-from triton_compat.harness.adapters.identity import Request
+from triton_compat.harness.adapters.identity import CompileRequest
 from triton_compat.harness.adapters.tracking import on_argument, on_launch
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 
 __all__ = [
-    "Request",
+    "CompileRequest",
     "case",
     "forced",
     "install",

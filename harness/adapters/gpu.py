@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from torch.cuda import current_stream
+from torch.cuda import current_stream, synchronize
 
 
 def current_device() -> int:
@@ -20,3 +20,18 @@ def await_stream() -> None:
 
 def await_device() -> None:
     torch._C._cuda_synchronize()
+
+
+def await_devices(devices: list[int]) -> None:
+    """Wait for the current device, and for each of these."""
+    await_device()
+    for device in set(devices) - {current_device()}:
+        synchronize(device)
+
+
+def has_context(device: int) -> bool:
+    """Return whether this process has used the device."""
+    try:
+        return bool(torch._C._cuda_hasPrimaryContext(device))
+    except RuntimeError:  # CUDA does not show that device, or has met a fault that the case reports
+        return False

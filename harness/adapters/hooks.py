@@ -32,18 +32,18 @@ class DryRunEnded(BaseException):
         self.pending = pending  # what is left to do, which touches no GPU; None if the binary is in memory
 
 
-class _Thread(threading.local):
+class _CallInThread(threading.local):
     call: Call | None = None
     dry_run_of: Any = None  # the `@jit` function whose call is to be cut short
     seconds: float | None = None  # what the stages of the current compile have taken; None if none has run
 
 
-_thread = _Thread()
+_thread = _CallInThread()
 _TICK = 0.01  # of the processor's clock, in seconds
 
 
 def observe(generation: Generation, on_gpu: bool) -> None:
-    observer = _Observer(generation, on_gpu)
+    observer = _KernelHooks(generation, on_gpu)
     generation.wrap_run(observer.run)
     generation.replace_compile(around(generation.compiler.compile, observer.compile))
     generation.wrap_stages(_staged)
@@ -137,7 +137,7 @@ def _size(size: Any) -> Any:
         return size.item()
 
 
-class _Observer:
+class _KernelHooks:
     def __init__(self, generation: Generation, on_gpu: bool) -> None:
         self.generation = generation
         self.on_gpu = on_gpu

@@ -64,7 +64,7 @@ class Call:
 
 
 @dataclass
-class Request:
+class CompileRequest:
     """A direct call of `triton.compile`, as Inductor makes. Parameters are keyed as the release keys them."""
 
     name: str

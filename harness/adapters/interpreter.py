@@ -44,7 +44,7 @@ def observe(triton: ModuleType, watch: Function) -> None:
     """`watch(run, function, ...)` goes round each launch."""
     module = find(triton, "runtime.interpreter")
     interpreted = module.InterpretedFunction
-    observer = _Observer(triton)
+    observer = _InterpreterHooks(triton)
 
     def initialise(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> None:
         original(function, *args, **kwargs)
@@ -70,7 +70,7 @@ def _notice_bf16(convert: Function, dtype: Any) -> Any:
     return convert(dtype)
 
 
-class _Observer:
+class _InterpreterHooks:
     def __init__(self, triton: ModuleType) -> None:
         self.triton = triton
         self.specialisations: dict[str, Specialisation] = {}

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
-import os
 import signal
 import tempfile
 from pathlib import Path
@@ -14,6 +12,7 @@ import torch
 
 from triton_compat.harness import blame, recorder
 from triton_compat.harness.adapters import tracking
+from triton_compat.harness.forks import Channel, Child
 from triton_compat.harness.protocol.job import Job
 
 _LIMIT_SECONDS = 120
@@ -49,27 +48,23 @@ def in_a_fork(job: Job) -> None:
     """Without a GPU, the release may be unable to compile for the target at all. Each case then shows that itself."""
     with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
         recorder.flush()
-        if (pid := os.fork()) == 0:
-            _launch_and_exit(job, Path(scratch))
-        status, gap = os.waitpid(pid, 0)[1], Path(scratch, "gap")
-        if gap.exists():
-            raise blame.Gap(gap.read_text())
+        child = Child(lambda channel: _launch_and_reply(job, Path(scratch), channel), aside=True)
+        gap, status = child.reply(), child.wait()
+    if gap is not None:
+        raise blame.Gap(gap)
     if status:
         reason = "a trivial kernel failed as the worker started, so nothing shows that its hooks fit this Triton"
         tracking.on_launch(lambda *_: tracking.limit("partial", reason))
 
 
-def _launch_and_exit(job: Job, folder: Path) -> None:
+def _launch_and_reply(job: Job, folder: Path, channel: Channel) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_LIMIT_SECONDS)
+    recorder.begin(folder)
+    recorder.listeners.clear()
     try:
-        gc.disable()
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_LIMIT_SECONDS)
-        recorder.begin(folder)
-        recorder.listeners.clear()
         launch(job)
-        os._exit(0)
     except Exception as error:
         if blame.origin(error, job.triton_module) == "ours":
-            (folder / "gap").write_text(str(error) if isinstance(error, blame.Gap) else repr(error))
-    finally:
-        os._exit(1)
+            channel.send(str(error) if isinstance(error, blame.Gap) else repr(error))
+        raise

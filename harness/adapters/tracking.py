@@ -9,7 +9,7 @@ from typing import Any, Callable, Optional
 
 from triton_compat.harness import blame, recorder
 from triton_compat.harness.adapters import sources
-from triton_compat.harness.adapters.identity import Call, Request
+from triton_compat.harness.adapters.identity import Call, CompileRequest
 from triton_compat.harness.protocol import events
 
 LaunchCallback = Callable[[str, dict[str, Any], Optional[set[str]]], None]
@@ -40,7 +40,7 @@ class Specialisation:
         return str(getattr(self.function, "__module__", "")).startswith("torch._inductor")
 
     @classmethod
-    def of(cls, origin: Call | Request) -> Specialisation:
+    def of(cls, origin: Call | CompileRequest) -> Specialisation:
         with ours("naming a kernel"):
             handed = origin.arguments() if isinstance(origin, Call) else origin.constants
             uses = sources.uses(origin.function, handed.values()) if origin.function else []
@@ -56,7 +56,7 @@ class TunedConfig:
 
 
 @dataclass
-class CaseState:
+class CaseKernels:
     launched: set[Specialisation] = field(default_factory=set)  # those whose further launches need no event
     # From these two, an autotuner's observer learns what a configuration came to.
     last_launched: Specialisation | None = None
@@ -72,7 +72,7 @@ class CaseState:
     is_timed: bool = False  # its kernels' times are recorded, so its autotuners must choose well
 
 
-case = CaseState()
+case = CaseKernels()
 
 
 def on_launch(callback: LaunchCallback) -> None:
@@ -98,7 +98,7 @@ def begin_case() -> None:
     global case
     for tuner in case.tuners.values():
         tuner.cache.clear()
-    case = CaseState()
+    case = CaseKernels()
 
 
 def end_case() -> None:
@@ -155,7 +155,7 @@ def report_skipped(kernel: events.KernelId) -> None:
     recorder.emit(case.reported[key])
 
 
-def capture(specialisation: Specialisation, origin: Call | Request | None) -> None:
+def capture(specialisation: Specialisation, origin: Call | CompileRequest | None) -> None:
     """Record how to make this call again, once a case."""
     key = repr(specialisation.id)
     if origin is None or key in case.captured:
@@ -164,7 +164,7 @@ def capture(specialisation: Specialisation, origin: Call | Request | None) -> No
     try:
         from triton_compat.harness.adapters.capture import capture
 
-        if (call := origin.as_call() if isinstance(origin, Request) else origin) is None:
+        if (call := origin.as_call() if isinstance(origin, CompileRequest) else origin) is None:
             return
         launch, _ = capture(call.function, call.args, call.kwargs, call.kwargs["grid"])
         recorder.emit(events.Capture(specialisation.id, replace(launch, types=call.types)))

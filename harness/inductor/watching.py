@@ -146,7 +146,7 @@ def _describe(kernel: Any, on_gpu: bool) -> events.Kernel:
     chosen = launcher.config
     options = {"num_warps": chosen.num_warps, "num_stages": chosen.num_stages}
     constants = {**kernel.triton_meta["constants"], **chosen.kwargs}
-    identity = adapters.Request(name, kernel.fn, kernel.triton_meta["signature"], constants, options).kernel_id()
+    identity = adapters.CompileRequest(name, kernel.fn, kernel.triton_meta["signature"], constants, options).kernel_id()
     identity.config = identity.config or {**chosen.kwargs, **options}  # one compiled in another process has no source
     compiled = tracking.case.reported.get(repr(identity))
     return events.Kernel(

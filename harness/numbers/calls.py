@@ -18,7 +18,7 @@ _ALIGNMENT = 16  # Triton compiles another kernel for a pointer that is not a mu
 
 
 @dataclass
-class Call:
+class ForwardPass:
     """A forward pass whose backward pass has not run yet."""
 
     inputs: Sequence[Any]
@@ -55,7 +55,7 @@ class Call:
         ]
 
 
-def call(function: Callable[..., Any], inputs: Sequence[Any]) -> Call:
+def call(function: Callable[..., Any], inputs: Sequence[Any]) -> ForwardPass:
     leaves = [value for value in inputs if needs_gradient(value)]
     returned = function(*inputs)
     outputs = list(returned) if isinstance(returned, (tuple, list)) else [returned]
@@ -63,7 +63,7 @@ def call(function: Callable[..., Any], inputs: Sequence[Any]) -> Call:
     if not tensors or not all(tensors):
         kinds = ", ".join(type(output).__name__ for output in outputs) or "nothing"
         raise TypeError(f"compare needs callables that return a tensor, or a tuple or list of them; got {kinds}")
-    return Call(inputs, leaves, outputs)
+    return ForwardPass(inputs, leaves, outputs)
 
 
 def settled(results: Tensors) -> Tensors:

@@ -21,7 +21,7 @@ class Reading:
     complaint: str | None  # why it is outside tolerance
 
 
-class Check:
+class TensorCheck:
     """The first tensor that it reads is the one that is kept for drift, and that noise is measured from."""
 
     def __init__(self, name: str, expected: Expected | None) -> None:

@@ -31,12 +31,12 @@ _DEFAULTS = {
 
 
 @dataclass
-class _Case:
+class _Counts:
     checks: int = 0
     recorded: int = 0
 
 
-_case: _Case | None = None
+_counts: _Counts | None = None
 
 
 def install() -> None:
@@ -46,12 +46,12 @@ def install() -> None:
 
 @contextmanager
 def recording() -> Iterator[None]:
-    global _case
-    _case = _Case()
+    global _counts
+    _counts = _Counts()
     try:
         yield
     finally:
-        _case = None
+        _counts = None
 
 
 def _recording_assert_close(original: Callable[..., None]) -> Callable[..., None]:
@@ -80,7 +80,7 @@ def _recording_allclose(original: Callable[..., bool]) -> Callable[..., bool]:
 
 
 def _record(kind: str, first: Any, second: Any, tolerance: tuple[Any, Any] | None, held: bool) -> None:
-    if _case is None:
+    if _counts is None:
         return
     if isinstance(first, (list, tuple)) and isinstance(second, (list, tuple)) and held:
         for pair in zip(first, second):
@@ -91,11 +91,11 @@ def _record(kind: str, first: Any, second: Any, tolerance: tuple[Any, Any] | Non
         recorder.emit(events.Covered(sorted(covered)))
     if recorder.job is None or recorder.job.mode != "gpu":
         return
-    _case.checks += 1
-    if _case.recorded >= _MOST_CHECKS * (1 if held else 2):
+    _counts.checks += 1
+    if _counts.recorded >= _MOST_CHECKS * (1 if held else 2):
         return
-    _case.recorded += 1
-    name = f"{kind} {_case.checks}"
+    _counts.recorded += 1
+    name = f"{kind} {_counts.checks}"
     if first.numel() > _MOST_ELEMENTS:
         recorder.emit(events.Limit("note", f"{name} is too large to be recorded for drift"))
         return

@@ -12,7 +12,7 @@ from triton_compat.harness import adapters, recorder
 from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.capture import watcher
 from triton_compat.harness.numbers import calls, keeping, launches, naming, poison, side_effects, timing
-from triton_compat.harness.numbers.checks import Check
+from triton_compat.harness.numbers.checks import TensorCheck
 from triton_compat.harness.numbers.reference import Reference
 from triton_compat.harness.protocol import events
 
@@ -86,8 +86,12 @@ def _any_gradient(output: torch.Tensor, position: int) -> torch.Tensor:
 
 
 def _checks(
-    reference: Reference, forward: calls.Call, plain: calls.Call, upstream: calls.Upstream, names: list[str]
-) -> list[Check]:
+    reference: Reference,
+    forward: calls.ForwardPass,
+    plain: calls.ForwardPass,
+    upstream: calls.Upstream,
+    names: list[str],
+) -> list[TensorCheck]:
     """One for each output and gradient. Outputs that cannot be paired end the comparison, as no gradient would fit."""
     __tracebackhide__ = True
     ours, theirs = (
@@ -99,7 +103,7 @@ def _checks(
         with recorder.stage("check"):
             raise AssertionError(f"the kernel returns {_listed(ours)}, but the reference returns {_listed(theirs)}")
     with recorder.stage("reference"):
-        return [Check(name, expected) for name, expected in zip(names, reference.expect(upstream))]
+        return [TensorCheck(name, expected) for name, expected in zip(names, reference.expect(upstream))]
 
 
 def _listed(shapes: list[list[int] | None]) -> str:
@@ -112,7 +116,7 @@ def _repeat(
     kernel: Callable[..., Any],
     inputs: Sequence[Any],
     upstream: calls.Upstream,
-    checks: list[Check],
+    checks: list[TensorCheck],
     times: int,
     forced: events.KernelId | None,
 ) -> None:
@@ -125,7 +129,7 @@ def _repeat(
                 check.read(tensor, forced)
 
 
-def _conclude(checks: list[Check], context: dict[str, Any]) -> None:
+def _conclude(checks: list[TensorCheck], context: dict[str, Any]) -> None:
     __tracebackhide__ = True
     with recorder.stage("check"):
         for check in checks:

@@ -42,7 +42,7 @@ class Reference:
         self._epsilon = max((torch.finfo(value.dtype).eps for value in floats), default=0.0)
         self._like_a_kernel = precision.LikeAKernel(self._epsilon)
 
-    def plainly(self) -> calls.Call:
+    def plainly(self) -> calls.ForwardPass:
         """Its forward pass, as the test wrote it."""
         with _blamed():
             return calls.call(self._function, calls.fresh(self._inputs))

@@ -14,7 +14,11 @@ from triton_compat.harness.protocol import events
 
 
 def warn(
-    inputs: Sequence[Any], kernel: calls.Call, reference: calls.Call, input_names: list[str], output_names: list[str]
+    inputs: Sequence[Any],
+    kernel: calls.ForwardPass,
+    reference: calls.ForwardPass,
+    input_names: list[str],
+    output_names: list[str],
 ) -> None:
     """Both calls were made on copies of `inputs`."""
     for name, given, ours, theirs in zip(input_names, inputs, kernel.inputs, reference.inputs):

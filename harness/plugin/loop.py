@@ -1,4 +1,4 @@
-"""Puts the worker's server in the place of pytest's own loop over the tests."""
+"""Puts the worker's dispatcher in the place of pytest's own loop over the tests."""
 
 from __future__ import annotations
 

@@ -20,10 +20,10 @@ class Quiet:
         self._stop = stop
         self._quiet = 0.0  # seconds of launches since the last new kernel
         self._launched = time.monotonic()
-        recorder.listeners.append(self._hear)
+        recorder.listeners.append(self._on_event)
         adapters.on_launch(self._count)
 
-    def _hear(self, event: events.Event) -> None:
+    def _on_event(self, event: events.Event) -> None:
         if isinstance(event, (events.Kernel, events.Tuning, events.Stopped)):
             self._quiet = 0.0
 

@@ -39,7 +39,7 @@ class ScriptRun:
 
     def run(self) -> NoReturn:
         self._observing.enter_context(observer.case(self._case))
-        recorder.listeners.append(self._hear)
+        recorder.listeners.append(self._on_event)
         if self._job.stop_after is not None:
             Quiet(self._job.stop_after, self._stop)
         os._exit = self._exit_at_once
@@ -51,7 +51,7 @@ class ScriptRun:
             self._at_its_end()
             self._end(error)
 
-    def _hear(self, event: events.Event) -> None:
+    def _on_event(self, event: events.Event) -> None:
         if isinstance(event, (events.Kernel, events.Tuning)):
             self._kernels = True
 

@@ -6,7 +6,6 @@ import faulthandler
 import gc
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -16,12 +15,11 @@ from triton_compat.harness.plugin import modules, observer
 from triton_compat.harness.plugin.collection import Collection
 from triton_compat.harness.plugin.fixtures import SharedFixtures
 from triton_compat.harness.plugin.loop import Loop
-from triton_compat.harness.process import children, cuda_start
+from triton_compat.harness.process import cards, children
 from triton_compat.harness.process.children import child, ports
-from triton_compat.harness.process.server import Server
+from triton_compat.harness.process.dispatcher import Dispatcher
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.protocol.locks import GpuLock
 
 
 def main(folder: Path) -> None:
@@ -31,8 +29,8 @@ def main(folder: Path) -> None:
     faulthandler.enable(all_threads=False)
     job = Job.load(folder / "job.json")
     if job.gpu_lock is not None:
-        recorder.gpu_lock = GpuLock(job.gpu_lock, lambda: recorder.emit(events.Waiting()), _drained)
-        cuda_start.begin()
+        recorder.gpu_lock = cards.lock(job.gpu_lock, job.cards)
+        cards.start_cuda()
     if job.mode != "gpu":
         children.play_cards()
     gc.disable()  # nearly all that the imports make is there to stay
@@ -61,12 +59,12 @@ def main(folder: Path) -> None:
         sys.path[:0] = job.search_path
         os.environ["PYTHONPATH"] = os.pathsep.join(job.search_path)
     fixtures = SharedFixtures(folder, on_gpu=job.mode == "gpu")
-    server = Server(job, folder, fixtures, commands, replies)
+    dispatcher = Dispatcher(job, folder, fixtures, commands, replies)
     if job.tries:
         from triton_compat.harness.launches import trying
 
         recorder.emit(events.Collected("", []))
-        server.serve(lambda request: trying.serve(job, request))
+        dispatcher.serve(lambda request: trying.serve(job, request))
     from triton_compat.harness.launches import case as launches
 
     _follow_children(job, folder)
@@ -75,11 +73,13 @@ def main(folder: Path) -> None:
         from triton_compat.harness.plugin.script import ScriptRun
 
         recorder.emit(events.Collected(job.root, list(job.scripts)))
-        server.serve(lambda case: ScriptRun(job, case, children.notice_survivors).run())
+        dispatcher.serve(lambda case: ScriptRun(job, case, children.notice_survivors).run())
     observer.seed("collection")
     collection = Collection(job)
     try:
-        pytest.main(job.pytest_args, plugins=[collection, observer, fixtures, Loop(collection, fixtures, server.serve)])
+        pytest.main(
+            job.pytest_args, plugins=[collection, observer, fixtures, Loop(collection, fixtures, dispatcher.serve)]
+        )
     except Exception as error:
         collection.refuse(error)
     else:
@@ -93,17 +93,3 @@ def _follow_children(job: Job, folder: Path) -> None:
     ports.install()
     if job.mode != "gpu":
         child.observe_forks(job)
-
-
-def _drained() -> bool:
-    """Wait for this process's work on the GPU, unless that would spoil a graph that is being captured."""
-    import torch
-
-    from triton_compat.harness.adapters import gpu
-
-    with suppress(RuntimeError):  # a device fault stays, and is raised again where it can be reported
-        if torch.cuda.is_initialized():
-            if gpu.is_capturing():
-                return False
-            gpu.await_device()
-    return True

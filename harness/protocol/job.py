@@ -62,6 +62,7 @@ class Job:
     stop_after: float | None = None  # seconds without a new kernel, after which a script is stopped
     cores: str | None = None  # the folder of their lock files
     gpu_lock: str | None = None  # its file
+    cards: list[int] = field(default_factory=list)  # the number in that file of `cuda:0`, `cuda:1` and so on
     link: str | None = None  # the folder with the socket on which launches are offered to be tried
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`
     trial: str | None = None  # see `changes.py`
@@ -75,7 +76,7 @@ class Job:
         return cls(**{**fields, "target": Target(**fields["target"]), "scripts": scripts})
 
 
-class Command(NamedTuple):
+class CaseCommand(NamedTuple):
     """One case for a worker to run."""
 
     folder: str  # for its events and its log, inside the worker's

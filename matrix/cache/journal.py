@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 _SNAPSHOT = "snapshot.json"
 
 
-class Entry(msgspec.Struct):
+class JournalEntry(msgspec.Struct):
     result: Result
     reached: list[tuple[str, str]]  # the file and name of each @jit function
     loaded: list[str]  # see `Facts.source_files`
@@ -40,7 +40,7 @@ class Journal:
     def __init__(self, settings: Settings, suites: Sequence[Suite], out: Path) -> None:
         self._folder = _journals() / snapshot.digest(os.getcwd(), replace(settings, jobs=None, fresh=False))
         self._out = out
-        self._earlier: dict[str, dict[str, Entry]] = {}
+        self._earlier: dict[str, dict[str, JournalEntry]] = {}
         self._now = snapshot.take(settings, suites)
         try:
             before = json.loads((self._folder / _SNAPSHOT).read_bytes())
@@ -53,7 +53,7 @@ class Journal:
         else:
             _log.warning("This run goes on from an interrupted one, as the project is unchanged. --fresh starts again.")
 
-    def entries(self, peers: Sequence[str], batch: str) -> dict[str, Entry]:
+    def entries(self, peers: Sequence[str], batch: str) -> dict[str, JournalEntry]:
         """By case, for those that had ended in all of `peers`. Their attachments are put back in the results folder."""
         for name in (batch, *peers):
             if name not in self._earlier:
@@ -62,17 +62,17 @@ class Journal:
             case: it for case, it in self._earlier[batch].items() if all(case in self._earlier[name] for name in peers)
         }
 
-    def _read(self, batch: str) -> dict[str, Entry]:
+    def _read(self, batch: str) -> dict[str, JournalEntry]:
         found = {}
         with suppress(OSError), open(self._folder / batch, "rb") as lines:
             for line in lines:
                 with suppress(msgspec.DecodeError, FileNotFoundError):  # cut short by a kill or a full disk
-                    entry = msgspec.json.decode(line, type=Entry)
+                    entry = msgspec.json.decode(line, type=JournalEntry)
                     copy_attachments([entry.result], self._folder, self._out)
                     found[entry.result.case] = entry
         return found
 
-    def add(self, batch: str, entry: Entry) -> None:
+    def add(self, batch: str, entry: JournalEntry) -> None:
         """If it cannot be written, the case is only run once more."""
         with suppress(OSError):
             if not self._folder.exists():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from triton_compat.core.model import Result
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.cache import durations, failures
-from triton_compat.matrix.cache.journal import Entry
+from triton_compat.matrix.cache.journal import JournalEntry
 from triton_compat.matrix.cache.snapshot import digest
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.context import Context
@@ -40,7 +40,7 @@ class Batch:
         self._key = digest(built.fingerprint, built.variables, writer.platform, self.suite)  # in the journal
         self._scheduler = Scheduler(context, built, writer, self._collected, self._observed, self._is_long, launches)
         self._launches = launches
-        self._entries: dict[str, Entry] = {}  # as each case ended, before its launches were judged
+        self._entries: dict[str, JournalEntry] = {}  # as each case ended, before its launches were judged
         self._before_repeat: dict[str, Result] = {}
 
     async def run(self) -> None:
@@ -128,7 +128,7 @@ class Batch:
         functions = {used for kernel in kernels for used in kernel.uses}
         functions |= {(kernel.kernel.source.file, kernel.kernel.name) for kernel in kernels if kernel.kernel.source}
         reached = [(shorten(file, found.root), name) for file, name in functions]
-        entry = self._entries[result.case] = Entry(
+        entry = self._entries[result.case] = JournalEntry(
             result, reached, sorted(facts.source_files()), found.order_of(result.case)
         )
         if not (result.machine_fault or verdict.by_chance(result, facts)):
@@ -151,7 +151,7 @@ class Batch:
             self._context.journal.add(self._key, replace(entry, result=result))
         self.results[case] = result
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, entry: JournalEntry) -> None:
         self.reached.update(entry.reached)
         self.loaded.update(entry.loaded)
 

@@ -70,7 +70,7 @@ class Children:
         stopped = [each for each in busy if isinstance(each, events.Stopped)]
         return stopped[0] if stopped and len(stopped) == len(busy) else None
 
-    def troubles(self) -> list[events.Event]:
+    def limits_and_failures(self) -> list[events.Event]:
         """What may bear on any case, if they were started while the tests were imported."""
         self.read()
         found = [event for child in self._all for event in _contribution(child)]

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from triton_compat.harness.protocol.job import Job
 from triton_compat.matrix.cache.journal import Journal
-from triton_compat.matrix.cache.snapshot import digest
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import Cores, GpuPool
 from triton_compat.matrix.execution.limits import Limits, usable_cores
@@ -65,6 +64,7 @@ class Context:
     def job(
         self, built: Built, platform: Platform, gpu: Gpu | None, avoid: list[str], fresh: bool, link: str | None
     ) -> Job:
+        indices = [each.index for each in platform.gpus]
         return Job(
             mode=platform.mode,
             target=platform.target,
@@ -84,5 +84,6 @@ class Context:
             link=link,
             trial=str(self.settings.trial) if self.settings.trial else None,
             cores=str(self.cores.folder),
-            gpu_lock=str(self._scratch / digest(gpu)) if gpu else None,
+            gpu_lock=str(self._scratch / f"lock-{platform.target.name}") if gpu else None,
+            cards=[indices.index(card) for card in (gpu.index, *gpu.others)] if gpu else [],
         )

@@ -1,4 +1,4 @@
-"""The run's end of one worker process: start it, hand it cases, and watch them (`harness/process/server.py`)."""
+"""The run's end of one worker process: start it, hand it cases, and watch them (`harness/process/dispatcher.py`)."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from triton_compat.harness.protocol import events, processes
-from triton_compat.harness.protocol.job import Command, Job, Mode
+from triton_compat.harness.protocol.job import CaseCommand, Job, Mode
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.children import Children, equip
 from triton_compat.matrix.execution.limits import TICK, Limits, Watch
@@ -93,18 +93,21 @@ class Worker:
         return await self._watch("", reader, watch, lambda event: None, self._early_children)
 
     async def run(self, case: str | None, listener: Listener, keep: int = 0, seconds: float | None = None) -> Facts:
-        """The caller removes the facts' folder. `Command` describes `case` and `keep`; `seconds` lowers the limit."""
+        """Run a case, and return its facts, whose folder the caller removes.
+
+        `CaseCommand` describes `case` and `keep`. `seconds` lowers the time limit.
+        """
         assert self._process is not None and self._process.stdin is not None
         name = str(next(self._numbers))
         reader = EventReader(self._folder / name)
         slot = next(number for number in itertools.count() if number not in self._slots)
         self._slots.add(slot)
-        self._process.stdin.write(json.dumps(Command(name, case, slot, keep)).encode() + b"\n")
+        self._process.stdin.write(json.dumps(CaseCommand(name, case, slot, keep)).encode() + b"\n")
         limits = replace(self._limits, seconds=min(seconds or self._limits.seconds, self._limits.seconds))
         children = Children(reader.facts.folder)
         facts = await self._watch(name, reader, Watch(limits, reader), listener, children)
         children.add_to(facts, in_compile_mode=self._mode == "compile")
-        facts.events[:0] = self._early_children.troubles()
+        facts.events[:0] = self._early_children.limits_and_failures()
         self._slots.remove(slot)
         if not (self.alive or (self._mode == "gpu" and facts.events)):
             facts.status = -signal.SIGKILL.value  # by the supervisor: the worker's own death was not this case's

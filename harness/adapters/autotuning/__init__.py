@@ -62,7 +62,7 @@ def forced(config: TunedConfig) -> Iterator[None]:
 
 
 def observe(generation: Generation, job: Job) -> None:
-    observer = _Observer(generation, job)
+    observer = _AutotunerHooks(generation, job)
     autotuner = observer.module.Autotuner
     wrap(autotuner, "run", observer.run)
     wrap(autotuner, "prune_configs", observer.prune)
@@ -86,7 +86,7 @@ def _sample_first(name: str, configs: list[Any], size: int) -> list[Any]:
     return [configs[position] for position in (*sorted(ranked[:size]), *ranked[size:])]
 
 
-class _Observer:
+class _AutotunerHooks:
     def __init__(self, generation: Generation, job: Job) -> None:
         self.job = job
         self.generation = generation

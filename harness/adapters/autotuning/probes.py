@@ -5,22 +5,20 @@ A probe only fills Triton's disk cache. It stays in the case's process group, so
 
 from __future__ import annotations
 
-import gc
 import json
-import os
-import pickle
 import select
-import signal
 import tempfile
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, NoReturn
+from typing import BinaryIO, Literal
 
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.patching import Function
 from triton_compat.harness.adapters.tracking import Specialisation
+from triton_compat.harness.forks import Channel, Child
 from triton_compat.harness.protocol import events, locks
 
 Outcome = Literal["compiled", "raised", "died"]
@@ -35,8 +33,11 @@ class _Probe:
     specialisation: Specialisation
     folder: Path
     core: BinaryIO | None  # None for the one that runs on the case's own
-    pid: int
-    pipe: int  # readable once the process has a result, or is dead
+    child: Child
+
+    def fileno(self) -> int:
+        """Return a descriptor that is readable once the process has a result, or is dead."""
+        return self.child.channel.fileno()
 
 
 def compile_apart(work: dict[int, tuple[Specialisation, Function]], core_folder: str | None) -> dict[int, Outcome]:
@@ -66,14 +67,14 @@ def _run(
             start_more()
             # Should a compile hang, it is the oldest that has.
             with recorder.stage("compile", running[0].specialisation.id):
-                while not (ready := select.select([probe.pipe for probe in running], [], [], _SLOT_POLL_SECONDS)[0]):
+                while not (ready := select.select(running, [], [], _SLOT_POLL_SECONDS)[0]):
                     start_more()
-            for probe in [probe for probe in running if probe.pipe in ready]:
+            for probe in ready:
                 running.remove(probe)
                 yield probe.key, _finish(probe)
     finally:
         for probe in running:
-            os.kill(probe.pid, signal.SIGKILL)
+            probe.child.kill()
             _reap(probe)
 
 
@@ -85,59 +86,37 @@ def _start(
     core: BinaryIO | None,
     others: list[_Probe],
 ) -> _Probe:
+    def compile_and_reply(channel: Channel) -> None:
+        figures = {}
+        with suppress(BaseException):
+            for other in others:
+                if other.core is not None:
+                    other.core.close()  # or it would stay locked until this process ends
+            recorder.begin(folder)
+            with recorder.stage("compile", specialisation.id):
+                compile()
+            figures = {name: getattr(specialisation, name) for name in _FIGURES}
+        channel.send(figures)
+
     folder.mkdir()
-    reader, writer = os.pipe()
-    collecting = gc.isenabled()
-    gc.disable()  # in the child, freeing one of the parent's MLIR contexts or CUDA tensors would hang or fail
-    pid = os.fork()
-    if pid == 0:
-        _compile_and_exit(specialisation, compile, folder, writer, others)
-    if collecting:
-        gc.enable()
-    os.close(writer)
-    return _Probe(key, specialisation, folder, core, pid, reader)
-
-
-def _compile_and_exit(
-    specialisation: Specialisation, compile: Function, folder: Path, writer: int, others: list[_Probe]
-) -> NoReturn:
-    figures = None
-    try:
-        for other in others:
-            if other.core is not None:
-                other.core.close()  # or it would stay locked until this process ends
-        recorder.begin(folder)
-        with recorder.stage("compile", specialisation.id):
-            compile()
-        figures = {name: getattr(specialisation, name) for name in _FIGURES}
-    finally:
-        try:
-            os.write(writer, pickle.dumps(figures))
-        finally:
-            os._exit(0)
+    return _Probe(key, specialisation, folder, core, Child(compile_and_reply, aside=True))
 
 
 def _finish(probe: _Probe) -> Outcome:
-    result = os.read(probe.pipe, 4096)
-    status = _reap(probe)
-    specialisation = probe.specialisation
-    if not result:
-        tracking.report(specialisation, "nothing", died=_death(probe.folder, status))
+    figures, status = probe.child.reply(), _reap(probe)
+    if figures is None:
+        tracking.report(probe.specialisation, "nothing", died=_death(probe.folder, status))
         return "died"
-    figures = pickle.loads(result)
-    if figures is None:  # the autotuner is about to meet the same exception, and to decide what comes of it
+    if not figures:  # the autotuner is about to meet the same exception, and to decide what comes of it
         return "raised"
-    vars(specialisation).update(figures)
-    tracking.report(specialisation, "compiled")
+    vars(probe.specialisation).update(figures)
+    tracking.report(probe.specialisation, "compiled")
     return "compiled"
 
 
 def _reap(probe: _Probe) -> int:
-    status = os.waitstatus_to_exitcode(os.waitpid(probe.pid, 0)[1])
-    os.close(probe.pipe)
-    if probe.core is not None:
-        probe.core.close()
-    return status
+    with probe.core or nullcontext():
+        return probe.child.wait()
 
 
 def _death(folder: Path, status: int) -> events.Death:

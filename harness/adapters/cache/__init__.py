@@ -19,7 +19,7 @@ from triton_compat.harness import blame, recorder
 from triton_compat.harness.adapters import variables
 from triton_compat.harness.adapters.backends import Assembler
 from triton_compat.harness.adapters.cache import locations
-from triton_compat.harness.adapters.cache.entry import Entry, digest
+from triton_compat.harness.adapters.cache.entry import CacheEntry, digest
 from triton_compat.harness.adapters.generations import Generation
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol.job import Target
@@ -39,7 +39,7 @@ class _Compile:
     made: list[Any] = field(default_factory=list)  # what the front end returned
     ir: str = ""
     folder: str | None = None
-    entry: Entry | None = None
+    entry: CacheEntry | None = None
 
 
 _compiles: dict[int, _Compile] = {}  # by thread
@@ -110,7 +110,7 @@ def _folder(make_manager: Function, /, *args: Any, **kwargs: Any) -> Any:
     if current and getattr(manager, "cache_dir", None):  # TRITON_CACHE_MANAGER's may have none
         current.folder = manager.cache_dir
         if current.made:
-            current.entry = current.locks.enter_context(Entry(Path(manager.cache_dir)))
+            current.entry = current.locks.enter_context(CacheEntry(Path(manager.cache_dir)))
     return manager
 
 

@@ -21,7 +21,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:32]
 
 
-class Entry:
+class CacheEntry:
     """While it is entered, a second process waits, and then finds the binary. The lock dies with its holder."""
 
     def __init__(self, folder: Path) -> None:
@@ -29,7 +29,7 @@ class Entry:
         self._path = folder.parent / "records" / folder.name
         self.failure_file: str | None = None  # set once this process has begun to fill the folder
 
-    def __enter__(self) -> Entry:
+    def __enter__(self) -> CacheEntry:
         self._path.parent.mkdir(exist_ok=True)
         self._file = open(self._path, "a")
         fcntl.lockf(self._file, fcntl.LOCK_EX)

@@ -88,7 +88,7 @@ class _Known:
     sizes: set[str] | None = None  # the parameters that may be
 
 
-class _Thread(threading.local):
+class _TuningInThread(threading.local):
     tuning: tuple[Any, ...] | None = None  # the arguments of the autotuner that is running
 
 
@@ -98,7 +98,7 @@ awaited: dict[int, tuple[Launch, list[int]]] = {}
 captured: Counts | None = None  # while a CUDA graph is being captured
 _kernels: dict[int, _Known] = {}
 _trials: list[None] = []  # not a thread's own, since a backward pass runs on another
-_thread = _Thread()
+_thread = _TuningInThread()
 
 
 def watch_autotuners(autotuner: type) -> None:

@@ -11,7 +11,7 @@ from triton_compat.harness.adapters.backends import Assembler, Backend
 from triton_compat.harness.adapters.backends.base import Driver
 from triton_compat.harness.adapters.driver import Stub
 from triton_compat.harness.adapters.generations.without_gpu2 import replace_old_driver
-from triton_compat.harness.adapters.identity import Request
+from triton_compat.harness.adapters.identity import CompileRequest
 from triton_compat.harness.adapters.patching import Function, find, wrap
 from triton_compat.harness.protocol import events
 
@@ -85,12 +85,12 @@ class Generation(ABC):
         return made
 
     @abstractmethod
-    def request(self, *args: Any, **kwargs: Any) -> Request:
+    def request(self, *args: Any, **kwargs: Any) -> CompileRequest:
         """Read the arguments of `compile`."""
 
-    def request_behind(self, binary: Any) -> Request:
+    def request_behind(self, binary: Any) -> CompileRequest:
         """What can be known of a binary whose compile was not seen."""
-        return Request(binary.metadata["name"])
+        return CompileRequest(binary.metadata["name"])
 
     def metadata(self, binary: Any) -> dict[str, Any]:
         return binary.metadata

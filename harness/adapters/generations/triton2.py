@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from triton_compat.harness.adapters import sources
 from triton_compat.harness.adapters.backends.base import Backend
 from triton_compat.harness.adapters.generations.base import Generation, Place, Staged
-from triton_compat.harness.adapters.identity import Request
+from triton_compat.harness.adapters.identity import CompileRequest
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol import events
 
@@ -64,13 +64,13 @@ class _Triton2(Generation):
     def without_device(self) -> dict[str, Any]:
         return {"cc": self.backend.target.capability}
 
-    def request(self, fn: Any, **options: Any) -> Request:
+    def request(self, fn: Any, **options: Any) -> CompileRequest:
         if not sources.is_jit(fn):
-            return Request(Path(fn).stem)
+            return CompileRequest(Path(fn).stem)
         signature = options.get("signature", {})
         if isinstance(signature, str):
             signature = dict(enumerate(kind.strip() for kind in signature.split(",")))
-        return Request(fn.__name__, fn, signature, options.get("constants", {}), options)
+        return CompileRequest(fn.__name__, fn, signature, options.get("constants", {}), options)
 
     def launcher(self, binary: Any) -> str:
         return "c_wrapper"

@@ -9,7 +9,7 @@ from triton_compat.harness.adapters.backends.base import Backend, Driver
 from triton_compat.harness.adapters.driver import Stub
 from triton_compat.harness.adapters.generations.base import Generation, Place, Staged
 from triton_compat.harness.adapters.generations.without_gpu3 import replace_driver
-from triton_compat.harness.adapters.identity import DIRECT_OPTIONS, Request
+from triton_compat.harness.adapters.identity import DIRECT_OPTIONS, CompileRequest
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol import events
 
@@ -47,10 +47,10 @@ class _WithBackend(Generation):
         own_key(*args, **kwargs)  # it may raise
         return f"{key} {getattr(args[0], 'metadata', str)()}"  # 2.3 keeps facts of the arguments with the binary
 
-    def request(self, src: Any, target: Any = None, options: Any = None, *args: Any, **kwargs: Any) -> Request:
+    def request(self, src: Any, target: Any = None, options: Any = None, *args: Any, **kwargs: Any) -> CompileRequest:
         if not isinstance(src, self.compiler.ASTSource):
-            return Request(Path(str(getattr(src, "path", src))).stem)
-        return Request(src.name, src.fn, src.signature, src.constants, options or {})
+            return CompileRequest(Path(str(getattr(src, "path", src))).stem)
+        return CompileRequest(src.name, src.fn, src.signature, src.constants, options or {})
 
     def launcher(self, binary: Any) -> str:
         return "_run" if "_run" in vars(binary) else "run"
@@ -107,9 +107,9 @@ class Triton3(_WithBackend):
     def stages_namespace(self) -> dict[str, Any]:
         return self.backend_class.__init__.__globals__
 
-    def request_behind(self, binary: Any) -> Request:
+    def request_behind(self, binary: Any) -> CompileRequest:
         if not isinstance(binary.src, self.compiler.ASTSource):
-            return Request(binary.name)
+            return CompileRequest(binary.name)
         options = {name: getattr(binary.metadata, name, None) for name in DIRECT_OPTIONS}
         return self.request(binary.src, options=options)
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from triton_compat.harness import recorder
+from triton_compat.harness.forks import Child
 from triton_compat.harness.process import children
 from triton_compat.harness.process.children import ports
 from triton_compat.harness.protocol import children as protocol
@@ -24,7 +25,7 @@ from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import CASE
 
 _exit, _enable_faulthandler = os._exit, faulthandler.enable
-_current: _Child | None = None
+_current: _ObservedProcess | None = None
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def importing() -> Iterator[None]:
         if importlib.util.find_spec("torch"):
             ports.install()
         return
-    child = _Child(job)
+    child = _ObservedProcess(job)
     yield
     spec = importlib.util.find_spec(job.triton_module) if job.triton_module not in sys.modules else None
     origin = spec.origin if spec else getattr(sys.modules.get(job.triton_module), "__file__", None)
@@ -61,12 +62,12 @@ def observe_forks(job: Job) -> None:
 
     def adopt() -> None:
         if recorder.folder and not str(sys._getframe(1).f_globals.get("__name__")).startswith("triton_compat.harness."):
-            _Child(job).observe()
+            _ObservedProcess(job).observe()
 
     os.register_at_fork(after_in_child=adopt)
 
 
-class _Child:
+class _ObservedProcess:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._pid = os.getpid()
@@ -146,12 +147,7 @@ class _Child:
     def _offer_to_stop(self) -> None:
         """The run kills all ranks once each has said this, so a fork first tells what the end of this one would."""
         if self.is_here:
-            if (pid := os.fork()) == 0:
-                try:
-                    self._observing.close()
-                finally:
-                    _exit(0)
-            os.waitpid(pid, 0)
+            Child(lambda channel: self._observing.close(), aside=True).wait()
             recorder.emit(events.Stopped(self._job.stop_after or 0))
 
 
@@ -182,7 +178,7 @@ def _hook() -> None:
     atexit.register(lambda: _this().finish())
 
 
-def _this() -> _Child:
+def _this() -> _ObservedProcess:
     assert _current is not None
     return _current
 

@@ -1,7 +1,7 @@
 """Runs the cases that the run asks for.
 
-A command is a JSON line with the fields of `Command`. The replies are lines of words: `ready`, `began FOLDER PID` and
-`ended FOLDER STATUS`. A CUDA context does not survive a fork, so in gpu mode the cases run here, one after another.
+A command is a JSON line with the fields of `CaseCommand`. The replies are lines of words: `ready`, `began FOLDER PID`
+and `ended FOLDER STATUS`. A CUDA context does not survive a fork, so in gpu mode the cases run here, one after another.
 
 Without a GPU, each case that runs at the same time has a slot, which is a fork of this process. A slot forks a process
 that sets up the case's first shared fixture, that one forks another for the second, and the last forks the case. The
@@ -21,15 +21,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from triton_compat.harness import recorder
+from triton_compat.harness.forks import Channel, Child
 from triton_compat.harness.plugin import modules, observer
 from triton_compat.harness.plugin.fixtures import SharedFixtures
 from triton_compat.harness.process import children
-from triton_compat.harness.process.forks import Child, Link
 from triton_compat.harness.protocol import events
-from triton_compat.harness.protocol.job import Command, Job
+from triton_compat.harness.protocol.job import CaseCommand, Job
 
 
-class Server:
+class Dispatcher:
     def __init__(self, job: Job, home: Path, fixtures: SharedFixtures, commands: int, replies: int) -> None:
         self._job = job
         self._home = home
@@ -49,18 +49,18 @@ class Server:
         self._reply("ready")
         unread = b""
         while True:
-            links = [slot.link for slot in self._slots.values()]
-            ready = select.select([self._commands, *map(Link.fileno, links)], [], [])[0]
-            for link in links:
-                if link.fileno() in ready:
-                    self._reply("ended", *(link.receive() or os._exit(1)))  # a slot that was killed ends the worker
+            channels = [slot.channel for slot in self._slots.values()]
+            ready = select.select([self._commands, *map(Channel.fileno, channels)], [], [])[0]
+            for channel in channels:
+                if channel.fileno() in ready:
+                    self._reply("ended", *(channel.receive() or os._exit(1)))  # a slot that was killed ends the worker
             if self._commands in ready:
                 received = os.read(self._commands, 65536) or os._exit(0)
                 *lines, unread = (unread + received).split(b"\n")
                 for line in lines:
-                    self._start(Command(*json.loads(line)))
+                    self._start(CaseCommand(*json.loads(line)))
 
-    def _start(self, command: Command) -> None:
+    def _start(self, command: CaseCommand) -> None:
         if self._job.mode == "gpu":
             self._run_here(command)
         elif command.case is None:
@@ -70,70 +70,68 @@ class Server:
         else:
             if command.slot not in self._slots:
                 self._slots[command.slot] = Child(self._be_slot)
-            return self._slots[command.slot].link.send(command)
+            return self._slots[command.slot].channel.send(command)
         self._reply("ended", command.folder, 0)
 
-    def _run_here(self, command: Command) -> None:
+    def _run_here(self, command: CaseCommand) -> None:
         recorder.begin(self._home)
         self._fixtures.release_unneeded(command.case)
         if command.case is not None:
             self._finish(command)
 
-    def _be_slot(self, link: Link) -> None:
+    def _be_slot(self, channel: Channel) -> None:
         os.close(self._commands)
         self._slots.clear()
-        while (words := link.receive()) is not None:
-            command = Command(*words)
-            link.send([command.folder, self._hand_on(command)])
+        while (command := channel.receive()) is not None:
+            channel.send([command.folder, self._hand_on(command)])
         self._dismiss_children()
 
-    def _hand_on(self, command: Command) -> int:
+    def _hand_on(self, command: CaseCommand) -> int:
         """Have a descendant run the case, and return its exit status."""
         needed = self._fixtures.of(command.case)[: self._fixtures.held + 1]
         self._leaving = [child for child in self._leaving if child.alive]
         if self._holder is not None and self._holder.alive and self._holding == needed:
-            self._holder.link.send(command)
+            self._holder.channel.send(command)
         else:
             self._dismiss_holder()
-            self._holder, self._holding = Child(lambda link: self._be_case_or_holder(link, command)), needed
+            self._holder, self._holding = Child(lambda channel: self._be_case_or_holder(channel, command)), needed
         status, stays = self._holder.reply() or (self._holder.wait(), False)
         if not stays:
             self._dismiss_holder()
         return status
 
-    def _be_case_or_holder(self, link: Link, command: Command) -> None:
+    def _be_case_or_holder(self, channel: Channel, command: CaseCommand) -> None:
         self._holder, self._leaving = None, []
         with self._working_on(command):
             holds = command.keep > self._fixtures.held and self._fixtures.set_up_next(command.case)
         if not holds:
-            link.close()
+            channel.close()
             return self._finish(command)
         children.keep_for_later_cases(self._home)
         recorder.begin(self._home)
         gc.freeze()
         while True:
             status, stays = self._hand_on(command), self._fixtures.unchanged()
-            link.send([status, stays])
-            if not stays or (words := link.receive()) is None:
+            channel.send([status, stays])
+            if not stays or (command := channel.receive()) is None:
                 break
-            command = Command(*words)
         self._dismiss_children()
         self._fixtures.release(self._fixtures.held - 1)
 
     def _dismiss_holder(self) -> None:
         if self._holder is not None:
-            self._holder.link.close()
+            self._holder.channel.close()
             self._leaving.append(self._holder)
         self._holder = None
 
     def _dismiss_children(self) -> None:
         self._dismiss_holder()
         for child in self._leaving:
-            child.link.close()
+            child.channel.close()
         while self._leaving:
             self._leaving.pop().wait()
 
-    def _finish(self, command: Command) -> None:
+    def _finish(self, command: CaseCommand) -> None:
         """Run the case in this process."""
         assert command.case is not None
         with self._working_on(command):
@@ -146,7 +144,7 @@ class Server:
         recorder.emit(events.Finished(unusable=not observer.release_gpu()))
 
     @contextmanager
-    def _working_on(self, command: Command) -> Iterator[None]:
+    def _working_on(self, command: CaseCommand) -> Iterator[None]:
         pid, folder = os.getpid(), self._home / command.folder
         self._reply("began", command.folder, pid)
         try:
