@@ -1,1 +1,1 @@
-"""The pytest plugin that observes a test inside an environment. Runs on Python 3.9."""
+"""Observes a case from inside an environment. All of this package runs on Python 3.9."""

@@ -1,4 +1,8 @@
-"""Tells from where an exception arose whether it is ours, or comes of something that is not installed."""
+"""Tells from where an exception arose whether it is ours, or comes of something that is not installed.
+
+It is ours if its innermost frame is in the harness, and is neither at a `raise` nor passing arguments on. Raise `Gap`
+to take the blame for anything else.
+"""
 
 from __future__ import annotations
 
@@ -42,29 +46,29 @@ class InnermostFrame(NamedTuple):
 
     @property
     def raises(self) -> bool:
-        """Whether the code there chose to raise. Otherwise an operation failed, or native code that it called."""
+        """Return whether the code there chose to raise. Otherwise an operation or a native call failed."""
         return self.operation in ("RAISE_VARARGS", "RERAISE")
 
     @property
     def passes_on(self) -> bool:
-        """Whether it only handed over what it was given, as in `function(*args)`."""
+        """Return whether the code there only handed over what it was given, as in `function(*args)`."""
         return self.operation == "CALL_FUNCTION_EX" and self.module != _WRAPPERS
 
 
 def passing_on(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Native code has no frame. An error of `function` is then known to be the release's, whoever calls it."""
+    """Give a native function a frame that only passes arguments on, so that its errors are not taken for ours."""
     return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
 
 
 def origin(error: BaseException, triton: str) -> events.Origin | None:
-    """`triton` is the name of the package under test."""
+    """Return whether the error is ours, or that of a missing package other than `triton`, or else None."""
     if any(map(_is_ours, causes(error))):
         return "ours"
     return "missing" if any(_is_missing(link, triton) for link in causes(error)) else None
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """It, and those that it was raised from."""
+    """Yield the error, and those that it was raised from."""
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
@@ -95,7 +99,7 @@ def _is_ours(error: BaseException) -> bool:
 
 
 def _is_missing(error: BaseException, triton: str) -> bool:
-    """A part that an installed package lacks is another matter: that may well depend on the release."""
+    """Return whether a whole package or library is absent. A part that a package lacks may depend on the release."""
     if isinstance(error, ModuleNotFoundError):
         return error.name is not None and "." not in error.name and error.name != triton
     if isinstance(error, ImportError):  # the system's loader refused an extension

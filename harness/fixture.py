@@ -15,7 +15,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def compare() -> Callable[..., None]:
-    """`compare(kernel, reference, *inputs)` checks a kernel's outputs and gradients, with no tolerance to choose."""
+    """Give `compare(kernel, reference, *inputs)`, which checks outputs and gradients with no tolerance to choose."""
     from triton_compat.harness.numbers.comparison import Comparer
 
     return Comparer().compare
@@ -23,5 +23,5 @@ def compare() -> Callable[..., None]:
 
 @pytest.fixture
 def compat_seed() -> int:
-    """The seed of this `triton-compat run`, or 0 under plain pytest."""
+    """Give the seed of this `triton-compat run`, or 0 under plain pytest."""
     return recorder.job.seed if recorder.job else 0

@@ -1,4 +1,4 @@
-"""Where this process writes its events, and which stage it is in. Under plain pytest, events go nowhere."""
+"""Writes this process's events, and knows which stage it is in. Under plain pytest, events go nowhere."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _ORIGIN = "_triton_compat_origin"
 job: Job | None = None
 gpu_lock: GpuLock | None = None
 folder: Path | None = None  # the current case's: its events, its log and its saved outputs
-listeners: list[Callable[[events.Event], None]] = []  # each hears of an event before it is written
+listeners: list[Callable[[events.Event], None]] = []  # each gets an event before it is written
 case = ""  # the current one's id
 _stages: list[events.Stage] = []
-_uses: list[Use] = ["shared"]  # of the GPU, in the stages that need it. The first is the case's own.
+_uses: list[Use] = ["shared"]  # how a stage takes the GPU, innermost last; the first is the case's own
 
 
 def begin(case_folder: Path) -> None:
@@ -52,7 +52,7 @@ def emit(event: events.Event) -> None:
 
 
 def end_with_traceback() -> NoReturn:
-    """For an exception that nothing is left to handle. If the log does not take it, the status says so."""
+    """Print the current exception and exit. If the log does not take it, the exit status says so."""
     try:
         traceback.print_exc(file=sys.__stderr__)
         os.write(2, b"\n")
@@ -82,7 +82,7 @@ def log_since(offset: int) -> str:
 
 
 def clip(text: str) -> str:
-    """Keep both ends: a compiler's diagnostic comes before its IR dump, and an assert's after it."""
+    """Cut out the middle of a long text. A compiler's diagnostic comes before its IR dump, and an assert's after it."""
     half = _TEXT_LIMIT // 2
     return text if len(text) <= _TEXT_LIMIT else f"{text[:half]}\n[...]\n{text[-half:]}"
 
@@ -108,7 +108,7 @@ def stage(
 
 @contextmanager
 def using_gpu(use: Use) -> Iterator[None]:
-    """In here, a stage that needs the GPU takes it in this way."""
+    """Have each stage in here that needs the GPU take it in this way."""
     _uses.append(use)
     try:
         _resume()
@@ -119,7 +119,7 @@ def using_gpu(use: Use) -> Iterator[None]:
 
 
 def keep_gpu() -> None:
-    """From here on, the case's own code has the card alone."""
+    """Give the case's own code the card alone, from here on."""
     if _uses[0] != "alone":
         _uses[0] = "alone"
         _resume()
@@ -137,7 +137,7 @@ def _announce(current: events.Stage) -> None:
 
 
 def describe(error: BaseException, stage_name: events.StageName = "test") -> events.Raised:
-    """The facts of an exception. `stage_name` stands where it left no `stage`."""
+    """Return the facts of an exception. If it left no `stage`, it is put down to `stage_name`."""
     chain = _chain(error)
     entered, stderr = _origin(error) or (events.Stage(stage_name, 0), log_since(0))
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__)]
@@ -154,13 +154,13 @@ def describe(error: BaseException, stage_name: events.StageName = "test") -> eve
 
 
 def is_a_check(error: BaseException) -> bool:
-    """Whether it is an assertion, or `pytest.fail`. A program under `check` may have no pytest."""
+    """Return whether the error is an assertion, or `pytest.fail`. A program under `check` may have no pytest."""
     pytest = sys.modules.get("pytest")
     return isinstance(error, (AssertionError, pytest.fail.Exception) if pytest else AssertionError)
 
 
 def _origin(error: BaseException) -> tuple[events.Stage, str] | None:
-    """The stage that `error` left, or that a wrapper's explicit cause did."""
+    """Return the stage that `error` or its explicit cause left, and what that stage logged."""
     return next((vars(link)[_ORIGIN] for link in blame.causes(error) if _ORIGIN in vars(link)), None)
 
 

@@ -20,7 +20,7 @@ from triton_compat.kernels.tiles import check_shapes, load_tile, store_tile
 def flash_attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: Optional[torch.Tensor] = None, causal: bool = False
 ) -> torch.Tensor:
-    """q, k and v are (batch, heads, length, size).
+    """Return the attention of q, k and v, which are (batch, heads, length, size).
 
     `bias` is a constant: (heads, length) for one value a key, or (heads, length, length) for one a query and key.
     """

@@ -26,7 +26,7 @@ _CONFIGS = [
 def fused_chunk_attention(
     q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, initial_state: Optional[torch.Tensor] = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The output and the final state.
+    """Return the output and the final state.
 
     q, k and v are (batch, heads, length, size). The states are (batch, heads, size, size), in float32.
     """

@@ -9,7 +9,7 @@ HEADS = 2
 
 
 def normal(seed: int, dtype: str, *shapes: tuple[int, ...]) -> list[torch.Tensor]:
-    """Standard normal tensors that require gradients."""
+    """Return standard normal tensors that require gradients."""
     generator = np.random.RandomState(seed)
     return [_to_gpu(generator.standard_normal(shape), dtype).requires_grad_() for shape in shapes]
 
@@ -19,12 +19,12 @@ def qkv(seed: int, dtype: str, size: int, length: int, batch: int = BATCH) -> li
 
 
 def slopes(dtype: str = "fp32") -> torch.Tensor:
-    """ALiBi's rates of fading: a geometric series over the heads, down to 1/256."""
+    """Return ALiBi's rates of fading, which are a geometric series over the heads, down to 1/256."""
     return _to_gpu(2.0 ** (-8 * np.arange(1, HEADS + 1) / HEADS), dtype)
 
 
 def alibi_vector(dtype: str, length: int) -> torch.Tensor:
-    """Under a causal mask ALiBi needs no query position, since softmax ignores a shift of a whole row."""
+    """Return ALiBi for a causal mask. It needs no query position, since softmax ignores a shift of a whole row."""
     return slopes(dtype)[:, None] * _to_gpu(np.arange(1 - length, 1), dtype)
 
 

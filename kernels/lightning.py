@@ -18,7 +18,7 @@ _BLOCK = 64  # not tuned: the intra-block and inter-block kernels must split the
 
 
 def lightning_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, slopes: torch.Tensor) -> torch.Tensor:
-    """q, k and v are (batch, heads, length, size). `slopes` is a constant, (heads,), and not negative."""
+    """Attend over q, k and v of (batch, heads, length, size). `slopes` is constant, (heads,), and not negative."""
     check_shapes(q, k, v)
     if slopes.shape != (q.shape[1],) or slopes.requires_grad:
         raise ValueError("the slopes must be (heads,), and need no gradient")

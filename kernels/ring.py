@@ -20,7 +20,7 @@ from triton_compat.kernels.tiles import check_shapes, load_tile, store_tile
 
 
 def ring_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, ranks: int, causal: bool = False) -> torch.Tensor:
-    """q, k and v are (batch, heads, length, size), in the order of the whole sequence."""
+    """Attend over q, k and v, which are (batch, heads, length, size), in the order of the whole sequence."""
     check_shapes(q, k, v)
     if ranks < 1 or q.shape[2] % ranks:
         raise ValueError(f"{q.shape[2]} tokens cannot be dealt evenly to {ranks} ranks")
@@ -35,7 +35,7 @@ def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = 
 
 
 def _stripe(x: torch.Tensor, ranks: int) -> torch.Tensor:
-    """(batch, heads, length, size) to (ranks, batch, heads, length / ranks, size)."""
+    """Turn (batch, heads, length, size) into (ranks, batch, heads, length / ranks, size)."""
     batch, heads, length, size = x.shape
     return x.reshape(batch, heads, length // ranks, ranks, size).permute(3, 0, 1, 2, 4).contiguous()
 

@@ -1,4 +1,11 @@
-"""Everything that depends on Triton's private internals."""
+"""Holds everything that depends on Triton's private internals.
+
+`hooks` observes each kernel, `generations` has what differs between releases, and `backends` has what differs between
+the makers of GPUs. What they learn leaves as events, through `recorder`.
+
+Triton's public `knobs` are not used. Only releases from 3.4 have them, most hold one callback, which a test may
+replace, and none reports a stage that aborts or a launch that is refused.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +45,7 @@ __all__ = [
     "tuned",
 ]
 
-_limits: list[events.Limit] = []  # true of every case
+_limits: list[events.Limit] = []  # these hold for every case
 
 
 def install(job: Job) -> events.Started:
@@ -75,7 +82,7 @@ def install(job: Job) -> events.Started:
 
 
 def is_hooked() -> bool:
-    """Whether an adapter fits this build."""
+    """Return whether an adapter fits this build."""
     return not _limits
 
 
@@ -92,7 +99,7 @@ def case() -> Iterator[None]:
 
 
 def _stand_in(generation: generations.Generation, launchers: Path) -> None:
-    """Without the release's own launchers, kernels are still compiled."""
+    """Stand in for the driver. If the release's launchers cannot be built, kernels are still compiled."""
     try:
         generation.stand_in(launchers)
     except blame.Gap as gap:

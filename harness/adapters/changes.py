@@ -40,7 +40,7 @@ class _Trial:
         self._last: LaunchSite | None = None
 
     def define(self, define: Function, kernel: Any, function: Any, /, *args: Any, **kwargs: Any) -> None:
-        """Triton reads a kernel's text through `linecache`, which never checks an entry that has no time."""
+        """Define a kernel with its changed text. Triton reads that from `linecache`, which trusts an undated entry."""
         place = sources.def_line(function)
         own = self._at(function.__name__, place.file, place.line)
         if any(each.kind in rewriting.IN_THE_TEXT for each in own):
@@ -53,7 +53,7 @@ class _Trial:
         self._defined[place.file, function.__name__] = kernel
 
     def subscript(self, subscript: Function, kernel: Any, grid: Any) -> Function:
-        """This is outside any heuristics, so they see a changed argument as they would an edited one."""
+        """Change the launch outside any heuristics, so that they see a changed argument as they would an edited one."""
         launch = subscript(kernel, grid)
         function = sources.innermost(kernel)
 
@@ -84,7 +84,7 @@ class _Trial:
         return changed if is_the_users else launch
 
     def watch_flex(self, lowering: Any) -> None:
-        """Inductor is handed the caller's `kernel_options` as the only dictionary among the operator's arguments."""
+        """Add to flex attention's `kernel_options`, which are the only dictionary among its operator's arguments."""
 
         def lower(name: str, original: Function, /, *given: Any, **kwargs: Any) -> Any:
             options = {each.name: each.value for each in self._changes if each.kind == "flex"}
@@ -103,7 +103,7 @@ class _Trial:
         return [each for each in self._changes if (each.kernel, each.file, each.line) == place]
 
     def _retune(self, tuner: Any, launch: LaunchSite) -> list[Any]:
-        """Changes the autotuner's configurations, once, and returns those that it had."""
+        """Change the autotuner's configurations once, and return those that it had."""
         if id(tuner) not in self._originals:
             self._originals[id(tuner)] = tuner, list(tuner.configs)
             own = self._at(launch.kernel, launch.kernel_file, launch.kernel_line)
@@ -128,12 +128,12 @@ def _layers(kernel: Any) -> Iterator[Any]:
 
 
 def _fixed(function: Any) -> list[str]:
-    """The names that are fixed when it is compiled."""
+    """Return the options and parameters whose values are fixed when the kernel is compiled."""
     return [*_OPTIONS, *(name for name in function.arg_names if name in constexprs(function))]
 
 
 def _open(function: Any) -> list[str]:
-    """The parameters on whose values Triton may specialise it."""
+    """Return the parameters on whose values Triton may specialise the kernel."""
     closed = [*_fixed(function), *(function.do_not_specialize or ())]
     return [name for place, name in enumerate(function.arg_names) if name not in closed and place not in closed]
 
@@ -168,7 +168,7 @@ def _with(config: Any, name: str, value: object) -> Any:
 
 
 def _grid_follows(grid: Any, values: dict[str, Any], name: str) -> bool:
-    """Whether there are more programs when this argument is halved. If not, it may be the size of the data."""
+    """Return whether halving this argument gives more programs. If not, it may be the size of the data."""
     if not callable(grid) or name in _OPTIONS or values[name] < 2:
         return False
     try:

@@ -1,4 +1,4 @@
-"""What the hooks ask of a real GPU. They do not go through `torch.cuda`, whose functions a test may have mocked."""
+"""Asks a real GPU what the hooks need to know. A test may have mocked `torch.cuda`, so no name is looked up there."""
 
 from __future__ import annotations
 

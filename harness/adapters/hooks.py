@@ -1,4 +1,4 @@
-"""The four places where a kernel is observed: its `run`, `compile`, the load of its binary, and its launcher.
+"""Observes a kernel in four places: its `run`, `compile`, the load of its binary, and its launcher.
 
 They are the same with a GPU and with the stand-in for one, so both modes follow the release's own code.
 """
@@ -52,7 +52,7 @@ def observe(generation: Generation, on_gpu: bool) -> None:
 
 @contextmanager
 def dry_run(function: Any) -> Iterator[None]:
-    """In here, a launch of `function` raises `DryRunEnded`."""
+    """Have a launch of `function` raise `DryRunEnded` in here."""
     outer, _thread.dry_run_of = _thread.dry_run_of, function
     try:
         yield
@@ -84,7 +84,7 @@ def _staged(name: events.StageName, step: Function) -> Function:
 
 
 def _read_source(function: Any) -> None:
-    """Triton reads a kernel's source for its own key, and refuses some there."""
+    """Have Triton read the kernel's source for its own key, since it refuses some kernels there."""
     try:
         _ = None if function is None else function.cache_key
     except Exception:
@@ -94,7 +94,7 @@ def _read_source(function: Any) -> None:
 
 
 def _processor_time() -> float:
-    """The assembler's included. Unlike the time on the clock, it changes little with the machine's load."""
+    """Return the time of this process and its assemblers, which changes little with the machine's load."""
     return sum(os.times()[:4])
 
 
@@ -104,7 +104,7 @@ def _current_call(function: Any) -> Call | None:
 
 
 def _left_grid_function(error: Exception, grid: Any) -> bool:
-    """That is the test's own code."""
+    """Return whether the error came from the grid's function, which is the test's own code."""
     return any(frame.f_code is getattr(grid, "__code__", None) for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
@@ -128,7 +128,7 @@ def _step(name: events.StageName, specialisation: Specialisation) -> Iterator[No
 
 
 def _size(size: Any) -> Any:
-    """A grid's size changes no binary, so one in a tensor is read without asking whether a kernel computed it."""
+    """Read a size of the grid. It changes no binary, so nothing asks whether a kernel should have computed it."""
     import torch
 
     if not isinstance(size, torch.Tensor) or size.numel() != 1 or size.is_floating_point():
@@ -141,7 +141,7 @@ class _KernelHooks:
     def __init__(self, generation: Generation, on_gpu: bool) -> None:
         self.generation = generation
         self.on_gpu = on_gpu
-        # Not an attribute of the binary, because Inductor pickles those.
+        # This is no attribute of the binary, because Inductor pickles those.
         self.specialisations: weakref.WeakKeyDictionary[Any, Specialisation] = weakref.WeakKeyDictionary()
 
     def run(self, run: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -189,7 +189,7 @@ class _KernelHooks:
         return binary
 
     def load(self, load: Function, binary: Any) -> None:
-        """Most releases call this before every launch, so it must be quick once the binary is loaded."""
+        """Load the binary if it is not loaded. Most releases call this before every launch, so that check is quick."""
         state = binary.__dict__
         if state.get(self.generation.handle) is not None:
             return
@@ -199,7 +199,7 @@ class _KernelHooks:
             with _step("load", specialisation):
                 load(binary)
         finally:
-            # Also after a failure, for which some releases leave a launcher that raises it again.
+            # This is done after a failure too, for which some releases leave a launcher that raises it again.
             name = self.generation.launcher(binary)
             if state.get(name) is not None and not isinstance(state[name], _Launcher):
                 state[name] = _Launcher(state[name], specialisation, binary.asm.get("ttir"), self.on_gpu)
@@ -226,7 +226,11 @@ class _KernelHooks:
 
 
 class _Launcher:
-    """Takes the place of a binary's launcher, so it also sees the launches that do not come through `run`."""
+    """Takes the place of a binary's launcher, so it also sees the launches that do not come through `run`.
+
+    On a GPU, a specialisation's first launch in a case is synchronised before and after, so that a device fault is put
+    down to the right kernel.
+    """
 
     def __init__(self, launch: Function, specialisation: Specialisation, ttir: str | None, on_gpu: bool) -> None:
         self._launch = launch

@@ -1,4 +1,4 @@
-"""Naming a specialisation. The name is made from what the caller passed, so it is the same on every release."""
+"""Names a specialisation. The name is made from what the caller passed, so it is the same on every release."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Call:
     types: dict[str, str] = field(default_factory=dict)  # see `Launch.types`
 
     def arguments(self) -> dict[str, Any]:
-        """By name and in the kernel's order, defaults included."""
+        """Return the arguments by name and in the kernel's order, defaults included."""
         defaults = _parameters(self.function.fn).defaults
         given = {**defaults, **self.kwargs, **dict(zip(self.function.arg_names, self.args))}
         return {name: given[name] for name in self.function.arg_names if name in given}
@@ -87,7 +87,7 @@ class CompileRequest:
         return _kernel_id(self.function, constants, options, types)
 
     def as_call(self) -> Call | None:
-        """One that asks for much the same binary. Its tensors are aligned and its integers are 16, as most are."""
+        """Return a call that asks for much the same binary. Its tensors are aligned and its integers are 16."""
         import torch
 
         if self.function is None:
@@ -104,7 +104,7 @@ class CompileRequest:
         return Call(self.function, (), {**values, **options, "grid": (1,)}, types=types)
 
     def _by_name(self, parameters: dict[Any, Any]) -> dict[str, Any]:
-        """A key is a name, a position, or a path that starts with a position."""
+        """Key the parameters by name. A release gives a name, a position, or a path that starts with a position."""
         keys = (key[0] if isinstance(key, tuple) else key for key in parameters)
         names = (self.function.arg_names[key] if isinstance(key, int) else key for key in keys)
         return dict(zip(names, parameters.values()))
@@ -115,7 +115,7 @@ def constexprs(function: Any) -> set[str]:
 
 
 def is_option(name: str, value: Any) -> bool:
-    """Whether a keyword that is not the kernel's own shapes the binary. Another release may not know the others."""
+    """Return whether a keyword that is not the kernel's own shapes the binary. Another release may lack the rest."""
     return name not in _NOT_OPTIONS and value is not None and value != _OFF.get(name)
 
 
@@ -143,7 +143,7 @@ def _kernel_id(function: Any, constants: dict[str, Any], options: dict[str, Any]
 
 
 def _plain(value: Any) -> int | float | bool | str | None:
-    """`value` as JSON can hold it, and the same in every process."""
+    """Return the value in a form that JSON can hold, and that is the same in every process."""
     if type(value).__name__ == "constexpr":
         value = value.value
     if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):

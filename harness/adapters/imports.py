@@ -16,7 +16,7 @@ _contexts: dict[str, Context] = {}
 
 
 def patch(patches: Mapping[str, Patch], importing: Context = nullcontext) -> None:
-    """Call each with the module of that name: now if it is loaded, and otherwise once it is, inside `importing`."""
+    """Call each patch with its module: now if that is loaded, and otherwise once it is, inside `importing`."""
     if _PatchOnImport not in sys.meta_path:
         sys.meta_path.insert(0, _PatchOnImport)
     for name, apply in patches.items():

@@ -1,4 +1,4 @@
-"""Launches under Triton's interpreter, which runs a kernel's Python on NumPy arrays."""
+"""Observes launches under Triton's interpreter, which runs a kernel's Python on NumPy arrays."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _STATIC_ASSERT = "_new_static_assert"
 
 
 def lack(generation: Generation) -> str | None:
-    """Why this build's interpreter cannot be used, if it cannot."""
+    """Return why this build's interpreter cannot be used, or None if it can."""
     if any(generation.find(path) is None for path in _NEEDS):
         return "has no interpreter that can be observed: that takes Triton 3.0 or later"
 
@@ -41,7 +41,7 @@ def lack(generation: Generation) -> str | None:
 
 
 def observe(triton: ModuleType, watch: Function) -> None:
-    """`watch(run, function, ...)` goes round each launch."""
+    """Hook the interpreter, and send each launch through `watch(run, function, ...)`."""
     module = find(triton, "runtime.interpreter")
     interpreted = module.InterpretedFunction
     observer = _InterpreterHooks(triton)
@@ -59,7 +59,7 @@ def observe(triton: ModuleType, watch: Function) -> None:
 
 
 def _allow_as_index(patch: Function, tensor: Any, *scope: Any) -> None:
-    """Before 3.7, a loop's bound fails under NumPy 2.4, which a machine's own torch may bring along."""
+    """Let a scalar be a loop's bound under NumPy 2.4, as it cannot before 3.7. A machine's torch may bring that."""
     patch(tensor, *scope)
     tensor.__index__ = lambda scalar: int(scalar.handle.data.item())
 
@@ -123,7 +123,7 @@ class _InterpreterHooks:
             raise failure(None, None, str(root)) from error
 
     def _is_kernels_fault(self, error: BaseException, frame: traceback.FrameSummary) -> bool:
-        """Only where the compiler or a GPU would fail too. The interpreter lacks much, and says so in many ways."""
+        """Return whether the compiler or a GPU would fail too. The interpreter lacks much that they have."""
         if isinstance(error, AttributeError):
             return str(error).startswith(f"module '{self.triton.__name__}.language")
         path, home = Path(frame.filename), Path(self.triton.__path__[0])

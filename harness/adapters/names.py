@@ -22,7 +22,7 @@ _IMPORTED = ("torch", "numpy", "filelock", "packaging", "setuptools")
 
 
 def lack(triton: ModuleType, name: str) -> str | None:
-    """The arguments of a function that is itself missing are not reported as well."""
+    """Return what the release says of a name that it lacks, or None. A missing function's arguments give None."""
     path, _, argument = name.removesuffix("=)").partition("(")
     found = _find(triton, path.split(".")[1:])
     function = getattr(found, "fn", found) if type(found).__name__ == "JITFunction" else found
@@ -33,7 +33,7 @@ def lack(triton: ModuleType, name: str) -> str | None:
 
 
 def _find(found: Any, parts: list[str]) -> Any:
-    """Only modules are searched. An object such as the driver would have to be started to be asked."""
+    """Follow the parts through modules only. An object such as the driver would have to be started to be asked."""
     for part in parts:
         if not isinstance(found, ModuleType):
             return _UNKNOWN
@@ -48,7 +48,7 @@ def _find(found: Any, parts: list[str]) -> Any:
 
 
 def _refusal(function: Any) -> str | None:
-    """A release may keep a removed function, with a body that only raises."""
+    """Return the message of a removed function that the release keeps with a body that only raises."""
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     except (OSError, TypeError, SyntaxError, ValueError):

@@ -1,4 +1,4 @@
-"""Finding and wrapping the parts of a Triton build, whatever name it is imported under."""
+"""Finds and wraps the parts of a Triton build, whatever name it is imported under."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Function = Callable[..., Any]
 
 
 def find(triton: ModuleType, path: str) -> Any:
-    """The part at `module` or `module:dotted.name` under `triton`, or None if this build has none."""
+    """Return the part at `module` or `module:dotted.name` under `triton`, or None if this build has none."""
     module, _, names = path.partition(":")
     try:
         found = importlib.import_module(f"{triton.__name__}.{module}")
@@ -21,7 +21,7 @@ def find(triton: ModuleType, path: str) -> Any:
 
 
 def around(original: Function, wrapper: Function) -> Function:
-    """A function that calls `wrapper(original, ...)`, and binds as a method would."""
+    """Return a function that calls `wrapper(original, ...)`, and binds as a method would."""
 
     @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:

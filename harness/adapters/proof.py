@@ -1,4 +1,4 @@
-"""A worker's proof that its hooks fit this build: they must see two specialisations of a kernel as two binaries."""
+"""Proves that a worker's hooks fit this build: they must see two specialisations of a kernel as two binaries."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ else:
 
 
 def launch(job: Job, *, hooked: bool = True) -> None:
-    """Raises `Gap` if the hooks are at fault. Where no adapter fits, the build is not `hooked`."""
+    """Launch both, and raise `Gap` if the hooks are at fault. Where no adapter fits, the build is not `hooked`."""
     tracking.begin_case()
     value = torch.ones(1, device="cuda") * 2
     for amount in (1, 4):
@@ -45,7 +45,7 @@ def launch(job: Job, *, hooked: bool = True) -> None:
 
 
 def in_a_fork(job: Job) -> None:
-    """Without a GPU, the release may be unable to compile for the target at all. Each case then shows that itself."""
+    """Make the proof without a GPU. If the release cannot compile for the target at all, each case shows that."""
     with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
         recorder.flush()
         child = Child(lambda channel: _launch_and_reply(job, Path(scratch), channel), aside=True)

@@ -1,4 +1,4 @@
-"""What a `@jit` function's source refers to: other `@jit` functions."""
+"""Finds where a `@jit` function is defined, and which other `@jit` functions it refers to."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def is_jit(value: object) -> bool:
 
 
 def innermost(kernel: Any) -> Any:
-    """The `@jit` function under any autotuners and heuristics, or None."""
+    """Return the `@jit` function under any autotuners and heuristics, or None."""
     while not is_jit(kernel):
         kernel = getattr(kernel, "__dict__", {}).get("fn")
         if kernel is None:
@@ -32,7 +32,7 @@ def innermost(kernel: Any) -> Any:
 
 
 def original(function: Any) -> Any:
-    """Inductor compiles a copy of a hand-written kernel, from a file of its own. This is the one that it copied."""
+    """Return the hand-written kernel of which Inductor has made this copy, or else the function itself."""
     tables = sys.modules.get("torch._higher_order_ops.triton_kernel_wrap")
     if tables is None or not str(function.fn.__module__).startswith("torch._inductor"):
         return function
@@ -45,7 +45,7 @@ def definition(function: Any) -> events.Source:
 
 
 def def_line(python_function: Any) -> events.Source:
-    """It comes after the decorators."""
+    """Return the line of the function's `def`, which comes after its decorators."""
     code = python_function.__code__
     lines = linecache.getlines(code.co_filename)
     for number, line in enumerate(lines[code.co_firstlineno - 1 :], code.co_firstlineno):
@@ -55,7 +55,7 @@ def def_line(python_function: Any) -> events.Source:
 
 
 def uses(function: Any, arguments: Iterable[Any] = ()) -> list[tuple[str, str]]:
-    """The file and name of each `@jit` function that it calls or is handed, directly or not. Triton's are left out."""
+    """Return the file and name of each `@jit` function that this one reaches or is handed, but for Triton's own."""
     function = original(function)
     reached = _closure([function, *filter(is_jit, arguments)])
     return sorted({(other.fn.__code__.co_filename, other.fn.__name__) for other in reached if other is not function})
@@ -74,7 +74,7 @@ def _closure(functions: list[Any]) -> list[Any]:
 
 
 def _references(python_function: Any) -> dict[str, Any]:
-    """What its global and enclosed names stand for now, those reached through a module or a class included."""
+    """Return what the function's global and enclosed names stand for now, also through a module or a class."""
     enclosed = {}
     for name, cell in zip(python_function.__code__.co_freevars, python_function.__closure__ or ()):
         with suppress(ValueError):  # a variable that is not assigned yet

@@ -1,4 +1,4 @@
-"""The GPU time of a callable, without the time that Python takes to launch it.
+"""Measures the GPU time of a callable, without the time that Python takes to launch it.
 
 A small kernel is done before the next is launched, so events around it would time the host. The GPU is therefore kept
 spinning while the launches queue up behind it. Unlike a CUDA graph, that works for any callable.
@@ -28,7 +28,7 @@ class Stopwatch:
         return self.queue(action)
 
     def queue(self, action: Callable[[], Any]) -> Any:
-        """Without waiting for the runs before it."""
+        """Time the action without waiting for the runs before it."""
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         torch.cuda._sleep(int(self._spin * _CYCLES_A_SECOND))
         start.record()
@@ -42,7 +42,7 @@ class Stopwatch:
         return result
 
     def seconds(self) -> list[float]:
-        """Of each run. A callable that waits for the GPU outlasts any spin, and then its time includes the host's."""
+        """Return the time of each run. If the callable waits for the GPU, that includes the host's time."""
         gpu.await_device()
         marks = self.hidden if len(self.hidden) > 2 else self.hidden + self._exposed
         return [start.elapsed_time(end) / 1000 for start, end in marks]

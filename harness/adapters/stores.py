@@ -1,4 +1,4 @@
-"""What a kernel may do with each pointer argument, read from its Triton IR.
+"""Reads from a kernel's Triton IR what it may do with each pointer argument.
 
 An argument counts as written unless every use of it is known to be a load. So a new operation costs precision only.
 """
@@ -34,22 +34,22 @@ class _Region:
 
 
 def written(ttir: str, arguments: dict[str, Any]) -> set[str] | None:
-    """The names among the run-time `arguments` that may be stored to, or None if the IR does not say."""
+    """Return the names of the run-time `arguments` that may be stored to, or None if the IR does not say."""
     return _used(ttir, arguments, but_by=_LOADS)
 
 
 def read(ttir: str, arguments: dict[str, Any]) -> set[str] | None:
-    """Those whose contents may matter to the kernel."""
+    """Return the names of the arguments whose contents may matter to the kernel."""
     return _used(ttir, arguments, but_by=_STORES)
 
 
 def loaded(ttir: str, arguments: dict[str, Any]) -> set[str] | None:
-    """Those that it may read otherwise than by an atomic update."""
+    """Return the names of the arguments that the kernel may read otherwise than by an atomic update."""
     return _used(ttir, arguments, but_by={*_STORES, "tt.atomic_rmw"})
 
 
 def operations(ttir: str) -> Iterator[tuple[list[str], str, list[str], str]]:
-    """The results, name, operands and remaining text of each operation. `%a#1` is given as `%a`."""
+    """Yield the results, name, operands and remaining text of each operation. `%a#1` is given as `%a`."""
     for match in filter(None, map(_OPERATION.match, ttir.splitlines())):
         _, result, further_results, operation, rest = match.groups()
         yield re.findall(_NAME, f"{result} {further_results}"), operation, re.findall(_NAME, rest), rest
@@ -69,7 +69,10 @@ def _used(ttir: str, arguments: dict[str, Any], but_by: set[str]) -> set[str] | 
 
 
 def _escaping(body: str, origins: dict[str, set[str]], harmless: set[str]) -> set[str]:
-    """Follow `origins`, the arguments that each value may point into, through the kernel's body."""
+    """Return the arguments that reach an operation which is not `harmless`.
+
+    `origins` has the arguments that each value may point into, and is followed through the kernel's body.
+    """
     escaping: set[str] = set()
     regions: dict[int, _Region] = {}  # by the indentation of the operation
     for match in filter(None, map(_OPERATION.match, body.splitlines())):

@@ -1,4 +1,4 @@
-"""What has become of each specialisation in this case. It writes an event only when that changes."""
+"""Tracks what has become of each specialisation in this case, and writes an event only when that changes."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def on_argument(convert: Callable[[Any, bool], Any]) -> None:
 
 
 def launching() -> None:
-    """A kernel is compiled and loaded, and is about to run."""
+    """Announce that a kernel is compiled and loaded, and is about to run."""
     for callback in before_launch:
         callback()
 
@@ -102,7 +102,10 @@ def begin_case() -> None:
 
 
 def end_case() -> None:
-    """A warm-up checks no limit, even on a GPU. A binary that does not fit is no fault where another one was used."""
+    """Note each binary that was only warmed up and could not be launched, unless the kernel used another one.
+
+    A warm-up checks no limit, even on a GPU.
+    """
     used = [specialisation.function for specialisation in case.launched]
     for each in case.unlaunched:
         reported = case.reported.get(repr(each.id))
@@ -111,7 +114,7 @@ def end_case() -> None:
 
 
 def report(specialisation: Specialisation, reached: Any, died: events.Death | None = None, **outcome: Any) -> None:
-    """Binaries that differ only in their arguments' alignment share an id, and so an event, which shows the worst."""
+    """Report a specialisation. Binaries that differ only in alignment share one event, which shows the worst."""
     key = repr(specialisation.id)
     earlier = case.reported.get(key) or events.Kernel(specialisation.id, "nothing")
     event = replace(
@@ -135,7 +138,7 @@ def report(specialisation: Specialisation, reached: Any, died: events.Death | No
 
 
 def introduce(specialisation: Specialisation) -> None:
-    """List it before it is compiled: that may abort, and configurations finish in any order."""
+    """List a specialisation before it is compiled, since that may abort, and configurations finish in any order."""
     if repr(specialisation.id) not in case.reported:
         report(specialisation, "nothing")
 
@@ -180,7 +183,7 @@ def limit(kind: Any, reason: str) -> None:
 
 @contextmanager
 def ours(work: str) -> Iterator[None]:
-    """A failure in here is the adapter's, and no evidence against the release or the kernel."""
+    """Take the blame for a failure in here, which is no evidence against the release or the kernel."""
     try:
         yield
     except Exception as error:

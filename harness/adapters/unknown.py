@@ -1,4 +1,4 @@
-"""Launches on a GPU under a build that no adapter fits, seen through the public `kernel[grid](...)` alone."""
+"""Notices launches on a GPU under a build that no adapter fits, through the public `kernel[grid](...)` alone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from triton_compat.harness.protocol import events
 
 
 def observe(triton: ModuleType) -> None:
-    """`KernelInterface` is the base of autotuned kernels too. Builds from before it have only `JITFunction`."""
+    """Hook `KernelInterface`, the base of autotuned kernels too, or `JITFunction` in a build from before it."""
     kernel_class = getattr(triton, "KernelInterface", None) or getattr(triton, "JITFunction", None)
     kernel_class = kernel_class or getattr(getattr(triton, "runtime", None), "KernelInterface", None)
     if hasattr(kernel_class, "__getitem__"):
@@ -41,6 +41,6 @@ def _subscript(subscript: Function, kernel: Any, grid: Any) -> Function:
 
 @functools.cache
 def _specialisation(function: Any) -> Specialisation:
-    """One for all of a function's launches: which binary ran, and with which configuration, is private."""
+    """Return one for all of the function's launches, since only private parts tell which binary ran."""
     kernel = events.KernelId(function.fn.__name__, source=sources.definition(function))
     return Specialisation(kernel, function, sources.uses(function))

@@ -1,4 +1,4 @@
-"""The environment variables that steer the compiler. A test, or torch, may set them after Triton has looked."""
+"""Follows the variables that steer the compiler. A test, or torch, may set them after Triton has looked."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 from triton_compat.harness.adapters.generations import Generation
 
 PTXAS = "TRITON_PTXAS_PATH"
-# No release has all of its own in its cache key.
+# No release has all of its own variables in its cache key.
 _STEERING = re.compile(
     r"(TRITON_(?!CACHE_DIR$|COMPAT_)|MLIR_|LLVM_|NVPTX_|PTXAS_|AMDGCN_|DISABLE_|ENABLE_(MMA|TMA)|OPTIMIZE_EPI)"
 )
@@ -22,7 +22,7 @@ def steering() -> list[tuple[str, str]]:
 
 
 def follow_ptxas(generation: Generation) -> None:
-    """Triton remembers the first ptxas that it finds, and a worker has had it look long before a program would."""
+    """Have Triton look for ptxas again if the variable has changed. It remembers the one from the worker's start."""
     global _ptxas
     if _ptxas != os.environ.get(PTXAS):
         _ptxas = os.environ.get(PTXAS)

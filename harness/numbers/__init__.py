@@ -10,7 +10,7 @@ from triton_compat.harness.protocol.job import Job
 
 
 def install(job: Job) -> None:
-    """Comes before any test is imported, since a test may say `from torch.testing import assert_close`."""
+    """Install the hooks before any test is imported, since a test may say `from torch.testing import assert_close`."""
     if job.mode != "compile":
         launches.install()
         closeness.install()

@@ -1,4 +1,4 @@
-"""Calling a kernel or its reference: fresh copies of the inputs go in, outputs and gradients come out."""
+"""Calls a kernel or its reference: fresh copies of the inputs go in, and outputs and gradients come out."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class ForwardPass:
     outputs: list[torch.Tensor | None]
 
     def backward(self, upstream: Upstream) -> Callable[[], Sequence[torch.Tensor | None]]:
-        """The backward pass, ready to run. It gives a gradient for each input that requires one; None if none came."""
+        """Return the backward pass, ready to run. It gives a gradient or None for each input that requires one."""
         sent = [
             (output, gradient.to(output, copy=True))  # some backward kernels write into the gradient that they get
             for output, gradient in zip(self.outputs, upstream)
@@ -38,14 +38,14 @@ class ForwardPass:
         return partial(torch.autograd.grad, outputs, self.leaves, gradients, allow_unused=True)
 
     def results(self, upstream: Upstream) -> Tensors:
-        """The outputs, then the gradients. They are copies: a backward pass or a later call may reuse a buffer."""
+        """Return copies of the outputs and then the gradients, since a later pass or call may reuse a buffer."""
         outputs = [_snapshot(output) for output in self.outputs]
         return outputs + [_snapshot(gradient) for gradient in self.backward(upstream)()]
 
     def upstream(self, make: Callable[[torch.Tensor, int], torch.Tensor]) -> Upstream:
-        """An output that the kernel keeps out of the graph, such as a log-sum-exp, gets no gradient.
+        """Make the gradient for each output, but for one that the kernel keeps out of the graph, like a log-sum-exp.
 
-        But if that is all of them, the reference must still be asked for the gradients that are then missing.
+        If it keeps all of them out, each gets one anyway, so that the reference shows which gradients are missing.
         """
         floats = [output is not None and output.is_floating_point() for output in self.outputs]
         tracked = [output is not None and output.requires_grad for output in self.outputs]
@@ -78,18 +78,18 @@ def needs_gradient(value: Any) -> bool:
 
 
 def fresh(inputs: Sequence[Any], change: Callable[[torch.Tensor], torch.Tensor] | None = None) -> list[Any]:
-    """Copies that share no memory with `inputs`. `change` acts on the elements of the floating-point ones."""
+    """Return copies that share no memory with `inputs`. `change` acts on the elements of the floating-point ones."""
     return [_copy(value, change) if isinstance(value, torch.Tensor) else value for value in inputs]
 
 
 def random_gradient(output: torch.Tensor, position: int, seed: int) -> torch.Tensor:
-    """The same bytes under every torch, since NumPy has frozen the stream of `RandomState`."""
+    """Return a gradient with the same bytes under every torch. NumPy has frozen the stream of `RandomState`."""
     values = numpy.random.RandomState([seed % 2**32, position]).standard_normal(output.numel())
     return torch.from_numpy(values.astype(numpy.float32)).to(output).reshape(output.shape)
 
 
 def _copy(tensor: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor] | None) -> torch.Tensor:
-    """Keep the strides and the alignment, which `clone` does not for a slice or a broadcast."""
+    """Copy a tensor with its strides and its alignment, which `clone` does not keep for a slice or a broadcast."""
     lead = tensor.storage_offset() % _ALIGNMENT
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
     length = lead + span if tensor.numel() else 0

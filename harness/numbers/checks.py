@@ -1,4 +1,4 @@
-"""The check of one output or gradient, over every run of the kernel."""
+"""Checks one output or gradient, over every run of the kernel."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from triton_compat.harness.protocol import events
 
 @dataclass
 class Reading:
-    """How one run's tensor fared."""
+    """What was measured of one run's tensor."""
 
     measures: dict[str, Any]
     complaint: str | None  # why it is outside tolerance
 
 
 class TensorCheck:
-    """The first tensor that it reads is the one that is kept for drift, and that noise is measured from."""
+    """The check of one tensor. Its first value is the one that is kept for drift, and that noise is measured from."""
 
     def __init__(self, name: str, expected: Expected | None) -> None:
         self.name = name
@@ -38,7 +38,7 @@ class TensorCheck:
             self._readings.setdefault(repr(forced), (forced, []))[1].append(reading)
 
     def read_unpoisoned(self, tensor: torch.Tensor | None) -> None:
-        """Memory that nothing wrote may hold the right answer by chance, so this cannot speak against the poison."""
+        """Read the run without poison. It cannot excuse an unwritten element, which may have been right by chance."""
         reading = self._reading(tensor)
         _, others = self._readings.get(repr(None), (None, []))
         poison_showed = any(other.measures.get("nans") or other.measures.get("unwritten") for other in others)
@@ -46,7 +46,7 @@ class TensorCheck:
             self._readings.setdefault(repr(None), (None, []))[1].append(reading)
 
     def numbers(self, context: dict[str, Any]) -> Iterator[events.Numbers]:
-        """An event for each configuration, and a second where its repeats disagreed."""
+        """Yield an event for each configuration, and a second one where its repeats disagreed."""
         for forced, readings in self._readings.values():
             right = [reading for reading in readings if not reading.complaint]
             wrong = [reading for reading in readings if reading.complaint]
@@ -59,11 +59,11 @@ class TensorCheck:
 
     @property
     def failures(self) -> int:
-        """With how many configurations it was wrong, the autotuner's own choice included."""
+        """Return the number of configurations with which the tensor was wrong, the autotuner's own choice included."""
         return sum(any(run.complaint for run in runs) for _, runs in self._readings.values())
 
     def complaint(self) -> str | None:
-        """The first thing that was wrong, and how many of the forced configurations share in it."""
+        """Say what was wrong first, and with how many of the forced configurations."""
         failing = [(forced, runs) for forced, runs in self._readings.values() if any(run.complaint for run in runs)]
         if not failing:
             return None

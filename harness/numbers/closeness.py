@@ -1,6 +1,7 @@
-"""Drift for unchanged tests: `assert_close` and `allclose` also record their margin and their tensors.
+"""Has a test's own `assert_close` and `allclose` record their margin and a sample of their tensors.
 
-The test's own check decides its verdict. What is recorded here decides drift, and which launches need no other judge.
+The test's own check decides its verdict. What is recorded here tells which launches the test has checked. It also gives
+drift where no launch can be compared: between runs that are merged later, and against a baseline's old kernel.
 """
 
 from __future__ import annotations
@@ -18,10 +19,10 @@ from triton_compat.harness import recorder
 from triton_compat.harness.numbers import figures, keeping, launches
 from triton_compat.harness.protocol import events
 
-_MOST_CHECKS = 8  # a case; after them, only as many more that fail
+_MOST_CHECKS = 8  # are recorded in a case, and then as many more that fail, since a loop may check without end
 _MOST_ELEMENTS = 2**25  # the figures take several copies in float64, which the test has not left room for
 
-# (rtol, atol), as `torch.testing.assert_close` documents them.
+# These are the rtol and atol that `torch.testing.assert_close` documents.
 _DEFAULTS = {
     torch.float16: (1e-3, 1e-5),
     torch.bfloat16: (1.6e-2, 1e-5),
@@ -116,7 +117,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _margin(tensor: torch.Tensor, reference: torch.Tensor, allowed: torch.Tensor) -> dict[str, Any]:
-    """`error` and `allowed` are absolute, at the element that comes nearest to failing."""
+    """Measure the errors. `error` and `allowed` are absolute, at the element that comes nearest to failing."""
     values, exact = tensor.double(), reference.double()
     same = (values == exact) | (values.isnan() & exact.isnan())
     error = (values - exact).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)

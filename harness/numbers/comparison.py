@@ -1,4 +1,4 @@
-"""`compare`: run the kernel, ask the reference, check each tensor in each run, and tell."""
+"""Implements `compare`, which runs the kernel and its reference, checks each tensor in each run, and reports."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_compat.harness.numbers.checks import TensorCheck
 from triton_compat.harness.numbers.reference import Reference
 from triton_compat.harness.protocol import events
 
-# Poisoned runs. Only a GPU has races and atomics to bring out, and the interpreter is slow.
+# These count the poisoned runs. Only a GPU has races and atomics to bring out, and the interpreter is slow.
 _REPEATS_ON_GPU = 3
 _FORCED_REPEATS_ON_GPU = 2
 
@@ -92,7 +92,7 @@ def _checks(
     upstream: calls.Upstream,
     names: list[str],
 ) -> list[TensorCheck]:
-    """One for each output and gradient. Outputs that cannot be paired end the comparison, as no gradient would fit."""
+    """Return a check for each output and gradient. Raise if the outputs cannot be paired, as no gradient would fit."""
     __tracebackhide__ = True
     ours, theirs = (
         [None if output is None else list(output.shape) for output in each.outputs] for each in (forward, plain)

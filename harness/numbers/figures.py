@@ -1,4 +1,4 @@
-"""The plain statistics of a tensor's errors, as fields of `core.model.Output`."""
+"""Computes the plain statistics of a tensor's errors, as fields of `core.model.Output`."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ def finite(value: float) -> float | None:
 
 
 def read(*scalars: torch.Tensor) -> list[float]:
-    """All at once: on a shared GPU, each read waits for the other workers."""
+    """Read the scalars all at once, since on a shared GPU each read waits for the other workers."""
     return torch.stack([scalar.double() for scalar in scalars]).tolist()
 
 
 def relative_rms(error: torch.Tensor, values: torch.Tensor) -> float:
-    """The RMS of `error` over that of `values`, or over 1 if they are all zero."""
+    """Return the RMS of `error` over that of `values`, or over 1 if they are all zero."""
     ours, theirs = read(error.norm(), values.norm())
     return ours / (theirs or math.sqrt(values.numel()) or 1.0)
 
@@ -31,7 +31,7 @@ def describe(tensor: torch.Tensor) -> dict[str, Any]:
 def of_errors(
     tensor: torch.Tensor, exact: torch.Tensor, error: torch.Tensor, badness: torch.Tensor, outside: torch.Tensor
 ) -> dict[str, Any]:
-    """`error` is absolute, and infinite where there is no number to compare. `badness` picks the worst element."""
+    """Sum up `error`, which is absolute, and infinite where there is no number. `badness` picks the worst element."""
     if not tensor.numel():
         return describe(tensor)
     values = tensor.double()
@@ -51,6 +51,6 @@ def of_errors(
 
 
 def distance(tensor: torch.Tensor, other: torch.Tensor) -> float:
-    """As drift is measured: the relative RMS of the difference, over the elements that are finite."""
+    """Return the relative RMS of the difference over the finite elements, which is how drift is measured."""
     values = other.double().nan_to_num(0.0, 0.0, 0.0)
     return finite(relative_rms((tensor.double() - other.double()).nan_to_num(0.0, 0.0, 0.0), values)) or 0.0

@@ -1,4 +1,4 @@
-"""What is kept of a tensor so that drift can be measured later, elsewhere: digests, and a sample."""
+"""Keeps digests and a sample of a tensor, so that drift can be measured later and elsewhere."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _SAMPLE = 496  # with its header, a file then takes one 4 KiB block
 
 
 def digest(value: Any) -> str:
-    """Of the values in tensors, numbers, strings and containers of them; of anything else, only the type."""
+    """Return a digest of tensors, numbers, strings and containers of them. Of anything else, only the type counts."""
     hasher = hashlib.sha256()
     _feed(hasher, value)
     return hasher.hexdigest()[:16]
 
 
 def same_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Unlike `torch.equal`, this takes a NaN to be the same as itself, and no other."""
+    """Return whether the bits are equal. Unlike `torch.equal`, this takes a NaN to be the same as itself."""
     return (one.dtype, one.shape) == (other.dtype, other.shape) and torch.equal(_bytes(one), _bytes(other))
 
 

@@ -1,4 +1,4 @@
-"""What the checks need to know of launches: which kernels ran, and which tensors they wrote."""
+"""Notes what the checks need to know of launches: which kernels ran, and which tensors they wrote."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def forget() -> None:
 
 @contextmanager
 def referenced() -> Iterator[None]:
-    """In here, a reference checks what comes of each launch."""
+    """Mark the launches in here as ones whose results a reference checks."""
     _references.append(None)
     try:
         yield
@@ -48,13 +48,13 @@ def offered(launch: str) -> None:
 
 
 def writers(tensor: torch.Tensor) -> set[str]:
-    """The ids of the recent launches that may have stored to this tensor's memory."""
+    """Return the ids of the recent launches that may have stored to this tensor's memory."""
     storage = StorageWeakRef(tensor.untyped_storage())
     return {launch for written, launch in _writers if storage.cdata == written.cdata}
 
 
 def wrote(tensor: torch.Tensor) -> bool:
-    """Whether a recent launch may have stored to this tensor's memory."""
+    """Return whether a recent launch may have stored to this tensor's memory."""
     storage = StorageWeakRef(tensor.untyped_storage())
     return any(storage.cdata == written.cdata for written in _written)
 

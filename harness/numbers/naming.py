@@ -1,4 +1,4 @@
-"""What the tensors of a comparison are called. Drift matches them by name, so a name must not depend on the release."""
+"""Names the tensors of a comparison. Drift matches them by name, so a name must not depend on the release."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from triton_compat.harness.numbers import calls
 def names_of(
     given: Sequence[str] | None, outputs: int, reference: Callable[..., Any], inputs: Sequence[Any]
 ) -> list[str]:
-    """For the outputs and then the gradients. `given` names the first of them, or all."""
+    """Return names for the outputs and then the gradients. `given` names the first of them, or all."""
     names = ["out"] if outputs == 1 else [f"out {position}" for position in range(outputs)]
     names += [
         f"grad {name}" for name, value in zip(inputs_of(reference, inputs), inputs) if calls.needs_gradient(value)
@@ -27,7 +27,7 @@ def names_of(
 
 
 def inputs_of(reference: Callable[..., Any], inputs: Sequence[Any]) -> list[str]:
-    """After the reference's parameters, or else by position."""
+    """Name the inputs after the reference's parameters, or else by position."""
     parameters = _parameters(reference)
     return [parameters[position] if position < len(parameters) else str(position) for position in range(len(inputs))]
 

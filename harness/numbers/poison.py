@@ -1,4 +1,4 @@
-"""Filling what `torch.empty` and its kin return with a pattern, so that an element left unwritten shows.
+"""Fills what `torch.empty` and its like return with a pattern, so that an element which is left unwritten shows.
 
 This hooks the two operators that they all end in, not the Python functions. So it reaches autograd's threads and
 `from torch import empty`, and it is no concern of Dynamo, which guards on those functions and on torch's modes.

@@ -1,4 +1,4 @@
-"""Two ways to run an unchanged reference: wholly in float64, and with the precision that a kernel has."""
+"""Runs an unchanged reference in two ways: wholly in float64, and with the precision that a kernel has."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class LikeAKernel(TorchFunctionMode):
     """
 
     def __init__(self, epsilon: float) -> None:
-        """`epsilon` is that of the kernel's narrowest dtype."""
+        """Take the `epsilon` of the kernel's narrowest dtype."""
         super().__init__()
         self.used = False
         self._tf32 = epsilon < TF32_EPSILON
@@ -98,7 +98,7 @@ class LikeAKernel(TorchFunctionMode):
 
 
 def _is_outer_product(name: str, args: Sequence[Any]) -> bool:
-    """A recurrent reference spells a matrix product as `k[..., None] * v[..., None, :]`."""
+    """Recognise `k[..., None] * v[..., None, :]`, which is how a recurrent reference spells a matrix product."""
     if name not in ("mul", "__mul__", "multiply") or len(factors := _tensors(args)) != 2:
         return False
     sizes = list(zip_longest(reversed(factors[0].shape), reversed(factors[1].shape), fillvalue=1))

@@ -1,4 +1,4 @@
-"""What the reference says: the answer in float64, and how far rounding takes the reference itself from it."""
+"""Gets from the reference the answer in float64, and how far rounding takes the reference itself from it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Expected:
 
 class Reference:
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any], returned: Sequence[Any]) -> None:
-        """The kernel's precision is that of the narrowest tensor that it takes or has `returned`."""
+        """Take the kernel's precision from the narrowest tensor that it takes or has `returned`."""
         self._function = function
         self._inputs = inputs
         floats = [each for each in (*inputs, *returned) if isinstance(each, torch.Tensor) and each.is_floating_point()]
@@ -43,12 +43,12 @@ class Reference:
         self._like_a_kernel = precision.LikeAKernel(self._epsilon)
 
     def plainly(self) -> calls.ForwardPass:
-        """Its forward pass, as the test wrote it."""
+        """Run the reference's forward pass as the test wrote it."""
         with _blamed():
             return calls.call(self._function, calls.fresh(self._inputs))
 
     def expect(self, upstream: calls.Upstream) -> list[Expected | None]:
-        """For each output, then each gradient."""
+        """Return what is expected of each output, and then of each gradient."""
         exact, plain = map(calls.settled, self._both_ways(upstream, 0))
         epsilon = self._like_a_kernel.epsilon if self._like_a_kernel.used else 0.0
         losses = _rms_differences(self._both_ways(upstream, run) if run else (exact, plain) for run in range(_RUNS))
@@ -80,7 +80,7 @@ class Reference:
 
 @contextmanager
 def _blamed() -> Iterator[None]:
-    """Each run is a stage of its own, so that a worker which wants the GPU alone need not wait for them all."""
+    """Blame the reference for a failure. Each run is a stage, so that another worker can have the GPU between runs."""
     try:
         with recorder.stage("reference"):
             yield
@@ -89,7 +89,7 @@ def _blamed() -> Iterator[None]:
 
 
 def _rms_differences(pairs: Iterable[tuple[Tensors, Tensors]]) -> Tensors:
-    """Element by element, over the runs. A run whose values gave a tensor another shape tells nothing of it."""
+    """Return each element's RMS difference over the runs, leaving out a run that gave a tensor another shape."""
     totals: dict[int, torch.Tensor] = {}
     for firsts, seconds in pairs:
         for position, (first, second) in enumerate(zip(firsts, seconds)):
@@ -101,7 +101,7 @@ def _rms_differences(pairs: Iterable[tuple[Tensors, Tensors]]) -> Tensors:
 
 
 def _allow_for_vanishing(gradients: Tensors, losses: Tensors, epsilon: float) -> None:
-    """A gradient that cancels wholly, as a query's does with one key, is rounded like terms of the others' size."""
+    """Allow a gradient that cancels wholly, as a query's does with one key, a rounding of the largest other one."""
     sizes = [0.0 if each is None else float(each.square().mean().nan_to_num(0.0, 0.0)) ** 0.5 for each in gradients]
     for size, loss in zip(sizes, losses):
         if loss is not None and size <= 1e-12 * max(sizes):
@@ -113,7 +113,7 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _nudged(tensor: torch.Tensor, steps: int) -> torch.Tensor:
-    """A few last places nearer to zero, which keeps signs, order and domains, and changes how each result rounds."""
+    """Move values a few last places towards zero. That keeps signs, order and domains, and changes each rounding."""
     if tensor.is_complex() or tensor.element_size() == 1:
         return tensor
     step = max(torch.finfo(tensor.dtype).eps, precision.TF32_EPSILON / _RUNS)
@@ -121,7 +121,7 @@ def _nudged(tensor: torch.Tensor, steps: int) -> torch.Tensor:
 
 
 def _shaken(tensor: torch.Tensor, run: int, epsilon: float) -> torch.Tensor:
-    """In float64, and off by about one rounding. The noise is a hash of the value, so equal elements stay equal."""
+    """Widen values and move them by about one rounding. The noise is a hash of the value, so equal ones stay equal."""
     wide = _widened(tensor)
     if wide.is_complex():
         return wide
@@ -130,5 +130,5 @@ def _shaken(tensor: torch.Tensor, run: int, epsilon: float) -> torch.Tensor:
 
 
 def _scaled(tensor: torch.Tensor, factor: Any) -> torch.Tensor:
-    """Whole numbers may be flags or indices, so they stay."""
+    """Multiply all but the whole numbers, which may be flags or indices."""
     return torch.where(tensor == tensor.round(), tensor, tensor * factor)

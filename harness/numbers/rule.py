@@ -1,7 +1,11 @@
-"""How far a kernel may be from the float64 answer. docs/benchmarks.md has the rule's calibration.
+"""Decides how far a kernel may be from the float64 answer.
 
-Each element gets a *scale*: the error that rounding alone is expected to leave in it. Errors are counted in scales,
-and two things must hold: their RMS is at most `_RMS_LIMIT`, and none is over `_ELEMENT_LIMIT`.
+Each element gets a *scale*: the error that rounding alone is expected to leave in it. Errors are counted in scales, and
+two things must hold: their RMS is at most `_RMS_LIMIT`, and none is over `_ELEMENT_LIMIT`.
+
+`tests/samples/numbers/calibrate.py` puts simulated kernels through the rule. The right ones use at most 0.83 of what is
+allowed. A wrong mask, a scale that is 1% off or one bad element uses more than all of it. A narrow accumulator shows
+only once it loses about three times what the reference does.
 """
 
 from __future__ import annotations
@@ -14,8 +18,8 @@ import torch
 from triton_compat.harness.numbers import figures, poison
 from triton_compat.harness.numbers.reference import Expected
 
-_RMS_LIMIT = 1.75
-_ELEMENT_LIMIT = 16.0
+_RMS_LIMIT = 1.75  # this finds an error that is spread over the tensor
+_ELEMENT_LIMIT = 16.0  # and this finds one bad element, which the RMS of a large tensor would hide
 _ROW = 32  # the fewest elements that tell what is usual around one of them
 _ONE_ROUNDING = 0.21  # the RMS relative error of rounding once, in epsilons
 
@@ -30,7 +34,7 @@ _UNSURE = 1.5  # a sensitivity comes from a few runs, and all of a row's can be 
 
 
 class Tolerance:
-    """The judge of a floating-point tensor that the kernel returns in `dtype`."""
+    """Judges a floating-point tensor that the kernel returns in `dtype`."""
 
     def __init__(self, expected: Expected, dtype: torch.dtype) -> None:
         self._rounded = expected.exact.to(dtype).double()
@@ -60,7 +64,7 @@ class Tolerance:
         }
 
     def _size(self, error: torch.Tensor) -> float:
-        """In scales: the RMS, or what the worst element amounts to if that is more."""
+        """Return the error in scales: its RMS, or what the worst element amounts to if that is more."""
         if not error.numel():
             return 0.0
         lone = error / self._lone_scale
@@ -75,7 +79,7 @@ class Tolerance:
 
 
 class Equality:
-    """The judge of integers and booleans. Near a tie the reference's two runs may differ: both are right."""
+    """Judges integers and booleans. Near a tie the reference's two runs may differ, and then both are right."""
 
     def __init__(self, expected: Expected) -> None:
         self._expected = expected
@@ -98,7 +102,10 @@ def judge_for(expected: Expected, dtype: torch.dtype) -> Tolerance | Equality:
 
 
 def _scale(expected: Expected, exact: torch.Tensor, finite: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """What the reference loses in each element, and one rounding more. Neither is less than is usual in its row."""
+    """Return what the reference loses in each element, and one rounding more.
+
+    Neither part is less than is usual in its row, so rows of very different sizes are each judged by their own.
+    """
     if not exact.numel():
         return exact
     limits = torch.finfo(dtype)
@@ -118,7 +125,7 @@ def _scale(expected: Expected, exact: torch.Tensor, finite: torch.Tensor, dtype:
 
 
 def _lone_scale(expected: Expected, scale: torch.Tensor) -> torch.Tensor:
-    """For one element alone. Where a sum of products happens to cancel, only the reference loses little."""
+    """Return the scale for one element alone. Where a sum of products cancels, only the reference loses little."""
     if not expected.product_epsilon or not scale.numel():
         return scale
     if expected.is_gradient:
@@ -127,7 +134,7 @@ def _lone_scale(expected: Expected, scale: torch.Tensor) -> torch.Tensor:
 
 
 def _rows(tensor: torch.Tensor) -> torch.Tensor:
-    """As a matrix, whose rows are the last axis, or as many of the last axes as make a row long enough."""
+    """Reshape to a matrix whose rows are the last axis, or as many of the last axes as make a row long enough."""
     axis = tensor.dim()
     while axis and math.prod(tensor.shape[axis:]) < _ROW:
         axis -= 1
@@ -135,6 +142,6 @@ def _rows(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _usual(rows: torch.Tensor) -> torch.Tensor:
-    """Each row's median, leaving out zeros."""
+    """Return each row's median, leaving out zeros."""
     ordered = rows.sort(dim=1, descending=True).values
     return ordered.gather(1, ((rows != 0).sum(1, keepdim=True) - 1).clamp(min=0) // 2)

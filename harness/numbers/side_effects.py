@@ -1,4 +1,4 @@
-"""Warnings of a kernel whose values are right, and which still does not stand in for its reference."""
+"""Warns of a kernel whose values are right, and which still cannot replace its reference."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def warn(
     input_names: list[str],
     output_names: list[str],
 ) -> None:
-    """Both calls were made on copies of `inputs`."""
+    """Warn of a changed input or a narrower output. Both passes were made on copies of `inputs`."""
     for name, given, ours, theirs in zip(input_names, inputs, kernel.inputs, reference.inputs):
         if isinstance(given, torch.Tensor) and _differ(given, ours) and not _differ(given, theirs):
             _warn(f"The kernel changes its input {name}, and the reference does not")

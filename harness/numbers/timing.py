@@ -15,9 +15,9 @@ from triton_compat.harness.adapters.stopwatch import Stopwatch
 from triton_compat.harness.numbers import calls
 from triton_compat.harness.protocol import events
 
-_BUDGET = 0.025  # seconds
-_FEWEST_SAMPLES = 5
-_MOST_RUNS_OVER_BUDGET = 12
+_BUDGET = 0.025  # seconds of timing, at the least; every other worker on the card waits meanwhile
+_FEWEST_SAMPLES = 5  # without the host's time in them, for a median and its quartiles
+_MOST_RUNS_OVER_BUDGET = 12  # a callable that waits for the GPU never gives such a sample
 
 
 @watcher.trials()
@@ -25,7 +25,7 @@ _MOST_RUNS_OVER_BUDGET = 12
 def measure(
     kernel: Callable[..., Any], inputs: Sequence[Any], upstream: calls.Upstream, suffix: str
 ) -> list[events.Timing]:
-    """The forward pass, and the backward pass if there is one. The kernels must be compiled and tuned by now."""
+    """Time the forward pass, and the backward pass if there is one. The kernels must be compiled and tuned by now."""
     differentiable = any(gradient is not None for gradient in upstream)
     watches = {name: Stopwatch() for name in (["forward", "backward"] if differentiable else ["forward"])}
     deadline = time.perf_counter() + _BUDGET

@@ -14,7 +14,7 @@ from triton_compat.harness.adapters.patching import Function, wrap
 
 
 def take_literally(paths: set[str]) -> None:
-    """pytest reads a bracket in an argument as the start of a test's parameters, even in the name of a folder."""
+    """Keep pytest from reading a bracket in these paths as the start of a test's parameters."""
 
     def resolve(original: Function, folder: Path, argument: str, *args: Any, **kwargs: Any) -> Any:
         if argument not in paths:
@@ -25,7 +25,7 @@ def take_literally(paths: set[str]) -> None:
 
 
 def refuse_other_paths(config: pytest.Config, select: list[str]) -> None:
-    """Only pytest knows which of the words after `--` are paths. Their tests would be collected and never run."""
+    """Refuse a path after `--`, whose tests would be collected and never run. Only pytest knows what is a path."""
     standing = {*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))}
     ours = {entry.partition("::")[0] for entry in select}
     for word in config.option.file_or_dir:

@@ -20,8 +20,8 @@ from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Job
 
 _ID = pytest.StashKey[str]()
-_SECONDS = "compat_seconds"  # a mark
-_INDUCTOR_SECONDS = 10.0
+_SECONDS = "compat_seconds"  # the mark with which a test gives its own guess
+_INDUCTOR_SECONDS = 10.0  # a guess for a case that calls `torch.compile`, until a run has timed it
 
 
 class Collection:
@@ -67,7 +67,7 @@ class Collection:
         return items
 
     def refuse(self, escaped: Exception | None) -> None:
-        """pytest has returned, or raised, without offering any case: say why."""
+        """Say why pytest has returned, or raised, without offering any case."""
         error = self._hook_error or escaped
         if error is not None and not isinstance(error, PluginValidationError):
             observer.explain(error)
@@ -87,7 +87,7 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> observer.Wrapper:
-        """The run spreads the cases itself, and sees all of them, whatever the project's settings ask of pytest."""
+        """Turn off the options that spread cases or leave some out, since the run spreads them and sees them all."""
         vars(config.option).update(
             numprocesses=0, dist="no", tx=[], forked=False, maxfail=0, usepdb=False, lf=False, stepwise=False
         )
@@ -101,7 +101,7 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, specname="pytest_make_collect_report")
     def pytest_make_collect_report_with_unique_ids(self) -> observer.Wrapper:
-        """`a-b` with `c`, and `a` with `b-c`, get one id from pytest. The second case becomes `test[a-b-c]#2`."""
+        """Number the cases that share an id, as `a-b` with `c` and `a` with `b-c` do. The second is `test[a-b-c]#2`."""
         report = (yield).get_result()
         seen: Counter[str] = Counter()
         for node in report.result if report else ():
@@ -156,7 +156,7 @@ def _id_of(item: pytest.Item) -> str:
 
 
 def _selectors(item: pytest.Item) -> list[tuple[Path, str]]:
-    """Each path and name that chooses it.
+    """Return each path and name that chooses the item.
 
     pytest is given the paths alone: given `file::name`, it would give up on all files if that one failed.
     """

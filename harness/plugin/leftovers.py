@@ -15,7 +15,7 @@ from typing import Any
 
 
 class Leftovers:
-    """An import finder, which hears of each import, and the loader of the submodules that it has put away."""
+    """An import finder that sees each import, and the loader of the submodules that it has put away."""
 
     def __init__(self) -> None:
         self._asked: list[str] = []
@@ -23,7 +23,7 @@ class Leftovers:
 
     @contextmanager
     def around_case(self, left_by_its_file: dict[str, ModuleType]) -> Iterator[None]:
-        """A case finds what its own file left, and leaves nothing to the next."""
+        """Give a case what its own file left, and have it leave nothing to the next."""
         self.watch()
         for name in left_by_its_file.keys() - sys.modules.keys():
             sys.modules[name] = left_by_its_file[name]
@@ -50,7 +50,7 @@ class Leftovers:
         return left
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
-        """A package that is imported again finds its submodules loaded, since they may not bear running twice."""
+        """Hand a package that is imported again its loaded submodules, since they may not bear running twice."""
         self._asked.append(name)
         if name not in self._submodules:
             return None
@@ -58,7 +58,7 @@ class Leftovers:
         return ModuleSpec(name, loader)
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """An empty module will do, since `exec_module` replaces it."""
+        """Ask for an empty module, since `exec_module` replaces it."""
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
@@ -66,7 +66,7 @@ class Leftovers:
 
 
 def _needs(name: str, module: object) -> set[object]:
-    """Its package and, for a module of the project, those that its globals come from. This wakes no lazy object."""
+    """Return the module's package and, in the project, the modules that its globals come from. No lazy object wakes."""
     needed: set[object] = {name.rpartition(".")[0]}
     names = vars(module) if type(module) is ModuleType else {}
     for value in () if "-packages/" in str(names.get("__file__")) else list(names.values()):

@@ -33,7 +33,7 @@ class Loop:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Any:
-        """pytest's `faulthandler_timeout` writes to a copy of the worker's log."""
+        """Send what pytest's `faulthandler_timeout` writes to the case's log, and not to the worker's."""
         key: Any = getattr(faulthandler, "fault_handler_stderr_fd_key", None)
         if key in item.config.stash:
             os.dup2(2, item.config.stash[key], inheritable=False)

@@ -1,4 +1,4 @@
-"""Tells the run which source files are imported, so that it knows the code of tests that belong to no project."""
+"""Tells the run which source files are imported, so that it can search them for missing names and unreached kernels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _told: set[str] = set()
 
 
 def pass_over_present() -> None:
-    """What a worker imports before any test is not the user's."""
+    """Leave out the modules that are loaded by now, since what a worker imports before any test is not the user's."""
     _told.update(sys.modules)
 
 
@@ -24,5 +24,5 @@ def tell_new() -> None:
 
 
 def _file_of(module: object) -> object:
-    """Without waking a lazy module, which imports more when it is asked for an attribute."""
+    """Return the module's file without waking a lazy module, which imports more when it is asked for an attribute."""
     return object.__getattribute__(module, "__dict__").get("__file__") if issubclass(type(module), type(sys)) else None

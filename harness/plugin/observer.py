@@ -60,7 +60,7 @@ def install(job: Job, *, prove: bool = True) -> events.Started:
 
 
 def seed(name: str) -> None:
-    """The same random numbers for `name` in every environment, whatever ran before."""
+    """Give `name` the same random numbers in every environment, whatever ran before."""
     import numpy
     import torch
 
@@ -71,7 +71,7 @@ def seed(name: str) -> None:
 
 
 def explain(error: BaseException) -> None:
-    """Let the stand-ins own up to a failure that they caused."""
+    """Let the stand-ins take the blame for a failure that they caused."""
     if _job().mode != "gpu":
         from triton_compat.harness import standins
 
@@ -79,7 +79,7 @@ def explain(error: BaseException) -> None:
 
 
 def forget_limits() -> None:
-    """Each is told once, and the next test file that is imported may meet it too."""
+    """Forget which limits were reported. Each is reported once, and the next test file may meet it too."""
     from triton_compat.harness.adapters import tracking
 
     tracking.case.limits.clear()
@@ -90,7 +90,7 @@ def forget_limits() -> None:
 
 
 def release_gpu() -> bool:
-    """Leave the GPU and its memory to the other workers. False if this process can no longer use it."""
+    """Leave the GPU and its memory to the other workers. Return False if this process can no longer use it."""
     try:
         _synchronize()
         if _job().mode == "gpu":
@@ -119,7 +119,7 @@ def case(case_id: str) -> Iterator[None]:
 
 
 def await_device() -> None:
-    """A device fault may show only after the test has returned."""
+    """Wait for the GPU, since a device fault may show only after the test has returned."""
     with recorder.stage("launch"):
         _synchronize()
 
@@ -159,7 +159,7 @@ def pytest_runtest_teardown() -> Wrapper:
 
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Wrapper:
-    """A plugin may yet try the test again, so only a report that is logged gives the outcome."""
+    """Keep the exception for later. A plugin may try the test again, so only a logged report gives the outcome."""
     report: Any = (yield).get_result()
     if call.excinfo is not None and (report.failed or hasattr(report, "wasxfail")):
         explain(call.excinfo.value)

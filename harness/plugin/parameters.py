@@ -24,14 +24,14 @@ def install() -> None:
 
 
 def _sort_sets(parametrize: Function, metafunc: Any, argnames: Any, argvalues: Any, *args: Any, **kwargs: Any) -> None:
-    """Sets of numbers or strings keep the order that they have under plain pytest."""
+    """Sort a set whose order depends on addresses. Sets of numbers or strings keep their order under plain pytest."""
     if isinstance(argvalues, (set, frozenset)) and any(map(_hashed_by_address, argvalues)):
         argvalues = sorted(argvalues, key=describe)
     parametrize(metafunc, argnames, argvalues, *args, **kwargs)
 
 
 def orders(items: Iterable[pytest.Item]) -> dict[str, tuple[str, str]]:
-    """For each parametrised function, a digest of its ids and parameters, and one of which id has which."""
+    """Return two digests for each parametrised function: of its ids and parameters, and of which id has which."""
     cases: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for item in items:
         if (callspec := getattr(item, "callspec", None)) is not None:
@@ -46,7 +46,7 @@ def _hashed_by_address(value: object) -> bool:
 
 
 def describe(value: object) -> str:
-    """The same text in every process, though it does not tell all values apart."""
+    """Return a text that is the same in every process, though it does not tell all values apart."""
     if isinstance(value, tuple):
         return f"({', '.join(map(describe, value))})"
     if value is None or isinstance(value, (torch.dtype, int, float, str)):

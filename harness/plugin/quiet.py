@@ -9,7 +9,7 @@ from typing import Any
 from triton_compat.harness import adapters, recorder
 from triton_compat.harness.protocol import events
 
-_LAUNCHES_BEFORE_A_STOP = 10
+_LAUNCHES_BEFORE_A_STOP = 10  # at the least, however far apart they are
 
 
 class Quiet:
@@ -28,7 +28,7 @@ class Quiet:
             self._quiet = 0.0
 
     def _count(self, *launch: Any) -> None:
-        """Only a launch stops a script, and a long pause counts for little: a hang or a slow start is no loop."""
+        """Add the time since the last launch. A long pause counts for little, as a hang or a slow start is no loop."""
         pause, self._launched = time.monotonic() - self._launched, time.monotonic()
         self._quiet += min(pause, self._seconds / _LAUNCHES_BEFORE_A_STOP)
         if self._quiet > self._seconds:

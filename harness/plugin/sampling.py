@@ -1,4 +1,4 @@
-"""`--cases N`: a sample of each function's parametrisations that is the same in every run, and as varied as may be."""
+"""Takes the sample of `--cases N`, which is the same in every run, and as varied as may be."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def sample(items: Mapping[str, pytest.Item], size: int) -> dict[str, pytest.Item
 
 
 def _varied(cases: dict[str, list[object]], size: int) -> list[str]:
-    """Each next case is the one whose values were taken least often."""
+    """Choose `size` cases. Each next one is that whose values have been taken least often."""
     taken: Counter[object] = Counter()
     chosen: list[str] = []
     while cases and len(chosen) < size:

@@ -25,7 +25,7 @@ from triton_compat.harness.protocol.job import Job, Script
 
 
 class ScriptRun:
-    """It ends the process, also in gpu mode: what a program imports and sets must not reach the next one."""
+    """Runs one script and ends the process, also in gpu mode, so that nothing that it sets reaches the next."""
 
     def __init__(self, job: Job, case: str, at_its_end: Callable[[], None]) -> None:
         self._job = job
@@ -89,7 +89,7 @@ class ScriptRun:
 
 
 def _as_main(script: Script) -> BaseException | None:
-    """Run the script, then do what Python does as it exits. Returns the exception that ended it."""
+    """Run the script, then do what Python does as it exits. Return the exception that ended it."""
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module)["__builtins__"] = builtins
     error: BaseException | None = None
@@ -143,7 +143,7 @@ def _status(error: BaseException | None) -> int:
 
 
 def _describe(error: BaseException) -> events.Raised:
-    """A script that exits while it handles an exception has failed of that exception."""
+    """Describe the failure. A script that exits while it handles an exception has failed of that exception."""
     if isinstance(error, SystemExit) and error.__context__ is not None:
         error = error.__context__
     observer.explain(error)

@@ -19,7 +19,7 @@ _TIMERS = ("timeit.", "torch.cuda.", "torch.utils.benchmark.", "triton.testing."
 
 
 def watch() -> None:
-    """Comes before any test is imported, since a test may say `from time import perf_counter`."""
+    """Hook the clocks before any test is imported, since a test may say `from time import perf_counter`."""
     for name in _CLOCKS:
         setattr(time, name, _Clock(getattr(time, name)))
     timeit.default_timer = time.perf_counter
@@ -29,7 +29,7 @@ def watch() -> None:
 
 
 class _Clock:
-    """It passes for the built-in function. A class may hold that, and it does not bind as one in Python would."""
+    """Passes for a built-in clock. A class may hold one, so it must not bind as a function in Python would."""
 
     def __init__(self, read: Function) -> None:
         self._read = read

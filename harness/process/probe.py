@@ -1,4 +1,4 @@
-"""Trivial launches. If they fail, the fault is the environment's, and no kernel is blamed for it."""
+"""Makes trivial launches on a GPU. If they fail, the fault is the environment's, and no kernel is blamed for it."""
 
 import torch
 
@@ -12,7 +12,7 @@ def launch() -> None:
 
 
 def warm_up() -> None:
-    """torch loads its kernels, cuBLAS and sympy at their first use, for seconds. Do it before taking the GPU lock."""
+    """Have torch load its kernels, cuBLAS and sympy. That takes seconds, for which no case should hold the GPU."""
     for dtype in (torch.float16, torch.float64):
         x = torch.ones(16, 16, dtype=dtype, device="cuda", requires_grad=True)
         y = (x @ x.T).masked_fill(x.tril() > 0, 0).softmax(-1).exp().cumsum(0).sort().values

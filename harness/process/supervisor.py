@@ -23,7 +23,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
-    """Arguments: the worker's folder. Commands arrive on stdin, and replies go to stdout."""
+    """Supervise the worker whose folder is the first argument. Commands arrive on stdin, and replies go to stdout."""
     folder = Path(sys.argv[1])
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -51,7 +51,7 @@ def _become_worker(folder: Path) -> None:
 
 
 def _wait(worker: int) -> int | None:
-    """The worker's status, or None if the run closed the pipe first."""
+    """Return the worker's status, or None if the run closed the pipe first."""
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.signal(signal.SIGCHLD, lambda *_: None)

@@ -1,4 +1,4 @@
-"""A worker's start: import torch and Triton once, have pytest collect, then serve cases."""
+"""Starts a worker, which imports torch and Triton once, has pytest collect, and then serves cases."""
 
 from __future__ import annotations
 

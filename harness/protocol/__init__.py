@@ -1,1 +1,1 @@
-"""What a run and its workers both know. Standard library only: this is all of `harness` that `matrix` imports."""
+"""Holds what a run and its workers both know. It is all of `harness` that `matrix` imports, and needs no library."""

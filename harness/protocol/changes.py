@@ -1,4 +1,4 @@
-"""What `workaround` asks a worker to do differently, and what it learns. Standard library only: both sides import it.
+"""Describes what `workaround` asks a worker to do differently, and what it learns.
 
 `Job.trial` names a folder. The run writes `changes.json` there, and the worker appends to `launches`.
 """
@@ -61,5 +61,5 @@ class LaunchSite:
 
 
 def specialised(arguments: dict[str, int]) -> dict[str, int]:
-    """What Triton compiles in of these integers: that one is 1, or a multiple of 16."""
+    """Return what Triton compiles in of these integers: that one is 1, or a multiple of 16."""
     return {name: 1 if value == 1 else 16 for name, value in arguments.items() if value == 1 or value % 16 == 0}

@@ -1,4 +1,4 @@
-"""Where the Python processes that a case starts leave their events. Standard library only: both sides import it.
+"""Says where the Python processes that a case starts leave their events.
 
 Each has a folder in `FOLDER` of the case's, whose name starts with its process id. An `Outcome` there is `failed` for
 an exception that ended the child with nobody to read of it, and `xfailed` for one that it handed on or logged.

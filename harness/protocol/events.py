@@ -1,4 +1,4 @@
-"""The facts that a worker reports, one JSON line each. Standard library only: both sides import it.
+"""Defines the facts that a worker reports, one JSON line each.
 
 A line is written before each stage, so the last one says where a dead process was.
 Workers never decide a verdict: `matrix/verdicts/verdict.py` does, from these.
@@ -45,7 +45,7 @@ class Raised:
     stderr: str = ""  # what reached the log during that stage
     assertion: bool = False  # an AssertionError or `pytest.fail`: a check that did not hold
     kernel: KernelId | None = None
-    failure_file: str | None = None  # the stage's
+    failure_file: str | None = None  # see `Stage`
     origin: Origin | None = None
 
 
@@ -71,12 +71,12 @@ class Stage:
 
 @dataclass
 class Waiting:
-    """For the GPU, a reference or the tries of a launch. The time until the next event is not this case's."""
+    """The case waits for the GPU, or for the tries of a launch. The time until the next event is not its own."""
 
 
 @dataclass
 class Capture:
-    """What `reproduce` needs to launch a kernel again. Written before it is compiled, in case that aborts."""
+    """What `reproduce` needs to launch a kernel again. It is written before the compile, in case that aborts."""
 
     kernel: KernelId
     launch: Launch
@@ -143,7 +143,7 @@ class Death:
     stage: StageName
     status: int  # as `Popen.returncode`: negative for a signal
     stderr: str
-    failure_file: str | None = None  # the stage's
+    failure_file: str | None = None  # see `Stage`
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""File names that are not UTF-8, in text that must be. Standard library only: both sides import it.
+"""Puts file names that are not UTF-8 into text that must be.
 
-Python holds each stray byte of such a name as a surrogate. A report cannot, so it spells it out: `caf\\xe9`.
+Python holds each stray byte of such a name as a surrogate. A report cannot, so it spells it out: `caf\xe9`.
 """
 
 from __future__ import annotations
@@ -17,6 +17,6 @@ def spelt(text: str, backslash: str = "\\") -> str:
 
 
 def on_disk(path: str) -> str:
-    """The path that `spelt` was given."""
+    """Return the path that `spelt` was given."""
     restored = _SPELT.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
     return path if restored == path or os.path.lexists(path) else restored

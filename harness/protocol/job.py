@@ -1,4 +1,4 @@
-"""What a worker is asked to do. Standard library only: both sides import it."""
+"""Describes what a worker is asked to do."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Target:
 
     @property
     def full_name(self) -> str:
-        """As ROCm gives it, with the features that Instinct cards have by default."""
+        """Return the name as ROCm gives it, with the features that Instinct cards have by default."""
         return f"{self.name}:sramecc+:xnack-" if self.name.startswith("gfx9") else self.name
 
 
@@ -60,8 +60,8 @@ class Job:
     scripts: dict[str, Script] = field(default_factory=dict)  # by case id; a worker has these or pytest's cases
     root: str = ""  # the folder that their ids start from
     stop_after: float | None = None  # seconds without a new kernel, after which a script is stopped
-    cores: str | None = None  # the folder of their lock files
-    gpu_lock: str | None = None  # its file
+    cores: str | None = None  # the folder with a lock file for each of the run's cores
+    gpu_lock: str | None = None  # the file of `locks.GpuLock`
     cards: list[int] = field(default_factory=list)  # the number in that file of `cuda:0`, `cuda:1` and so on
     link: str | None = None  # the folder with the socket on which launches are offered to be tried
     tries: bool = False  # its cases are requests to try a launch: see `launches.py`

@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 
 
 def borrow_core(folder: str | None) -> BinaryIO | None:
-    """An idle one of the run's `-j` cores, held until the file is closed. The run holds one for each running case."""
+    """Lock an idle one of the run's `-j` cores until the file is closed. The run holds one for each running case."""
     for path in sorted(Path(folder).iterdir()) if folder else ():
         core = path.open("r+b")  # NFS grants an exclusive lock only to a writer
         try:

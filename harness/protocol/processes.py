@@ -1,4 +1,4 @@
-"""The process tree, from /proc, and the limits on a process. Standard library only: both sides import it."""
+"""Reads the process tree from /proc, and the limits on a process."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def snapshot() -> list[Process]:
 
 
 def family(pid: int, processes: list[Process]) -> list[Process]:
-    """The process `pid`, then its descendants."""
+    """Return the process `pid`, and then its descendants."""
     members = [process for process in processes if process.pid == pid]
     for member in members:
         members.extend(process for process in processes if process.parent == member.pid)
@@ -33,6 +33,6 @@ def family(pid: int, processes: list[Process]) -> list[Process]:
 
 
 def resource_limits() -> list[int]:
-    """What `ulimit` sets that may fail a case."""
+    """Return the limits of `ulimit` that may fail a case."""
     names = ("AS", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")
     return [resource.getrlimit(getattr(resource, f"RLIMIT_{name}"))[0] for name in names]

@@ -22,13 +22,13 @@ class Splice(NamedTuple):
 
 
 def function_in(source: str, line: int | None = None) -> ast.FunctionDef | None:
-    """The one whose `def` is on that line, or else the first."""
+    """Return the function whose `def` is on that line, or the first one if no line is given."""
     functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
     return next((node for node in functions if line in (None, node.lineno)), None)
 
 
 def rewritten(source: str, changes: Sequence[Change], line: int | None = None) -> str:
-    """Every line keeps its number."""
+    """Return the source with the changes made. Every line keeps its number."""
     function = function_in(source, line)
     return spliced(source, splices_for(function, changes)) if function else source
 
@@ -44,7 +44,7 @@ def splices_for(function: ast.FunctionDef, changes: Sequence[Change]) -> list[Sp
 
 
 def integer_types(function: ast.FunctionDef) -> dict[str, ast.Attribute]:
-    """The annotations such as `tl.int64`, by their parameter."""
+    """Return the annotations such as `tl.int64`, by their parameter."""
     return {
         each.arg: each.annotation
         for each in function.args.args
@@ -53,7 +53,7 @@ def integer_types(function: ast.FunctionDef) -> dict[str, ast.Attribute]:
 
 
 def without_hints(function: ast.FunctionDef, file: str, line: int) -> list[Change]:
-    """A change for each hint that the loops of this function have."""
+    """Return a change that turns off each hint that the loops of this function have."""
     names = dict.fromkeys(str(each.arg) for each in _hints(function))
     return [Change("hint", name, _HINTS[name], function.name, file, line) for name in names]
 

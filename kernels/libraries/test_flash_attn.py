@@ -37,7 +37,7 @@ def test_bias():
 
 @pytest.fixture
 def edited(tmp_path, monkeypatch, record_property):
-    """Triton reads a kernel from its file, so the edits go into a copy. Each line keeps its number."""
+    """Make the edits in a copy, since Triton reads a kernel from its file. Each line keeps its number."""
     edits, said = _TRANSPOSES, "tl.trans takes the place of trans_a and trans_b"
     if triton.__version__ == "2.0.0":
         edits, said = edits | _STORES, f"{said}, and stores have no eviction_policy"

@@ -9,7 +9,7 @@ from triton_compat.kernels.libraries.tools import check, only_module, tensors
 
 
 def state_space(x, step, rate, b, c):
-    """As one masked attention, with one group."""
+    """Compute the state space model as one masked attention, with one group."""
     fading = (step * rate).cumsum(1).transpose(1, 2)
     decay = (fading[..., :, None] - fading[..., None, :]).clamp(max=0).exp().tril()
     scores = torch.einsum("bqgn,bkgn->bgqk", c, b) * decay

@@ -28,7 +28,7 @@ def only_module(name: str) -> Any:
 
 
 def check(kernel: Callable[..., Any], reference: Callable[..., Any], *inputs: Any, within: float = 0.03) -> None:
-    """The output and the gradients must be near those of the reference in float32, as a relative RMS.
+    """Assert that the output and the gradients are near those of the reference in float32, as a relative RMS.
 
     Libraries trade accuracy for speed as they choose, so this looks only for what is plainly wrong.
     """
@@ -45,7 +45,7 @@ def check(kernel: Callable[..., Any], reference: Callable[..., Any], *inputs: An
 
 
 def attention(q: Any, k: Any, v: Any, bias: Any = 0, *, causal: bool = False) -> torch.Tensor:
-    """For (batch, length, heads, size)."""
+    """Return plain attention over tensors of shape (batch, length, heads, size)."""
     scores = torch.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5 + bias
     if causal:
         scores = scores + torch.full(scores.shape[-2:], -torch.inf, device=q.device).triu(1)

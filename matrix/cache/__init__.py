@@ -1,1 +1,1 @@
-"""What a run leaves for the next: compiler failures, the times of cases and, if it is interrupted, its cells."""
+"""Keeps what a run leaves for the next: compiler failures, the times of cases and, if it is interrupted, its cells."""

@@ -1,4 +1,4 @@
-"""How long each case took when it last ran in an environment. This decides the order of cases, and nothing else."""
+"""Remembers how long each case took in an environment. This decides the order of cases, and nothing else."""
 
 from __future__ import annotations
 

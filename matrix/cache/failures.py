@@ -18,7 +18,7 @@ _NATIVE_EXCEPTIONS = ("RuntimeError", "IndexError", "ValueError")  # what pybind
 
 
 def keep(facts: Facts) -> None:
-    """For a case in which the machine had no part."""
+    """Keep the compiler's failures among these facts. The machine must have had no part in the case."""
     for fault in verdict.faults_of(facts):
         raised = fault.raised
         if raised.failure_file is None or not _is_the_compilers(fault):
@@ -37,7 +37,7 @@ def keep(facts: Facts) -> None:
 
 
 def _is_the_compilers(fault: verdict.Fault) -> bool:
-    """Only what bears its marks: a signal may have been sent, and a test may have patched a stage to raise."""
+    """Return whether the fault bears the compiler's marks. A signal may have been sent, or a stage patched to raise."""
     raised = fault.raised
     if fault.verdict == "crash":
         return fault.status == -signal.SIGSEGV or (fault.status is not None and bool(native.last_words(raised.stderr)))

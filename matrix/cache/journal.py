@@ -1,4 +1,4 @@
-"""The cells of a run that has not ended yet. If it never does, the same command takes them and goes on from there.
+"""Keeps the cells of a run that has not ended yet. If it never does, the same command goes on from them.
 
 A run that ends deletes its journal, so no verdict outlives the run that observed it.
 """
@@ -54,7 +54,7 @@ class Journal:
             _log.warning("This run goes on from an interrupted one, as the project is unchanged. --fresh starts again.")
 
     def entries(self, peers: Sequence[str], batch: str) -> dict[str, JournalEntry]:
-        """By case, for those that had ended in all of `peers`. Their attachments are put back in the results folder."""
+        """Return the batch's entries for the cases that ended in all of `peers`, and put their attachments back."""
         for name in (batch, *peers):
             if name not in self._earlier:
                 self._earlier[name] = self._read(name)
@@ -73,7 +73,7 @@ class Journal:
         return found
 
     def add(self, batch: str, entry: JournalEntry) -> None:
-        """If it cannot be written, the case is only run once more."""
+        """Append an entry. If it cannot be written, the case is only run once more."""
         with suppress(OSError):
             if not self._folder.exists():
                 self._folder.mkdir(parents=True)
@@ -99,7 +99,7 @@ def _journals() -> Path:
 
 
 def _delete(folder: Path) -> None:
-    """The snapshot goes first: without it, whatever else is left is never read."""
+    """Delete a journal. The snapshot goes first, since without it nothing that is left is ever read."""
     (folder / _SNAPSHOT).unlink(missing_ok=True)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder)

@@ -1,4 +1,4 @@
-"""The state of all that a run's tests may read, taken as it starts: files, variables, limits and our own code.
+"""Notes the state of all that a run's tests may read, as it starts: files, variables, limits and our own code.
 
 Nothing watches what a test does read. So the snapshot takes in every file that is near the tests or is named to them.
 A file is known by its size and its times, which also give away an edit that was undone.
@@ -26,7 +26,7 @@ from triton_compat.reports.folder import DOCUMENTS, LOCK, RESULTS, SIGNATURE
 
 Snapshot = dict[str, str]  # by a name that fits in a sentence
 
-MOST_FILES = 20_000
+MOST_FILES = 20_000  # every run looks at each as it starts, so a larger project is never resumed
 _TOO_MANY = "too many files"
 _OUTPUT = "output"  # the state of a file that the run itself prints to
 # These tell one terminal, login or batch job from the next.
@@ -35,7 +35,7 @@ _OF_THE_SESSION = re.compile(
     r"|(SSH|XDG_SESSION|DBUS|VSCODE)_\w+|SLURM(?!_ARRAY_TASK_ID)\w+"
 )
 _CACHES = re.compile(r"\.(git|hg|svn|hypothesis|(pytest|mypy|ruff)_cache)|__pycache__|node_modules|.*\.egg-info")
-# A report's attachments, the files that it is staged in, and the output of Slurm's other jobs.
+# This matches a report's attachments, the files that it is staged in, and the output of Slurm's other jobs.
 _NO_INPUT = re.compile(
     rf"/(({'|'.join(KINDS)})/[0-9a-f]{{24}}\.[\w.]+|\.[^/]+\.[0-9a-f]{{32}}|{re.escape(LOCK)}|slurm-[\d_]+\.out)$"
 )
@@ -58,7 +58,7 @@ def take(settings: Settings, suites: Sequence[Suite]) -> Snapshot:
 
 
 def difference(before: Snapshot, now: Snapshot) -> str | None:
-    """A reason to think that a test may now do something else, as a clause."""
+    """Return a clause that says why a test may now do something else, or None."""
     if _TOO_MANY in before or _TOO_MANY in now:
         return f"the project has over {MOST_FILES:,} files, which is too many to check"
     names = (name for name, _ in before.items() ^ now.items() if _OUTPUT not in (before.get(name), now.get(name)))
@@ -82,7 +82,7 @@ def _places(settings: Settings, suites: Sequence[Suite]) -> Iterator[Path]:
 
 
 def _named_in(words: Iterable[str]) -> Iterator[Path]:
-    """A path may be the whole word, or a part of it, as in `--data=a.bin,b.bin` or `@options.txt`."""
+    """Yield the paths that the words name, whole or in a part, as in `--data=a.bin,b.bin` or `@options.txt`."""
     for word in words:
         for part in {word, word.partition("=")[2], *re.split(r"[=,:;@\s]", word)}:
             if os.path.exists(path := os.path.expanduser(part)):
@@ -90,7 +90,7 @@ def _named_in(words: Iterable[str]) -> Iterator[Path]:
 
 
 def _files(place: Path, visited: set[str]) -> Iterator[Path]:
-    """Links are followed. An empty folder counts as a file."""
+    """Yield the files under `place`. Links are followed, and an empty folder counts as a file."""
     if not os.path.isdir(place):
         yield place
     for folder, subfolders, names in os.walk(place, followlinks=True):
@@ -110,7 +110,7 @@ def _files(place: Path, visited: set[str]) -> Iterator[Path]:
 
 
 def _has_report(folder: str, names: list[str]) -> bool:
-    """A `results.json` alone may be anyone's."""
+    """Return whether the folder holds a report of ours. A `results.json` alone may be anyone's."""
     with suppress(OSError):
         return RESULTS in names and SIGNATURE in Path(folder, "summary.md").read_bytes()
     return False

@@ -1,1 +1,1 @@
-"""Scheduling cases on workers, within the run's limits."""
+"""Schedules cases on workers, within the run's limits."""

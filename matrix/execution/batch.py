@@ -1,4 +1,4 @@
-"""The cells of one environment on one platform: the scheduler runs all but those that the journal has."""
+"""Gathers the cells of one environment on one platform. The scheduler runs all but those that the journal has."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ class Batch:
         self.case_list: CaseList | None = None
         self.results: dict[str, Result] = {}
         self.reached: set[tuple[str, str]] = set()  # the file and name of each @jit function
-        self.loaded = {script.path for script in self.suite.scripts.values()}  # and see `Facts.source_files`
-        self.orders: set[tuple[str, str, str]] = set()  # that any of its workers gave to a function's parameters
+        self.loaded = {script.path for script in self.suite.scripts.values()}  # later joined by `Facts.source_files`
+        self.orders: set[tuple[str, str, str]] = set()  # each order of parameters that a worker has had
         self._context = context
         self._built = built
         self._column = built.record.column
@@ -71,7 +71,7 @@ class Batch:
             self._finish(self.writer.unobserved(case, unfit or "pytest did not find this case a second time"))
 
     def _plan(self, found: CaseList) -> None:
-        """The first list decides which cases there are."""
+        """Give the scheduler its cases. The list of the first worker decides which there are."""
         self.orders.update((function, *digests) for function, digests in found.orders.items())
         if self.case_list is not None:
             return
@@ -99,7 +99,7 @@ class Batch:
         self._scheduler.add(sorted(pending, key=turns.__getitem__))
 
     def _turn(self, case: str, place: int) -> tuple[list[int], float, int]:
-        """The longest first; but cases that share a fixture stay together, with the same one last in every run.
+        """Return a key that puts the longest case first, but keeps those that share a fixture in one fixed order.
 
         Neighbours tend to wait for the same binary, and to fill a GPU's memory together. So the list is cut into a
         stretch for each worker, and `place` is the case's in its stretch. Peers start at different places, or
@@ -111,7 +111,7 @@ class Batch:
         return (fixtures, 0.0, 0) if fixtures else ([], -self._context.durations.get(case, guess), place)
 
     def _is_long(self, case: str) -> None:
-        """The other releases take it next. It is then not left for last, and each compiles its own configurations."""
+        """Have the peers take a long case next, so that it is not left for last, and all compile for it at once."""
         assert self.case_list is not None
         for peer in () if self.case_list.fixtures.get(case) else self.peers:
             peer._scheduler.hasten(case)

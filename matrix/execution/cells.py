@@ -25,7 +25,7 @@ def all_cells(
     scripts: Container[str],
     complete: bool,
 ) -> list[Result]:
-    """What was not observed is `untested`."""
+    """Return the whole table. A cell that was not observed is `untested`."""
     lists = [batch.case_list for batch in batches if batch.case_list]
     known = [case for each in lists for case in each.cases if case in share]
     known += [result.case for each in lists for result in each.uncollected if result.case != EVERY_CASE]

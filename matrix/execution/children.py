@@ -45,14 +45,14 @@ def equip(built: Built) -> None:
 
 
 class Children:
-    """Those of the case that has this folder."""
+    """The Python processes of the case that has this folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / children.FOLDER
         self._readers: dict[Path, EventReader] = {}
 
     def read(self) -> list[events.Event]:
-        """The events of all of them since the last call."""
+        """Return the events of all the processes since the last call."""
         for log in sorted(self._folder.glob("*/log")):
             if log.parent not in self._readers:
                 self._readers[log.parent] = EventReader(log.parent)
@@ -63,7 +63,7 @@ class Children:
         return [reader.facts for reader in self._readers.values()]
 
     def quiet(self) -> events.Stopped | None:
-        """Whether each of those that are launching kernels has launched only known ones for long enough."""
+        """Return a `Stopped` event once each process that launches kernels has launched only known ones long enough."""
         telling = (events.Kernel, events.Tuning, events.Stopped, events.Finished)
         last = [next((each for each in reversed(own.events) if isinstance(each, telling)), None) for own in self._all]
         busy = [each for each in last if not isinstance(each, events.Finished | None)]
@@ -71,13 +71,13 @@ class Children:
         return stopped[0] if stopped and len(stopped) == len(busy) else None
 
     def limits_and_failures(self) -> list[events.Event]:
-        """What may bear on any case, if they were started while the tests were imported."""
+        """Return the events that bear on every case, if these processes were started while the tests were imported."""
         self.read()
         found = [event for child in self._all for event in _contribution(child)]
         return [each for each in found if isinstance(each, events.Limit) or verdict.is_failed_kernel(each)]
 
     def add_to(self, facts: Facts, *, in_compile_mode: bool) -> None:
-        """The case is then judged as if one process had done it all."""
+        """Add the processes' events to the case's, which is then judged as if one process had done it all."""
         if not self._readers:
             return
         theirs = [event for child in self._all for event in _contribution(child)]
@@ -98,7 +98,7 @@ class Children:
         facts.events[:] = [*theirs, *facts.events, *failed_kernels]
 
     def _cause(self, own: events.Outcome | None, theirs: list[events.Event]) -> events.Raised | None:
-        """The exception of a child that the case has failed of. One rank's failure makes the others fail after it."""
+        """Return the child's exception that the case has failed of. One rank's failure makes the others fail too."""
         if own and own.raised and (own.raised.kernel or own.raised.origin):
             return None
         by_time = sorted(self._all, key=lambda child: (child.folder / "events").stat().st_mtime_ns)
@@ -113,13 +113,16 @@ class Children:
 
 
 def _ending(child: Facts) -> events.Outcome | None:
-    """The exception that it has reported, unless it then went on to another kernel."""
+    """Return the exception that the child has reported, unless it then went on to another kernel."""
     last = next((each for each in reversed(child.events) if isinstance(each, events.Outcome | events.Kernel)), None)
     return last if isinstance(last, events.Outcome) else None
 
 
 def _contribution(child: Facts) -> Iterator[events.Event]:
-    """A child's output may go anywhere, so no failure of its is whole enough for the compiler's cache."""
+    """Yield the child's events that count for the case.
+
+    Its output may go anywhere, so no failure of a child is whole enough for the compiler's cache.
+    """
     yield from (event for event in child.events if not isinstance(event, _ITS_OWN))
     for raised in (each.raised for each in child.all(events.Outcome) if each.raised and each.raised.origin == "ours"):
         yield events.Limit("untested", f"triton-compat failed in a process of the test: {raised.chain[0][1][:200]}")
@@ -139,7 +142,7 @@ def _contribution(child: Facts) -> Iterator[events.Event]:
 
 
 def _doubts(child: Facts, own: events.Outcome | None, in_compile_mode: bool) -> Iterator[events.Limit]:
-    """For a case in which no child is known to have failed."""
+    """Yield the reasons to doubt a case in which no child is known to have failed."""
     stage, has_kernels = _cut_short_in(child), bool(child.all(events.Kernel))
     if stage and stage.kernel and not _death(child, stage):
         yield _partial(f"a process of the test was ended while it was at {stage.kernel.name}")
@@ -158,7 +161,7 @@ def _partial(reason: str) -> events.Limit:
 
 
 def _death(child: Facts, stage: events.Stage) -> events.Death | None:
-    """None if it was ended from outside."""
+    """Return how the child crashed, or None if it was ended from outside."""
     file = child.folder / children.LAST_WORDS
     words = file.read_text(errors="replace") if file.exists() else ""
     number = next((number for name, number in _SIGNALS.items() if f"Fatal Python error: {name}" in words), None)

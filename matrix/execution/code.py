@@ -1,4 +1,4 @@
-"""A digest of the tested source, by which runs on different machines can tell that they tested the same code."""
+"""Makes a digest of the tested source, by which runs on different machines can tell that they tested the same code."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _DEPTH_WITHOUT_A_PROJECT = 3  # the folder may be a home, with all else that is 
 
 
 def digest(settings: Settings, suites: Sequence[Suite]) -> str:
-    """It holds the source files' contents and their paths within the project, and nothing of where the project is."""
+    """Return a digest of the source files and their paths within the project, wherever the project is."""
     named = [Path(path) for suite in suites if not suite.built_in for path in suite.paths]
     roots = {project.root_of(path).resolve() for path in named}
     roots |= {extra.path for extra in all_extras(settings) if extra.path and extra.path.is_dir()}

@@ -1,4 +1,4 @@
-"""Running things side by side: the cores and GPUs that they share, and stopping them all at a failure or a signal."""
+"""Runs things side by side on shared cores and GPUs, and stops them all at a failure or a signal."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_compat.harness.protocol.locks import borrow_core
 from triton_compat.matrix.gpus import Gpu
 
 T = TypeVar("T")
-_MEBIBYTES_A_WORKER = 5000
+_MEBIBYTES_A_WORKER = 5000  # for its CUDA context and a usual test; a case that lacks memory runs again alone
 _POLL_SECONDS = 0.02
 
 
@@ -71,7 +71,7 @@ class GpuPool:
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[Gpu]:
-        """A card with no other worker on it."""
+        """Wait until no worker has a card, and give the one with the most memory."""
         async with self._clearing, AsyncExitStack() as taken:
             gpus = [await taken.enter_async_context(self.one()) for _ in range(self.count)]
             yield max(gpus, key=lambda gpu: gpu.memory_mib)
@@ -90,7 +90,7 @@ async def together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
 
 
 async def while_wanted(coroutine: Coroutine[Any, Any, T], wanted: Callable[[], bool]) -> T | None:
-    """Its result, or None if it was cancelled because it was no longer wanted."""
+    """Return the coroutine's result, or cancel it and return None once it is no longer wanted."""
     task = asyncio.create_task(coroutine)
     try:
         while wanted() and not task.done():
@@ -102,7 +102,7 @@ async def while_wanted(coroutine: Coroutine[Any, Any, T], wanted: Callable[[], b
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, this does not keep an interrupted program waiting for the call to return."""
+    """Call the function in a thread. Unlike with `asyncio.to_thread`, an interrupted program does not wait for it."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 
@@ -117,7 +117,7 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 def run_until_interrupted(coroutine: Coroutine[Any, Any, None]) -> None:
-    """Ctrl-C and SIGTERM cancel it, and then raise KeyboardInterrupt."""
+    """Run the coroutine. Ctrl-C and SIGTERM cancel it, and then raise KeyboardInterrupt."""
 
     async def main() -> None:
         task = asyncio.create_task(coroutine)

@@ -37,7 +37,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self.cores = Cores(self.settings.jobs or usable_cores(), self._scratch / "cores")
-        # Each holds torch in memory. More than one, so that the next is importing while the last cases finish.
+        # Each holds torch in memory. There are at least two, so that one can import while another's cases finish.
         self.forking_workers = asyncio.Semaphore(max(2, self.cores.count // 2))
         # The servers that try launches need cores too, and each further process must import torch and the tests.
         on_gpus = self.cores.count - self.cores.count // 4 * self.settings.compare_launches
@@ -47,13 +47,13 @@ class Context:
         self._worker_folders = (self._scratch / str(number) for number in itertools.count())
 
     def of(self, suite: Suite) -> Context:
-        """For another suite, with the same cores and GPUs."""
+        """Return a context for another suite, with the same cores and GPUs."""
         other = copy.copy(self)
         other.suite = suite
         return other
 
     def workers_at_first(self, pool: GpuPool) -> int:
-        """How many a batch starts before it knows its cases. Those that are named can be counted already."""
+        """Return how many workers a batch starts before it knows its cases. Named cases can be counted already."""
         named = self.suite.scripts or all("::" in entry for entry in self.suite.select)
         needed = len(self.suite.select) // CASES_A_GPU_WORKER if named else pool.count
         return 1 if self.settings.list_cases else max(1, min(pool.count // self._columns, needed))

@@ -11,19 +11,19 @@ from triton_compat.matrix.verdicts.facts import Facts
 
 class LaunchJudge(Protocol):
     def link(self, environment: str) -> str:
-        """The folder through which this environment's workers offer their launches."""
+        """Return the folder through which this environment's workers offer their launches."""
 
     def expect(self, cases: Sequence[str], root: str) -> None:
-        """These cases may soon offer launches. Their paths start from `root`."""
+        """Note that these cases may soon offer launches. Their paths start from `root`."""
 
     def was_crowded(self, case: str, environment: str) -> bool:
-        """Whether one of its launches lacked the memory to be tried."""
+        """Return whether one of the case's launches lacked the memory to be tried."""
 
     async def make_room(self) -> None:
         """Keep as little of the GPU's memory as can be. No case may be running."""
 
     def observe(self, result: Result, facts: Facts) -> None:
-        """A case has ended."""
+        """Note that a case has ended."""
 
     def judged(self, case: str, environment: str) -> Result:
-        """Its cell, from all that is known so far."""
+        """Return the case's cell, from all that is known so far."""

@@ -1,4 +1,4 @@
-"""What one case may use: time, memory and output. The defaults follow the container's quotas."""
+"""Limits the time, memory and output of one case. The defaults follow the container's quotas."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from triton_compat.harness.protocol import events, processes
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.verdicts.facts import LOG_END_BYTES, EventReader, Stop
 
-TICK = 0.25
-_LOG_BYTES = 32 << 20
+TICK = 0.25  # seconds between checks of the limits
+_LOG_BYTES = 32 << 20  # a longer log loses its middle, so that a flood of output does not fill the disk
 # Importing torch from a cold network disk takes minutes, whatever a case is allowed.
 _START_SECONDS = 300.0
 
@@ -42,7 +42,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path, controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for each of our control groups that sets them. Version 2's controller is ""."""
+    """Yield the numbers in these files, for each of our control groups that sets them. Version 2's controller is ""."""
     with suppress(OSError):
         for _, names, own in (line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()):
             for group in (Path(own[1:]), *Path(own[1:]).parents) if controller in names.split(",") else ():
@@ -64,6 +64,11 @@ class Watch:
         self._since = self._checked = time.monotonic()
 
     def check(self, pid: int | None, new: list[events.Event]) -> Stop | None:
+        """Return the limit that the process has passed, if any.
+
+        The time starts again with each compile, since a case may have many configurations. It stands still while the
+        case waits for the GPU or for the tries of a launch.
+        """
         if any(isinstance(event, self._progress) for event in new):
             self._since, self._allowed = time.monotonic(), self._limits.seconds
         elif any(isinstance(event, events.Waiting) for event in (*new, *self._reader.facts.events[-1:])):
@@ -78,7 +83,7 @@ class Watch:
         return None
 
     def _cut_log(self) -> None:
-        """Writers append, so the middle of the log can go while they run."""
+        """Cut the middle out of a long log. Writers append, so that can be done while they run."""
         path = self._reader.facts.folder / "log"
         if path.stat().st_size > _LOG_BYTES:
             with open(path, "r+b") as log:

@@ -32,7 +32,7 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.writer import Writer
 
 _log = logging.getLogger(__name__)
-_LONG_SECONDS = 3.0
+_LONG_SECONDS = 3.0  # after these, `_is_long` is called for a case
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Scheduler:
     _writer: Writer
     _collected: Callable[[CaseList, Facts], None]
     _finished: Callable[[Result, Facts, CaseList], None]
-    _is_long: Callable[[str], None]  # hears of a case that is still running after some seconds
+    _is_long: Callable[[str], None]  # gets a case that is still running after some seconds
     _launches: LaunchJudge | None
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Scheduler:
         self._crowded_out: deque[str] = deque()  # on a GPU; the next worker that runs out of cases takes these
         self.fresh = self._context.settings.fresh  # whether to compile again what is cached as a failure
         self._listed = asyncio.Event()
-        self._starting = 0  # workers
+        self._starting = 0  # the number of workers that are starting
         self._fatal: dict[str, Result] = {}  # test files whose import killed a worker, by path
 
     def add(self, cases: list[str]) -> None:
@@ -75,7 +75,7 @@ class Scheduler:
             self.pending.appendleft(case)
 
     async def run(self) -> None:
-        """A case that the others may have crowded out of memory, or had killed, is then run again alone.
+        """Run the pending cases. One that the others may have crowded out of memory, or had killed, runs again alone.
 
         On a GPU, a worker that has run out of cases tries it first, since that costs no start. Unless the case holds
         then, it gets a new worker, and the card with no other on it.
@@ -85,7 +85,7 @@ class Scheduler:
         again: list[str] = []
 
         async def join(number: int) -> None:
-            """This batch's share of the workers starts together. Others join once the cases are known."""
+            """Add a worker. This batch's share of them starts together, and others join once the cases are known."""
             early = number < self._context.workers_at_first(pool) and not self._listed.is_set()
             if not early and number:
                 await self._listed.wait()
@@ -107,7 +107,7 @@ class Scheduler:
         return not self._listed.is_set() or len(self.pending) > self._starting
 
     async def _work(self, place: AbstractAsyncContextManager[Gpu | None], again: list[str] | None) -> None:
-        """Without a list to put cases on `again`, this is their last try."""
+        """Run cases on one worker after another. With no list to put cases on `again`, this is their last run."""
         if not self._busy:
             return
         async with place as gpu:
@@ -121,7 +121,7 @@ class Scheduler:
 
     @asynccontextmanager
     async def _start(self, gpu: Gpu | None) -> AsyncIterator[_Ready | None]:
-        """None if other workers took the last case before this one was ready."""
+        """Start a worker, and close it afterwards. Give None if others took the last case before it was ready."""
         retried = False
         while True:
             worker = self._context.new_worker()
@@ -154,7 +154,7 @@ class Scheduler:
             self._starting -= 1
 
     async def _take_cases(self, ready: _Ready, again: list[str] | None) -> None:
-        """Until none is left, or the worker can take no more."""
+        """Run cases on the worker until none is left, or it can take no more."""
         usable, cores = True, self._context.cores
         while usable and (cases := self.pending or self._crowded_out):
             is_repeat = cases is self._crowded_out

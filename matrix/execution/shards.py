@@ -1,4 +1,4 @@
-"""What `--shard I/N` takes of a plan: whole columns where it can, so that a shard builds few environments."""
+"""Finds the share of `--shard I/N`. It takes whole columns where it can, so that a shard builds few environments."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Share:
 
 
 def split(columns: Sequence[T], shard: tuple[int, int] | None, *, compared: bool = False) -> tuple[list[T], Share]:
-    """With more shards than columns, those that get the same column divide its cases.
+    """Return the shard's columns and its share of their cases. Shards that get the same column divide its cases.
 
     Columns whose launches are `compared` must be on one machine, so then every shard has all of them.
     """

@@ -1,4 +1,4 @@
-"""The run's end of one worker process: start it, hand it cases, and watch them (`harness/process/dispatcher.py`)."""
+"""Starts one worker process, hands it cases, and watches them. `harness/process/dispatcher.py` is the other end."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _START = "import sys; sys.path[0] = sys.argv[2]; from triton_compat.harness.proc
 
 
 def variables(built: Built, job: Job, gpu: Gpu | None) -> dict[str, str]:
-    """A worker's environment. PYTHONPATH comes back once torch and Triton are imported, so it cannot replace them."""
+    """Return a worker's variables. PYTHONPATH comes back only after torch and Triton, so it cannot replace them."""
     defaults = {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     defaults["OMP_WAIT_POLICY"] = "PASSIVE"  # or each worker's idle threads spin on the cores of all the others
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
@@ -44,7 +44,7 @@ def variables(built: Built, job: Job, gpu: Gpu | None) -> dict[str, str]:
 
 
 def without_a_gpu(mode: Mode, cache: Path) -> dict[str, str]:
-    """The variables of a process that has the stand-ins. A pool of threads would not survive its forks."""
+    """Return the variables of a process that has the stand-ins. A pool of threads would not survive its forks."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
     interpreter = {"TRITON_INTERPRET": "1"} if mode == "interpret" else {}
     return {**_caches(cache), "CUDA_VISIBLE_DEVICES": "", **threads, **interpreter}
@@ -72,7 +72,7 @@ class Worker:
         return self._status is None
 
     async def start(self, built: Built, job: Job, gpu: Gpu | None) -> Facts:
-        """Returns when the worker has collected its cases, or has died."""
+        """Start the worker, and return its facts once it has collected its cases, or has died."""
         self._mode = job.mode
         equip(built)
         reader = EventReader(self._folder)
@@ -147,7 +147,7 @@ class Worker:
         return facts
 
     def _kill(self, name: str) -> None:
-        """A case, or else the worker, which is the supervisor's child."""
+        """Kill the case of this name, or else the whole worker, which is the supervisor's child."""
         assert self._process is not None
         family = processes.family(self._process.pid, processes.snapshot())[1:]
         for pid in [self._pids[name]] if name and name in self._pids else [process.pid for process in family]:

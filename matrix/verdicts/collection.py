@@ -1,4 +1,4 @@
-"""From what a worker's start left behind to its cases, and the verdicts of the files that it could not import."""
+"""Turns what a worker's start left behind into its cases, and the verdicts of the files that it could not import."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ EVERY_CASE = ""  # the node id of a failure that came before any test file
 
 
 class BrokenEnvironment(Exception):
-    """It was built, but it cannot import torch and Triton, or cannot launch a trivial kernel."""
+    """The environment was built, but it cannot import torch and Triton, or cannot launch a trivial kernel."""
 
 
 @dataclass(kw_only=True)
@@ -41,7 +41,7 @@ class CaseList(events.Collected):
 
 
 def case_list(facts: Facts, writer: Writer, fatal: dict[str, Result]) -> CaseList | None:
-    """None if importing a test file killed the worker. That file then joins `fatal`, for the next to leave out."""
+    """Return the cases, or None if a test file killed the worker. That file joins `fatal`, and is then left out."""
     started, refused, found = facts.last(events.Started), facts.last(events.Refused), facts.last(events.Collected)
     if started is None:
         raise BrokenEnvironment(_why_broken(_fault(facts, facts.last_stage("import"))))
@@ -61,29 +61,30 @@ def case_list(facts: Facts, writer: Writer, fatal: dict[str, Result]) -> CaseLis
 
 
 def worth_retrying(facts: Facts) -> bool:
-    """Whether the machine ended a worker's start, in a way that may not happen again."""
+    """Return whether the machine ended a worker's start, in a way that may not happen again."""
     if facts.last(events.Collected):
         return False
     return causes.CAUSES[_diagnose(_fault(facts, facts.last_stage("import"))).cause].retry
 
 
 def at_import(facts: Facts) -> dict[str, list[events.Event]]:
-    """By the node that was being collected: the limits that were met, and the kernels that failed."""
+    """Return the limits that were met and the kernels that failed, by the node that was being collected."""
     found: dict[str, list[events.Event]] = defaultdict(list)
-    last_words = {id(kernel) for kernel in verdict.kernels_of(facts) if not kernel.skipped}
+    final = {id(kernel) for kernel in verdict.kernels_of(facts) if not kernel.skipped}
     node = EVERY_CASE
     for event in facts.events:
         if isinstance(event, events.Collecting):
             node = event.node
-        elif isinstance(event, events.Limit) or (id(event) in last_words and verdict.is_failed_kernel(event)):
+        elif isinstance(event, events.Limit) or (id(event) in final and verdict.is_failed_kernel(event)):
             found[node].append(event)
     return found
 
 
 def before_each_case(facts: Facts, cases: CaseList) -> Callable[[str], list[events.Event]]:
-    """What a case starts with. A kernel's failure that an import caught may have chosen the path of the file's tests.
+    """Return a function that gives the events of the import which bear on a case.
 
-    If no case is under that node, the import may have been a library's or a conftest's, which any case can use.
+    A kernel's failure that an import caught may have chosen the path of the file's tests. If no case is under that
+    node, the import may have been a library's or a conftest's, which any case can use.
     """
     found = at_import(facts)
     known = [*cases.cases, *(result.case for result in cases.uncollected)]

@@ -1,4 +1,4 @@
-"""What a worker left in a folder: its events, its log, and how it ended."""
+"""Reads what a worker left in a folder: its events, its log, and how it ended."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Facts:
         return self.last(Stage) or Stage(first, 0)
 
     def source_files(self) -> set[str]:
-        """Those that the process is known to have run. A failed import or a crash leaves only its frames or kernels."""
+        """Return the files that the process is known to have run. A failure may leave only its frames or kernels."""
         ended: list[events.Outcome | events.Uncollected] = [*self.all(events.Outcome), *self.all(events.Uncollected)]
         # What comes before a worker has started is ours, such as the kernel with which it tries the GPU.
         own = takewhile(lambda event: not isinstance(event, events.Started), reversed(self.events))
@@ -59,7 +59,7 @@ class Facts:
         }
 
     def log(self, offset: int = 0) -> str:
-        """The log from `offset` on, without its middle if it is long."""
+        """Return the log from `offset` on, without its middle if it is long."""
         with open(self.folder / "log", "rb") as log:
             size = log.seek(0, 2)
             log.seek(offset if offset <= size else 0)  # beyond the end: the log has been cut since
@@ -80,7 +80,7 @@ class EventReader:
         self._offset = 0
 
     def read(self) -> list[events.Event]:
-        """The events since the last call. A line that is still being written waits for the next."""
+        """Return the events since the last call. A line that is still being written waits for the next."""
         with open(self.facts.folder / "events", "rb") as file:
             file.seek(self._offset)
             whole, newline, _ = file.read().rpartition(b"\n")

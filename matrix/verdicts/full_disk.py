@@ -15,7 +15,7 @@ _TRIAL_BYTES = 64 << 10
 
 
 def fault(facts: Facts) -> Fault | None:
-    """Call it before anything in the facts' folder is deleted."""
+    """Return a fault if the disk is full. Call this before anything in the facts' folder is deleted."""
     if not is_full(facts.folder):
         return None
     return Fault("untested", events.Raised(facts.last_stage().stage, [("OSError", "No space left in TMPDIR")], []))

@@ -1,4 +1,4 @@
-"""The distinct launches of a cell, as a file of the results folder."""
+"""Saves and loads the distinct launches of a cell, as a file of the results folder."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def launches_in(facts: Facts, shorten: Callable[[str], str]) -> list[Launch]:
 
 
 def with_short_paths(launch: Launch, shorten: Callable[[str], str]) -> Launch:
-    """So that it says nothing of this machine."""
+    """Return the launch with paths that say nothing of this machine."""
 
     def short(place: Place) -> Place:
         return Place(shorten(place.file), place.line)
@@ -43,7 +43,7 @@ def with_short_paths(launch: Launch, shorten: Callable[[str], str]) -> Launch:
 
 
 def save_launch(folder: Path, launch: Launch, shorten: Callable[[str], str]) -> str:
-    """One launch, for `reproduce`."""
+    """Save one launch for `reproduce`, and return the name of its file."""
     return attach(folder, "launches", msgspec.json.encode(with_short_paths(launch, shorten)), ".json")
 
 

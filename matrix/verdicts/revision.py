@@ -1,4 +1,4 @@
-"""The verdicts that take more than one result to tell."""
+"""Decides the verdicts that take more than one result to tell."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def after_repeat(first: Result, second: Result) -> Result:
 
 
 def with_own_needs(cells: Sequence[Result]) -> list[Result]:
-    """A missing package fails an environment if the same case holds without it in another."""
+    """Turn a missing package into an error where the same case holds without it in another environment."""
     got_by = {(cell.case, cell.target, cell.mode) for cell in cells if cell.standing == "holds"}
     return [
         replace(cell, verdict="error", notes=["In another environment, the case does not need what is missing here"])

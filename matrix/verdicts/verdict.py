@@ -1,4 +1,4 @@
-"""From the facts of one case to its verdict."""
+"""Decides the verdict of one case from its facts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_compat.matrix.verdicts.facts import Facts
 
 _DUMPED_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 _ALARM = re.compile("Failed: Timeout")  # pytest-timeout's
-# What pytest-timeout's thread, and pytest's own `faulthandler_timeout`, write as they end the process.
+# This is what pytest-timeout's thread, and pytest's own `faulthandler_timeout`, write as they end the process.
 _WATCHDOG = re.compile(r"\+ Timeout \++\s*\Z|^Timeout \([\d:.]+\)!$", re.MULTILINE)
 _DEVICE = frozenset({"load", "launch"})
 
@@ -37,14 +37,14 @@ class Decision:
 
 
 def decide(facts: Facts, mode: Mode) -> Decision:
-    """What we or the machine did to a case, even if the test caught it, may be the cause of all that followed."""
+    """Decide the verdict. A fault of ours or of the machine, even a caught one, may have caused all that followed."""
     if machines := next((fault for fault in faults_of(facts) if fault.verdict == "untested"), None):
         return Decision("untested", machines)
     return within_limits(_as_observed(facts, mode), facts, mode)
 
 
 def faults_of(facts: Facts) -> list[Fault]:
-    """All that went wrong in a case, whatever came of it."""
+    """Return all that went wrong in a case, whatever came of it."""
     faults = [raised_fault(each.raised, launched=False) for each in facts.all(events.Outcome) if each.raised]
     if facts.last(events.Finished) is None:
         faults.append(death(facts, facts.last_stage()))
@@ -52,7 +52,7 @@ def faults_of(facts: Facts) -> list[Fault]:
 
 
 def within_limits(decision: Decision, facts: Facts, mode: Mode) -> Decision:
-    """What is left of a decision, given what the case could not show."""
+    """Return what is left of a decision, given what the case could not show."""
     limits = facts.all(events.Limit)
     reasons = [limit.reason for limit in sorted(limits, key=lambda limit: limit.kind == "note")]
     decision.notes[:0] = dict.fromkeys(reasons)
@@ -73,14 +73,14 @@ def within_limits(decision: Decision, facts: Facts, mode: Mode) -> Decision:
 
 
 def only_sampled(result: Result, facts: Facts) -> bool:
-    """Whether some configurations were left out, and nothing else keeps the case from an answer."""
+    """Return whether some configurations were left out, and nothing else keeps the case from an answer."""
     others = {limit.kind for limit in facts.all(events.Limit)} - {"sampled", "note"}
     left_out = any(tuning.tried < tuning.total for tuning in facts.all(events.Tuning))
     return left_out and not (others and result.verdict == "partial")
 
 
 def is_idle(result: Result, facts: Facts) -> bool:
-    """Whether the test skipped itself or ended with no kernel, and nothing that we stood in for had a part in that."""
+    """Return whether the test skipped itself or ended with no kernel, and no stand-in had a part in that."""
     if result.kernel_failed or result.machine_fault or {each.kind for each in facts.all(events.Limit)} - {"note"}:
         return False
     outcomes = {(each.phase, each.outcome) for each in facts.all(events.Outcome)}
@@ -90,7 +90,7 @@ def is_idle(result: Result, facts: Facts) -> bool:
 
 
 def rests_on_inductor(result: Result, facts: Facts) -> bool:
-    """Whether it holds for the kernels that this torch writes, or fails in one of those or in writing them."""
+    """Return whether the case holds for the kernels that this torch writes, or fails in one or in writing them."""
     if result.standing == "unknown" or facts.last(events.Generated) is None:
         return False
     if result.standing == "holds":
@@ -104,12 +104,12 @@ def _is_generated(kernel: events.KernelId | None) -> bool:
 
 
 def by_chance(result: Result, facts: Facts) -> bool:
-    """Whether a limit on time or memory had a part in the result."""
+    """Return whether a limit on time or memory had a part in the result."""
     return bool(facts.stop) or any(kernel.verdict == "timeout" for kernel in result.kernels)
 
 
 def kernels_of(facts: Facts) -> list[events.Kernel]:
-    """The last word on each specialisation."""
+    """Return the last event of each specialisation."""
     return list({identity(event.kernel): event for event in facts.all(events.Kernel)}.values())
 
 
@@ -148,7 +148,7 @@ def raised_fault(raised: events.Raised, *, launched: bool) -> Fault:
 
 
 def death(facts: Facts, stage: events.Stage) -> Fault:
-    """The process did not reach its end, and was last seen entering `stage`."""
+    """Return the fault of a process that did not reach its end, and was last seen entering `stage`."""
     raised = _ending(stage, facts.log(stage.log_offset))
     if facts.stop is None and facts.status == 1 and _WATCHDOG.search(raised.stderr):
         raised.chain = [("Timeout", "did not finish within the time that the project's pytest settings allow")]
@@ -166,13 +166,13 @@ def _crash(raised: events.Raised, status: int | None) -> Fault:
 
 
 def _says_nothing(evidence: causes.Evidence) -> bool:
-    """Whether it is no evidence on the release."""
+    """Return whether the failure is no evidence on the release."""
     cause = causes.CAUSES[causes.diagnose(evidence).cause]
     return cause.machines_fault or cause.verdict == "untested"
 
 
 def _ending(stage: events.Stage, stderr: str) -> events.Raised:
-    """The end of a process, with the call stack that `faulthandler` wrote."""
+    """Describe the end of a process, with the call stack that `faulthandler` wrote."""
     frames = [events.Source(file, int(line)) for file, line in reversed(_DUMPED_FRAME.findall(stderr))]
     return events.Raised(stage.stage, [], frames, stderr, kernel=stage.kernel, failure_file=stage.failure_file)
 
@@ -215,7 +215,7 @@ def _as_observed(facts: Facts, mode: Mode) -> Decision:
 
 
 def _stands(decision: Decision, facts: Facts, mode: Mode) -> bool:
-    """Whether a failure is the release's, whatever else the case could not show."""
+    """Return whether a failure is the release's, whatever else the case could not show."""
     if decision.fault is None:
         return False
     if not (_limited(facts, "partial") or _limited(facts, "untested")):
@@ -243,7 +243,7 @@ def _limited(facts: Facts, kind: str) -> bool:
 
 
 def _repeats_disagree(facts: Facts) -> bool:
-    """Whether each output that was outside tolerance was also inside it once."""
+    """Return whether each output that was outside tolerance was also inside it once."""
     checks = facts.all(events.Numbers)
     outside = {(check.name, identity(check.kernel)) for check in checks if not check.within}
     return bool(outside) and outside <= {(check.name, identity(check.kernel)) for check in checks if check.within}

@@ -31,7 +31,7 @@ _FRAME_FILE = re.compile(r'(?<=^  File ")/[^"\n]+', re.MULTILINE)
 
 @dataclass(frozen=True)
 class Writer:
-    """For the cases of one environment and platform."""
+    """Writes up the cases of one environment and platform."""
 
     run: str
     environment: str
@@ -41,7 +41,7 @@ class Writer:
 
     @property
     def place(self) -> tuple[str, str, model.Mode]:
-        """A cell, without its case."""
+        """Return the parts of a cell other than its case."""
         return self.environment, self.platform.target.name, self.platform.mode
 
     def blank(self, case: str, outcome: model.Verdict, *notes: str) -> model.Result:
@@ -129,7 +129,7 @@ class Writer:
         return output
 
     def _diagnose(self, fault: verdict.Fault, facts: Facts, root: str) -> tuple[model.Verdict, model.Failure]:
-        """The failure, and the verdict that its cause makes of it: CUDA reports faults late, and limits vaguely."""
+        """Return the verdict that the cause implies, and the failure. CUDA reports faults late, and limits vaguely."""
         raised = fault.raised
         named = raised.kernel or _first_outside(facts)
         evidence = self._evidence(fault, named, facts)
@@ -168,7 +168,7 @@ class Writer:
         )
 
     def _launch(self, facts: Facts, kernel: events.KernelId | None, root: str) -> str | None:
-        """The record of that kernel, or else of the last one."""
+        """Save the launch of that kernel, or the last launch if none is named, and return the name of its file."""
         for capture in reversed(facts.all(events.Capture)):
             if kernel is None or verdict.identity(capture.kernel) == verdict.identity(kernel):
                 return recorded.save_launch(self.folder, capture.launch, lambda file: shorten(file, root))
@@ -176,14 +176,14 @@ class Writer:
 
 
 def shorten(file: str, root: str) -> str:
-    """A path that says nothing of this machine."""
+    """Return a path that says nothing of this machine."""
     if _INSTALLED.match(file):
         return _INSTALLED.sub("", file)
     return os.path.relpath(file, root) if Path(file).is_relative_to(root) else os.path.basename(file)
 
 
 def _tidy(log: str, root: str) -> str:
-    """Without the frames of pytest and of our hooks, and with short paths in the others."""
+    """Return the log without the frames of pytest and of our hooks, and with short paths in the others."""
     return _FRAME_FILE.sub(lambda found: shorten(found[0], root), _OUR_FRAME.sub("", log))
 
 
@@ -196,7 +196,7 @@ def _first_outside(facts: Facts) -> events.KernelId | None:
 
 
 def _source(evidence: causes.Evidence, raised: events.Raised, root: str, facts: Facts) -> model.Source | None:
-    """The line that the compiler points at; or else the user's line that launches the kernel, or where it begins."""
+    """Return the line that the compiler points at, or else the user's line that launches the kernel, or its `def`."""
     defined = raised.kernel.source if raised.kernel else None
     own = [each for each in verdict.kernels_of(facts) if each.kernel == raised.kernel]
     functions = [(defined.file, own[0].kernel.name), *own[0].uses] if defined and own else []

@@ -1,7 +1,8 @@
-"""A verdict for every autotune configuration, while the release's own autotuner decides what the case meets.
+"""Gives each autotune configuration a verdict, while the release's own autotuner decides what the case meets.
 
-It prunes, skips and chooses as it would for a user. Only its timer is ours, and the moment at which a fatal
-configuration strikes: after its siblings have been tried.
+The autotuner prunes, skips and chooses as it would for a user. Before it times its first configuration, each gets a dry
+run, which stops at the compiler, and `probes` compiles what is left in forks. Only the timer is ours, and the moment at
+which a fatal configuration fails the case: after its siblings have been tried, so that they keep their verdicts.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ class _CompilerAborted(BaseException):
 
 @dataclass
 class _Tuning:
-    """One autotuner's choice for one tuning key. Configurations are known by `id`, as some releases' compare equal."""
+    """One autotuner's work on one tuning key. Configurations are known by `id`, as some releases' compare equal."""
 
     configs: list[Any]  # the sample comes first
     sampled: int
@@ -41,7 +42,7 @@ class _Tuning:
 
 
 def tuned() -> list[TunedConfig]:
-    """The usable configurations that autotuners have tried so far in this case."""
+    """Return the usable configurations that autotuners have tried so far in this case."""
     return list(tracking.case.tuned.values())
 
 
@@ -81,7 +82,7 @@ def _ignore_saved_results(tuner: Any, key: Any, configs: list[Any], benchmark: F
 
 
 def _sample_first(name: str, configs: list[Any], size: int) -> list[Any]:
-    """The sample depends on positions alone, since a configuration's defaults differ between releases."""
+    """Move a sample to the front. It goes by position, since a configuration's defaults differ between releases."""
     ranked = sorted(range(len(configs)), key=lambda position: hashlib.sha256(f"{name} {position}".encode()).digest())
     return [configs[position] for position in (*sorted(ranked[:size]), *ranked[size:])]
 
@@ -193,7 +194,7 @@ class _AutotunerHooks:
 
 
 def _abort() -> None:
-    """On a GPU the case runs in the worker itself, which would take seconds to replace."""
+    """End the case as a crash without repeating the abort, which on a GPU would cost a worker its seconds of start."""
     death = next(kernel.died for kernel in tracking.case.reported.values() if kernel.died)
     print(death.stderr, file=sys.__stderr__, flush=True)
     recorder.emit(events.Aborted())

@@ -1,4 +1,4 @@
-"""Compiling autotune configurations in forked processes: on the run's idle cores, and where an abort costs nothing.
+"""Compiles autotune configurations in forked processes, which use the run's idle cores and may safely abort.
 
 A probe only fills Triton's disk cache. It stays in the case's process group, so it ends with the case.
 """

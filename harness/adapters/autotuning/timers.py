@@ -20,13 +20,14 @@ _marks: list[Function] = []
 
 
 def on_timing(mark: Function) -> None:
-    """Without a GPU, a test's own call of a timer returns `mark(a made-up time)`."""
+    """Have a test's own call of a timer return `mark(a made-up time)` where there is no GPU."""
     _marks.append(mark)
 
 
 def brief(do_bench: Function) -> Function:
-    """The least of a few runs, since other workers can only add to a time.
+    """Return a timer that takes the least of a few runs on the GPU, since other workers can only add to a time.
 
+    Triton's own timer measures Python and our hooks when a kernel is small, so its choice changes from run to run.
     Where the choice is going to be timed, a long kernel gets the card to itself.
     """
 
@@ -50,7 +51,7 @@ def _least(kernel_call: Function) -> float:
 
 
 def constant(do_bench: Function) -> Function:
-    """Calls the kernel once. Every configuration takes as long, so the first usable one is chosen."""
+    """Return a timer that calls the kernel once and answers 1 ms, so that the first usable configuration is chosen."""
 
     def timer(fn: Function, *args: Any, **options: Any) -> Any:
         fn()
@@ -60,7 +61,7 @@ def constant(do_bench: Function) -> Function:
 
 
 def in_place_of(real: Function) -> Function:
-    """For a test's own call: it takes only the arguments that this release's timer does."""
+    """Return the timer for a test's own calls. It takes only the arguments that this release's timer does."""
 
     @functools.wraps(real)
     def timer(*args: Any, **kwargs: Any) -> Any:
@@ -72,13 +73,13 @@ def in_place_of(real: Function) -> Function:
 
 
 def losing(do_bench: Function) -> Function:
-    """Never calls the kernel, and makes sure that it is not chosen."""
+    """Return a timer that never calls the kernel, and makes sure that it is not chosen."""
     return lambda kernel_call, **options: _shaped(math.inf, do_bench, options)
 
 
 @contextmanager
 def used_by(tuner: Any, autotuner_module: Any, timer: Function) -> Iterator[None]:
-    """An autotuner has a timer of its own from 3.2, and uses its module's before that."""
+    """Have the autotuner use `timer` in here. It has a timer of its own from 3.2, and uses its module's before that."""
     names = [name for name in ("do_bench", "do_bench_cudagraph") if name in vars(autotuner_module)]
     places = [(vars(tuner), "do_bench"), *((vars(autotuner_module), name) for name in names)]
     originals = [place.get(name) for place, name in places]
@@ -95,7 +96,7 @@ def used_by(tuner: Any, autotuner_module: Any, timer: Function) -> Iterator[None
 
 
 def _shaped(milliseconds: float, do_bench: Function, options: dict[str, Any]) -> Any:
-    """In the form that `do_bench` would answer in. An autotuner compares it with what it gives to failures."""
+    """Return the time in the form that `do_bench` would, since an autotuner compares it with that of a failure."""
     parameter = inspect.signature(do_bench).parameters.get("percentiles")  # 2.0's name, which has a default
     if parameter is not None:
         percentiles = options.get("percentiles", parameter.default)

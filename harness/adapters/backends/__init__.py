@@ -1,4 +1,4 @@
-"""A backend for each maker of GPUs. What differs between Triton's releases is in `generations`."""
+"""Has a backend for each maker of GPUs. What differs between Triton's releases is in `generations`."""
 
 from triton_compat.harness.adapters.backends.amd import Amd
 from triton_compat.harness.adapters.backends.base import Assembler, Backend

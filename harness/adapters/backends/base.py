@@ -36,7 +36,7 @@ class Demands:
 
 
 def usual_width(loads: list[int]) -> int | None:
-    """The width, in bits, with which the most bytes are loaded."""
+    """Return the width, in bits, with which the most bytes are loaded."""
     return max(set(loads), key=lambda bits: (bits * loads.count(bits), bits), default=None)
 
 
@@ -56,27 +56,27 @@ class Backend(ABC):
         self.target = target
 
     def assembler(self, triton: ModuleType, compiler: ModuleType) -> Assembler | None:
-        """The program outside Triton's own library that `compiler` will make binaries with."""
+        """Return the program outside Triton's own library that `compiler` makes binaries with, if there is one."""
         return None
 
     def without_toolkit(self, triton: ModuleType) -> None:  # noqa: B027
         """Let the compiler do without what only the maker's toolkit has."""
 
     def properties(self) -> dict[str, Any]:
-        """As Triton's `get_device_properties` gives them."""
+        """Describe the card as Triton's `get_device_properties` does."""
         return {
             "max_shared_mem": self.target.shared_bytes,
             "max_num_regs": REGISTER_FILE,
             "multiprocessor_count": self.target.multiprocessors,
             "warpSize": self.target.warp_size,
-            # An A100's. Only performance models read these.
+            # These three are an A100's. Only performance models read these.
             "sm_clock_rate": 1_410_000,
             "mem_clock_rate": 1_593_000,
             "mem_bus_width": 5120,
         }
 
     def shortage(self, metadata: dict[str, Any], registers: int | None) -> str | None:
-        """What a binary needs more of than the target has."""
+        """Say what a binary needs more of than the target has, or return None if it fits."""
         for name, needed, limit in (
             ("bytes of shared memory", metadata["shared"], self.target.shared_bytes),
             ("columns of tensor memory", metadata.get("tmem_size") or 0, self.target.tensor_memory_columns),
@@ -88,19 +88,19 @@ class Backend(ABC):
 
     @abstractmethod
     def usage(self, binary: bytes) -> tuple[int | None, int | None]:
-        """The registers of a thread, and its local memory in words, which Triton calls spills."""
+        """Return the registers of a thread, and its local memory in words, which Triton calls spills."""
 
     @abstractmethod
     def code(self, texts: Mapping[str, Any]) -> events.Code:
-        """`texts` has what each stage of the compiler made."""
+        """Read the signs of a kernel's speed from `texts`, which has what each stage of the compiler made."""
 
     @abstractmethod
     def max_threads(self, registers: int) -> int:
-        """In a block of a kernel that uses so many registers."""
+        """Return how many threads a block may have, if each uses this many registers."""
 
     @abstractmethod
     def check_launch(self, launch: Demands) -> None:
-        """Raises `Refusal`."""
+        """Raise `Refusal` if the driver would refuse this launch."""
 
 
 class Driver:

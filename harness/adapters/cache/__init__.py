@@ -1,4 +1,4 @@
-"""The compiler's cache. Triton's front end always runs, and the IR that it made is the key to the rest.
+"""Keeps the compiler's cache from changing a verdict. The front end always runs, and its IR is the key to the rest.
 
 Triton's own key is a guess from a kernel's source, which misses some edits and minds others that change nothing. So
 `compile` is called twice: first up to the end of the front end, and then with the IR in place of the source in its key.
@@ -26,12 +26,12 @@ from triton_compat.harness.protocol.job import Target
 
 
 class _FrontEndDone(BaseException):
-    """No `except Exception` of Triton's may catch it."""
+    """Ends the first call of `compile`. No `except Exception` of Triton's may catch it."""
 
 
 @dataclass
 class _Compile:
-    """The three hooks below each expect one call, in the order in which they stand."""
+    """A compile in progress. It expects one call each of `_key`, `_folder` and `_front_end`, in that order."""
 
     generation: Generation
     locks: ExitStack
@@ -47,14 +47,14 @@ _wrap_once = functools.cache(wrap)
 
 
 def separate(target: Target, assembler: Assembler | None) -> Path:
-    """Move the cache to a folder for this target and assembler. Triton 2.0.0's key has neither. Returns its root."""
+    """Move the cache to a folder for this target and assembler, which 2.0.0's key lacks. Return the old folder."""
     root = Path(os.environ.get("TRITON_CACHE_DIR") or Path.home() / ".triton" / "cache")
     os.environ["TRITON_CACHE_DIR"] = str(root / f"{target.name}-{digest(assembler)}")
     return root
 
 
 def compile(generation: Generation, source: Any, compile_it: Callable[[], Any]) -> Any:
-    """`compile_it` calls Triton's `compile`, whose first argument is `source`."""
+    """Return the binary of `compile_it`, which calls Triton's `compile` with `source` as the first argument."""
     variables.follow_ptxas(generation)
     places = generation.cache_parts(source)
     if places is None:  # a file of IR, which Triton itself keys by its text
@@ -74,7 +74,7 @@ def compile(generation: Generation, source: Any, compile_it: Callable[[], Any]) 
         module = generation.module_in(current.made[0])
         current.ir, current.expects = str(module), _key
         binary = compile_it()
-        # As Triton does, or a process that forks before the context is freed leaves its child without the threads.
+        # Triton does this too. Otherwise a fork that comes before the context is freed would lack its threads.
         # After a pass has raised, this call would abort.
         getattr(module.context, "disable_multithreading", lambda: None)()
         if current.entry is not None:
@@ -83,7 +83,10 @@ def compile(generation: Generation, source: Any, compile_it: Callable[[], Any]) 
 
 
 def failure_file() -> str | None:
-    """Where the run may keep a failure of the compile in progress. With two in progress, there is no telling whose."""
+    """Return where the run may keep a failure of the compile in progress.
+
+    With two compiles in progress there is no telling whose a failure is, so none is kept.
+    """
     current = _compiles.get(threading.get_ident())
     return current.entry.failure_file if current and current.entry and len(_compiles) == 1 else None
 

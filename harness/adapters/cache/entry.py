@@ -1,4 +1,4 @@
-"""One folder of Triton's cache, and our record of it: the checksums of its files, or else the last try to fill it."""
+"""Keeps a record of one folder of Triton's cache: the checksums of its files, or else the last try to fill it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def digest(value: object) -> str:
 
 
 class CacheEntry:
-    """While it is entered, a second process waits, and then finds the binary. The lock dies with its holder."""
+    """A locked folder. A second process waits for the lock, which dies with its holder, and then finds the binary."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -70,7 +70,7 @@ class CacheEntry:
             os._exit(failure["status"])
 
     def _failure_file(self) -> str:
-        """A failure under other limits says nothing of a try under these."""
+        """Name the file after the limits of `ulimit` too, since a failure under other limits says nothing of these."""
         return f"{self._path}.{digest((self._record, resource_limits()))}.failure"
 
     def _checksums(self) -> dict[str, str]:
@@ -85,5 +85,5 @@ class CacheEntry:
 def _read(path: Path) -> dict[str, Any]:
     try:
         return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):  # or cut short
+    except (FileNotFoundError, ValueError):  # it may have been cut short
         return {}

@@ -1,4 +1,4 @@
-"""The files and lines in Triton's IR. They move whenever something above a kernel is edited, and shape no code."""
+"""Handles the files and lines in Triton's IR. They move when something above a kernel is edited, and shape no code."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ _ESCAPE = re.compile(rb"\\([0-9A-F]{2})")
 
 
 def without(ir: str) -> str:
-    """A device-side assert has its line compiled in, so there they stay."""
+    """Return the IR without its locations, unless it has a device-side assert, whose line is compiled in."""
     return ir if "tt.assert " in ir else _LOCATION.sub("", ir)
 
 
 def spelt(ir: str) -> list[str]:
-    """Each location in turn, as a dump of IR has it, and as a diagnostic does."""
+    """Return each location in turn, first as a dump of IR spells it, and then as a diagnostic does."""
     found = []
     for match in _LOCATION.finditer(ir):
         file = _ESCAPE.sub(lambda escape: bytes.fromhex(escape[1].decode()), match[1].encode()).decode(errors="replace")
@@ -23,7 +23,7 @@ def spelt(ir: str) -> list[str]:
 
 
 def move(text: str, before: list[str], now: list[str]) -> str:
-    """What the compiler said of one IR, as it would say it of the same IR at other locations."""
+    """Rewrite what the compiler said of one IR, as it would say it of the same IR at other locations."""
     moved = {old: new for old, new in zip(before, now) if old != new}
     if not moved:
         return text
@@ -31,5 +31,5 @@ def move(text: str, before: list[str], now: list[str]) -> str:
 
 
 def can_move(text: str, before: list[str]) -> bool:
-    """2.1.0 quotes locations in its errors, and leaves them out of the IR that it prints."""
+    """Return whether `move` can update the text. 2.1.0 quotes locations in errors, but leaves them out of its IR."""
     return bool(before) or not _LOCATION.search(text)

@@ -21,7 +21,7 @@ _SWITCHES = ("0", "1", "true", "false", "on", "off", "ieee", "tf32", "tf32x3")
 
 
 def capture(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> tuple[Launch, list[Any]]:
-    """The launch, and a tensor in each of its storages. Never raises: what could not be recorded is in `gaps`."""
+    """Return the launch, and a tensor in each of its storages. What cannot be recorded goes into `Launch.gaps`."""
     launch, tensors = Launch(name=str(getattr(function, "__name__", "kernel"))), list[Any]()
     try:
         excerpt, names = Excerpt(function), list(function.arg_names)
@@ -49,7 +49,7 @@ def capture(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], grid:
 
 
 def _view(name: str, layout: str, tensor: Any, launch: Launch, tensors: list[Any]) -> View:
-    """Adds the tensor's storage to the launch, if it is a new one."""
+    """Describe the tensor, and add its storage to the launch if that is a new one."""
     storage = None if tensor is None else tensor.untyped_storage()
     if storage is None or not storage.nbytes():
         return View(name, layout, None)
@@ -74,7 +74,7 @@ def _grid(grid: Any, arguments: dict[str, Any]) -> list[int] | None:
 
 
 def _variables() -> dict[str, str]:
-    """Only switches are kept, so that neither a path nor a secret is sent upstream."""
+    """Return the compiler's variables that are mere switches, so that no path or secret is sent upstream."""
     return {
         name: value for name, value in os.environ.items() if _VARIABLE.fullmatch(name) and value.lower() in _SWITCHES
     }

@@ -20,7 +20,7 @@ from triton_compat.harness.adapters import sources
 from triton_compat.harness.adapters.capture.free_names import free_names, rename
 from triton_compat.harness.protocol.launches import Place
 
-# The reproducer's own names, in the templates of `matrix/reproducer`.
+# These names are taken by the templates of `matrix/reproducer`.
 _RESERVED = frozenset(
     {"make_tensor", "launch", "compile_without_gpu", "ON_GPU", "DEVICE", "check", "tensor", "source", *vars(builtins)}
 )
@@ -34,7 +34,7 @@ ALIGNMENT = 16  # in bytes: Triton specialises on whether a pointer is a multipl
 
 
 class Excerpt:
-    """Each object gets one name in the excerpt, its own where that is free. Uses of it are renamed to match."""
+    """The module that is being made. Each object gets one name in it, its own if that is free, and uses are renamed."""
 
     def __init__(self, kernel: Any) -> None:
         # A fork may import under another name, and a library may subclass JITFunction.
@@ -53,7 +53,7 @@ class Excerpt:
         self._bind("tl", self._triton.language)
 
     def expression(self, value: Any) -> str:
-        """Source that evaluates to `value` in the excerpt, or to its like: a tensor's contents are not kept."""
+        """Return source that evaluates to `value` in the excerpt. A tensor's layout is kept, but not its contents."""
         tl, kind = self._triton.language, type(value)
         if value is None or kind in (bool, int, str, bytes, torch.dtype):
             return repr(value)
@@ -99,7 +99,7 @@ class Excerpt:
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
 
     def _import_of(self, value: Any) -> tuple[str, str | None] | None:
-        """The module to import `value` from, and its name there, if it needs nothing but torch and Triton."""
+        """Return the module to import `value` from, and its name there, if that needs only torch and Triton."""
         is_module = isinstance(value, types.ModuleType)
         module = value.__name__ if is_module else getattr(value, "__module__", None)
         if str(module).partition(".")[0] not in (self._triton.__name__, "torch", *_STANDARD_MODULES):
@@ -112,7 +112,7 @@ class Excerpt:
         return (str(module), name) if getattr(sys.modules.get(str(module)), name, None) is value else None
 
     def _claim(self, wanted: str, value: Any, avoid: frozenset[str]) -> tuple[str, bool]:
-        """A name for `value`, and whether it is new."""
+        """Return a name for `value`, and whether that name is new."""
         names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
         taken = _RESERVED | avoid
         name = next(name for name in names if name not in taken and self._values.get(name, value) is value)
@@ -137,7 +137,7 @@ class Excerpt:
         return name
 
     def _holder(self, value: Any) -> str | None:
-        """An empty stand-in for one of the user's modules or objects, to be given the attributes that are used."""
+        """Return the source of an empty copy of a user's module or object. `_fill` adds the used attributes."""
         if self._import_of(value):
             return None
         if isinstance(value, types.ModuleType):
@@ -191,7 +191,7 @@ class Excerpt:
         return name
 
     def _source(self, value: Any) -> tuple[str, str]:
-        """A decorator and a definition. A kernel loses its autotuner and heuristics, which have had their say."""
+        """Return a decorator and a definition. A kernel loses its autotuner and heuristics, which have already run."""
         source = getattr(value, "src", None) or textwrap.dedent(inspect.getsource(_unwrap(value)))
         classes = {kind.__name__ for kind in type(value).__mro__}
         if classes.isdisjoint([*_KERNEL_CLASSES, "ConstexprFunction"]):
@@ -213,7 +213,7 @@ def _layout(tensor: Any) -> str:
 
 
 def _unwrap(value: Any) -> Any:
-    """The function that the user wrote, from under @jit or another decorator."""
+    """Return the function that the user wrote, from under @jit or another decorator."""
     return value if isinstance(value, type) else inspect.unwrap(getattr(value, "fn", value))
 
 

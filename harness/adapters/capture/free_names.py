@@ -11,7 +11,7 @@ Use = tuple[str, tuple[str, ...]]  # `helpers.math.exp` is ("helpers", ("math", 
 
 @cache
 def free_names(source: str) -> tuple[list[Use], frozenset[str]]:
-    """The globals that `source` uses, and its local names."""
+    """Return the globals that `source` uses, and its local names."""
     nodes, local_names, parents = _analyse(source)
     uses = []
     for node in nodes:

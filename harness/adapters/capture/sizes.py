@@ -1,4 +1,4 @@
-"""Which of a kernel's parameters may be sizes, as against seeds and the numbers of steps.
+"""Finds the parameters of a kernel that may be sizes, as against seeds and the numbers of steps.
 
 A size has a part in an address, a mask, a comparison, a loop or a branch. This goes by names alone, so it errs towards
 calling a parameter a size.
@@ -44,7 +44,7 @@ def _placing(node: ast.AST, launch: Launch) -> Iterator[ast.AST]:
 
 
 def _names(nodes: Iterable[ast.AST]) -> set[str]:
-    """Without those that only go into a random number."""
+    """Return the names in these nodes, but for those that only go into a random number."""
     found: set[str] = set()
     for node in nodes:
         if isinstance(node, ast.Name):

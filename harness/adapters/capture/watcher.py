@@ -31,7 +31,7 @@ from triton_compat.harness.protocol.launches import Launch, Place
 
 _MOST_SCALARS, _MOST_SIZES = 4, 256
 _WELL_OUTSIDE = 1 + 1 / 16  # the ratio of a further size to the largest so far, or of the smallest to it
-_CALLS_LOOKED_AT = 64  # of a launch whose data were blank; after these, only powers of two are
+_CALLS_LOOKED_AT = 64  # of a launch whose data were blank; of its later calls, only the powers of two
 _NOT_THE_CALLER = ("triton.", "triton_compat.harness.", "torch.", "functools.", "contextlib.")
 _PLAIN = frozenset({int, float, bool, str, type(None)})
 _Tensor, _unseen = torch.Tensor, torch._C.DisableTorchFunction
@@ -42,13 +42,13 @@ Counts = dict[int, tuple[Launch, int]]  # by its `id`, a launch and the number o
 
 class Listener(Protocol):
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
-        """A new launch is about to be made."""
+        """Note that a new launch is about to be made."""
 
     def again(self, launch: Launch, tensors: list[Any]) -> None:
-        """So is one that is `awaited`."""
+        """Note that a launch in `awaited` is about to be made again."""
 
     def end(self, launch: Launch) -> None:
-        """It has been made, has failed, or has been called twice as often as when this was last said."""
+        """Note that the launch has been made, has failed, or has doubled its number of calls."""
 
 
 @dataclass
@@ -85,7 +85,7 @@ class _Known:
     names: Sequence[str]
     launches: dict[object, Launch] = field(default_factory=dict)
     alike: dict[object, _Alike] = field(default_factory=dict)
-    sizes: set[str] | None = None  # the parameters that may be
+    sizes: set[str] | None = None  # the parameters that may be sizes
 
 
 class _TuningInThread(threading.local):
@@ -93,7 +93,7 @@ class _TuningInThread(threading.local):
 
 
 listener: Listener | None = None
-# By its `id`, each launch whose later calls the listener wants to hear of, with the storages that were blank.
+# These are the launches whose later calls the listener wants, by `id`, each with the storages that were blank.
 awaited: dict[int, tuple[Launch, list[int]]] = {}
 captured: Counts | None = None  # while a CUDA graph is being captured
 _kernels: dict[int, _Known] = {}
@@ -115,7 +115,7 @@ def watch_autotuners(autotuner: type) -> None:
 
 @contextmanager
 def trials() -> Iterator[None]:
-    """The calls in here are made only to time or to check a kernel, so they are no part of the program's time."""
+    """Count the calls in here as trials. They only time or check a kernel, so they are none of the program's time."""
     _trials.append(None)
     try:
         yield
@@ -132,7 +132,7 @@ def replayed(graph: Counts) -> None:
 
 
 def run(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Goes round the `run` of a `@jit` function."""
+    """Record the launch if it is new, and make it. This wraps the `run` of a `@jit` function."""
     if listener is None:
         return original(function, *args, **kwargs)
     known = _kernels.get(id(function)) or _introduce(function, constexprs(function), function.arg_names)
@@ -154,7 +154,7 @@ def run(original: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def see(owner: Any, names: Sequence[str], args: Sequence[Any], options: Mapping[str, Any], record: Function) -> None:
-    """A launch that does not go through `run`. `record(owner, args, options)` is called only if it is a new one."""
+    """Note a launch that does not go through `run`. `record(owner, args, options)` is called only if it is new."""
     if listener is not None:
         known = _kernels.get(id(owner)) or _introduce(owner, (), names)
         if (new := _see(known, args, options, record, owner)) is not None:
@@ -163,7 +163,7 @@ def see(owner: Any, names: Sequence[str], args: Sequence[Any], options: Mapping[
 
 
 def finish() -> None:
-    """Give the last counts."""
+    """Tell the listener the final number of each launch's calls."""
     for known in list(_kernels.values()):
         for launch in known.launches.values():
             if listener is not None and (launch.calls > 2 or launch.other_calls):
@@ -176,7 +176,7 @@ def forget() -> None:
 
 
 def is_looked_at(call: int) -> bool:
-    """Whether to look at the data of an awaited launch on this call. It takes a wait for the GPU."""
+    """Return whether to look at the data of an awaited launch on this call. Each look waits for the GPU."""
     return call <= _CALLS_LOOKED_AT or not call & (call - 1)
 
 
@@ -220,7 +220,7 @@ def _see(
 
 
 def _count(launch: Launch) -> None:
-    """A call into a graph runs nothing until that is replayed."""
+    """Count a trial. A call that is captured into a graph is one too, as it runs nothing until a replay."""
     if _trials or captured is not None:
         launch.trials += 1
     if captured is not None:
@@ -228,7 +228,7 @@ def _count(launch: Launch) -> None:
 
 
 def _sizes(known: _Known, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[int, ...]:
-    """The grid counts as one."""
+    """Return the values of the call's sizes, and those of its grid."""
     given = (*zip(known.names, args), *kwargs.items())
     values = [value for name, value in given if name == "grid" or name in (known.sizes or ())]
     return tuple(each for it in values for each in (it if isinstance(it, tuple) else [it]) if type(each) is int)
@@ -251,7 +251,7 @@ def _key(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
 
 
 def _aliases(args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
-    """Which tensors start at the same place, as when a kernel works in place."""
+    """Return which tensors start at the same place, as when a kernel works in place."""
     starts = [each.data_ptr() for each in (*args, *kwargs.values()) if isinstance(each, _Tensor)]
     return len(set(starts)) < len(starts) and tuple(map(starts.index, starts))
 
@@ -276,7 +276,7 @@ def _exact(value: Any) -> object:
 
 
 def _without_scalars(known: _Known, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:
-    """Of a scalar that is given at run time, only what Triton compiles in."""
+    """Return a key that has, of each run-time scalar, only what Triton compiles in."""
 
     def kind(value: Any) -> object:
         if type(value) is int:

@@ -1,4 +1,7 @@
-"""A stub of the GPU's driver, over which each release's own launcher runs. What that refuses is then refused here."""
+"""Stands in for the GPU's driver under each release's own launcher, so that the launcher's own checks still run.
+
+The stub cannot see a binary that the driver would reject.
+"""
 
 from triton_compat.harness.adapters.driver.building import Stub
 

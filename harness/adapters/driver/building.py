@@ -62,7 +62,7 @@ class Stub:
             raise blame.Gap("Triton builds its launchers with Python.h. Install this Python's development headers")
 
     def module(self, source: str, name: str, headers: Path) -> ModuleType:
-        """Loading a binary and describing the card are left to `Driver`, since those have no conventions."""
+        """Build and import the module. `Driver` replaces its functions that load a binary and describe the card."""
         spec = importlib.util.spec_from_file_location(name, self.file(source, headers))
         assert spec is not None
         module = importlib.util.module_from_spec(spec)
@@ -113,7 +113,7 @@ class Stub:
 
 
 def _redirected(text: str, headers: Path) -> str:
-    """HIP's functions are all looked up by name. CUDA's are also called directly."""
+    """Send direct calls of CUDA's functions to the stub. HIP's are all looked up by name, and need no change."""
     header = headers / "cuda.h"
     declared = set(re.findall(rb"CUDAAPI (\w+)", header.read_bytes())) if header.exists() else set()
     return re.sub(r"\bcu\w+(?=\()", lambda it: f"DRIVER({it[0]})" if it[0].encode() in declared else it[0], text)

@@ -1,4 +1,4 @@
-"""The functions of CUDA's and HIP's drivers that Triton's launchers call. Each argument is an integer or an address."""
+"""Implements the functions of CUDA's and HIP's drivers that launchers call. Arguments are integers or addresses."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Functions:
         c_uint64.from_address(value).value = 0
 
     def cuPointerGetAttribute(self, answer: int, attribute: int, address: int) -> None:
-        """The stand-ins for torch know which tensors are the host's."""
+        """Say that every pointer is the device's. The stand-ins for torch check for the host's tensors."""
         if _int32(attribute) == _MEMORY_TYPE:
             c_uint.from_address(answer).value = _ON_DEVICE
         else:
@@ -120,7 +120,7 @@ class Functions:
         function: Function = getattr(self, name, lambda: self._lacking(name))
 
         def call(*arguments: int) -> int:
-            """No exception can pass through C."""
+            """Turn an exception into an error code, since none can pass through C."""
             try:
                 return function(*arguments) or 0
             except Refusal as refusal:
@@ -134,13 +134,13 @@ class Functions:
         return ctypes.CFUNCTYPE(c_uint64, *[c_uint64] * len(inspect.signature(function).parameters))(call)
 
     def _lacking(self, name: str) -> None:
-        """What the caller then reads is arbitrary, and may choose its path."""
+        """Mark the case as guessed, since the caller will read an arbitrary answer, which may choose its path."""
         if not name.startswith(_WITHOUT_EFFECT):
             tracking.limit("guessed", f"compile mode has no stand-in for the driver's {name}")
 
 
 def _int32(argument: int) -> int:
-    """The upper half of a register that holds a 32-bit argument is arbitrary."""
+    """Drop the upper half of the register that holds a 32-bit argument, since that half is arbitrary."""
     return argument & 0xFFFFFFFF
 
 

@@ -1,4 +1,4 @@
-"""What CUDA asks of a tiled TMA descriptor, as `cuda.h` documents it for `cuTensorMapEncodeTiled`."""
+"""Checks a tiled TMA descriptor against what `cuda.h` documents for `cuTensorMapEncodeTiled`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _MAX_RANK, _MAX_BOX = 5, 256
 def is_valid(
     made: int, kind: int, base: int, shape: list[int], strides: list[int], box: list[int], swizzle: int, fill: int
 ) -> bool:
-    """`made` and `base` are the addresses of the descriptor and of the tensor. The innermost dimension comes first."""
+    """Return whether CUDA accepts the descriptor.
+
+    `made` and `base` are the addresses of the descriptor and of the tensor. The innermost dimension comes first.
+    """
     if not (0 < len(shape) <= _MAX_RANK and kind < len(_BITS)):
         return False
     alignment, row_bytes = 32 if kind in _PADDED else 16, box[0] * _BITS[kind] // 8

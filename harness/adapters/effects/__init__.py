@@ -1,4 +1,4 @@
-"""What a kernel does with its arguments. `ir` reads that from a compiled kernel, and `traced` from the interpreter."""
+"""Describes what a kernel does with its arguments. `ir` reads that from a binary, and `traced` from the interpreter."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ BAND = 1 << 16  # how many bytes before and after a tensor are watched for store
 
 @dataclass
 class Effects:
-    """A set of names is None if it could hold any of the arguments."""
+    """The effects of one kernel. A set of names is None if it could hold any of the arguments."""
 
     written: set[str] | None = None
     read: set[str] | None = None

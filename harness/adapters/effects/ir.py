@@ -1,4 +1,4 @@
-"""What a kernel's Triton IR says of its effects."""
+"""Reads a kernel's effects from its Triton IR."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ _traces: list[_Trace] = []  # of the launch that is running
 
 @contextmanager
 def effects(bounds: Mapping[str, Sequence[int]]) -> Iterator[Effects]:
-    """Of the launch that is made in here. `bounds` has the first and the last address of each named block."""
+    """Gather the effects of the launch that is made in here. `bounds` has the addresses of each named block."""
     _traces[:] = [_Trace(bounds, Effects(set(), set(), set()))]
     try:
         yield _traces[0].effects
@@ -42,7 +42,7 @@ def effects(bounds: Mapping[str, Sequence[int]]) -> Iterator[Effects]:
 
 
 def observe(module: Any) -> None:
-    """`module` is the interpreter's. All its use of memory goes through four native functions."""
+    """Hook the interpreter's module. All its use of memory goes through four native functions."""
     wrap(module._interpreter, "load", _load)
     wrap(module._interpreter, "store", _store)
     wrap(module._interpreter, "atomic_rmw", _update)

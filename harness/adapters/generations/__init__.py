@@ -1,4 +1,7 @@
-"""An adapter for each generation of Triton's internals. One is chosen by what a build has, never by its version."""
+"""Has an adapter for each generation of Triton's internals.
+
+An adapter is chosen by what a build has, and never by its version, so nightlies and forks need no entry.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ class Unfit(Exception):
 
 
 def choose(triton: ModuleType, backend: Backend) -> Generation:
-    """The generations before 3.0 know only NVIDIA."""
+    """Return the first adapter that fits the build, or raise `Unfit`. Those before 3.0 know only NVIDIA."""
     if backend.name != "nvidia" and find(triton, f"backends.{backend.name}.compiler") is None:
         raise Unfit(f"{build(triton)} has no {backend.name.upper()} backend. Triton's own wheels have one from 3.0")
     lacks = []

@@ -50,7 +50,7 @@ class Generation(ABC):
 
     @property
     def stages_namespace(self) -> dict[str, Any]:
-        """The globals of the stages that really run."""
+        """Return the globals of the stages that really run."""
         return vars(self.stages_module)
 
     def find(self, path: str) -> Any:
@@ -65,7 +65,7 @@ class Generation(ABC):
             vars(module)["compile"] = compile
 
     def without_device(self) -> dict[str, Any]:
-        """Keywords for `compile` that keep it from asking the GPU anything, as a forked process must not."""
+        """Return keywords that keep `compile` from asking the GPU anything, as a forked process must not."""
         return {}
 
     @abstractmethod
@@ -74,14 +74,14 @@ class Generation(ABC):
 
     @abstractmethod
     def cache_parts(self, source: Any) -> tuple[Place, Place, Place] | None:
-        """What `compile` calls for the source's key, for its folder of the cache, and as its front end."""
+        """Return what `compile` calls for the source's key, for its folder of the cache, and as its front end."""
 
     @abstractmethod
     def rekeyed(self, key: str, own_key: Function, *args: Any, **kwargs: Any) -> str:
-        """The source's key, with `key` in place of all that the front end consumes."""
+        """Return the source's key, with `key` in place of all that the front end consumes."""
 
     def module_in(self, made: Any) -> Any:
-        """The IR in what the front end returns."""
+        """Return the module of IR from the front end's result."""
         return made
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Generation(ABC):
         """Read the arguments of `compile`."""
 
     def request_behind(self, binary: Any) -> CompileRequest:
-        """What can be known of a binary whose compile was not seen."""
+        """Return what can be known of a binary whose compile was not seen."""
         return CompileRequest(binary.metadata["name"])
 
     def metadata(self, binary: Any) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Generation(ABC):
 
     @abstractmethod
     def launcher(self, binary: Any) -> str:
-        """The attribute of a loaded binary that holds its launcher."""
+        """Return the name of the attribute in which a loaded binary holds its launcher."""
 
     def assembler(self) -> Assembler | None:
         return self.backend.assembler(self.triton, self.stages_module)

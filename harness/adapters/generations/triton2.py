@@ -1,4 +1,4 @@
-"""Triton 2.0 to 2.2, where `compile` takes the `@jit` function and its stages are functions of one module."""
+"""Adapts Triton 2.0 to 2.2, where `compile` takes the `@jit` function and its stages are functions of one module."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Triton 2.3 and 3.x, where `compile` takes an `ASTSource` and a backend supplies the stages."""
+"""Adapts Triton 2.3 and 3.x, where `compile` takes an `ASTSource` and a backend supplies the stages."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class Triton3(_WithBackend):
 
     @property
     def backend_class(self) -> Any:
-        """Up to 3.3, Triton uses a second copy of each backend module, which it loads by its path."""
+        """Return the class that Triton uses. Up to 3.3, that is in a second copy of the module, loaded by its path."""
         return self.find("backends:backends")[self.backend.name].compiler
 
     @property
@@ -130,7 +130,10 @@ class Triton3(_WithBackend):
         replace_driver(self.triton, backend.name, backend.target.capability, *parts)
 
     def _over(self, stub: Stub) -> list[Any]:
-        """The release's own utilities and class of launchers. Up to 3.3 there are two copies of their module."""
+        """Return the release's own utilities and class of launchers, built over the stub.
+
+        Up to 3.3 there are two copies of their module, and both are changed.
+        """
         imported = self.find(f"backends.{self.backend.name}.driver")
         used = self.find("backends:backends")[self.backend.name].driver.get_current_target.__globals__
         headers = Path(imported.__file__).with_name("include")

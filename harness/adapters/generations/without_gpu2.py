@@ -1,4 +1,4 @@
-"""Stands alone, because `triton-compat reproduce` copies what follows into its file."""
+"""This module stands alone, because `triton-compat reproduce` copies what follows into its file."""
 
 import importlib
 from typing import Any

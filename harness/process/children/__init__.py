@@ -1,4 +1,4 @@
-"""The Python processes that a case starts. Without a GPU they are observed as the case is, whether forked or new.
+"""Observes the Python processes that a case starts, forked or new. Without a GPU they are treated as the case is.
 
 `site/sitecustomize.py` reaches a new one, `child.py` runs in it, and `matrix/execution/children.py` adds its events to
 the case's. On a GPU they only get their `ports`, and their launches are watched as those of `check` are.
@@ -27,13 +27,13 @@ _of_fixtures: list[Path] = []
 
 
 def play_cards() -> None:
-    """Programs read this variable to learn of their GPUs. CUDA itself gets a value that names none."""
+    """Show Python code the cards that are played, and give CUDA itself a value that names none."""
     os.environ[_VISIBLE] = os.environ[children.CARDS] = os.environ.get(_VISIBLE) or "0"
     os.putenv(_VISIBLE, "played")
 
 
 def has_no_card() -> bool:
-    """Whether the program has hidden the GPU from this child, which would then have none on any machine."""
+    """Return whether the program has hidden the GPU from this child, which would then have none on any machine."""
     return os.environ.get(_VISIBLE) in ("", "-1")
 
 
@@ -52,7 +52,7 @@ def pass_on() -> None:
 
 
 def report_to(folder: Path) -> None:
-    """From here on, new children belong to the case with this folder."""
+    """Have new children report to the case with this folder, from here on."""
     _variables.update({children.STARTUP: str(_SITE / "sitecustomize.py"), children.CASE_FOLDER: str(folder)})
     _variables[children.CARDS] = os.environ.get(children.CARDS, "")
     os.environ.update(_variables)
@@ -62,7 +62,7 @@ def report_to(folder: Path) -> None:
 
 
 def keep_for_later_cases(home: Path) -> None:
-    """This process now holds a shared fixture. The children that it needed count for each case that uses it."""
+    """Keep the events of the children that a shared fixture needed. They count for each case that uses it."""
     if (found := case_folder() / children.FOLDER).exists():
         _of_fixtures.extend(shutil.copytree(found, home / f"fixture-children-{time.monotonic_ns()}").iterdir())
 
@@ -72,7 +72,7 @@ def case_folder() -> Path:
 
 
 def notice_survivors() -> None:
-    """A child ends with its case. A daemon or a manager of `multiprocessing` only waits for work."""
+    """Make the case `partial` if a child is still running. Daemons and managers, which only wait, do not count."""
     if recorder.job is None or recorder.job.mode == "gpu" or recorder.job.tries:
         return
     try:

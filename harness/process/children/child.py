@@ -1,4 +1,4 @@
-"""Inside a process that a case has started: observes it, and writes its events into a folder of its own."""
+"""Observes, from the inside, a process that a case has started, and writes its events into a folder of its own."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _current: _ObservedProcess | None = None
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """A new process imports torch or Triton in here."""
+    """Begin to observe a new process, which imports torch or Triton in here."""
     case_folder = Path(os.environ.get(protocol.CASE_FOLDER, os.devnull))
     home = next((each for each in (case_folder, case_folder.parent) if (each / "job.json").exists()), None)
     if home is None or children.has_no_card():  # the first has outlived its worker
@@ -58,7 +58,7 @@ def importing() -> Iterator[None]:
 
 
 def observe_forks(job: Job) -> None:
-    """Our own forks, which run a case or try something on the side, are not the program's."""
+    """Observe each fork that the program makes. Our own, which run a case or do work aside, are left alone."""
 
     def adopt() -> None:
         if recorder.folder and not str(sys._getframe(1).f_globals.get("__name__")).startswith("triton_compat.harness."):
@@ -97,7 +97,7 @@ class _ObservedProcess:
         atexit.register(libc.on_exit, libc._exit, None)
 
     def observe(self) -> None:
-        """A fork has the stand-ins already, with all that they know."""
+        """Observe a fork. It has the stand-ins already, with all that they know."""
         from triton_compat.harness import adapters, inductor
 
         for part in (adapters, inductor):
@@ -121,7 +121,7 @@ class _ObservedProcess:
 
     @staticmethod
     def _is_of_multiprocessing() -> bool:
-        """Only its parent knows that of a process of `multiprocessing`."""
+        """Return whether `multiprocessing` started this process. Only the parent then knows if it is a daemon."""
         return any(_module(frame).startswith("multiprocessing.") for frame, _ in traceback.walk_stack(sys._getframe()))
 
     @property
@@ -145,14 +145,14 @@ class _ObservedProcess:
             recorder.emit(events.Finished())
 
     def _offer_to_stop(self) -> None:
-        """The run kills all ranks once each has said this, so a fork first tells what the end of this one would."""
+        """Say that this rank may be stopped. The run will kill it, so a fork first reports what its end would."""
         if self.is_here:
             Child(lambda channel: self._observing.close(), aside=True).wait()
             recorder.emit(events.Stopped(self._job.stop_after or 0))
 
 
 def _hook() -> None:
-    """A process may end in many ways, but whoever reports an exception first formats its traceback."""
+    """Hook the ends of the process. There are many, but whoever reports an exception first formats its traceback."""
     show, describe = sys.excepthook, traceback.TracebackException.__init__
 
     def show_and_record(kind: type[BaseException], error: BaseException, trace: Any) -> None:

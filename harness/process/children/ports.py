@@ -39,7 +39,7 @@ def install() -> None:
 
 
 def _own(port: int) -> int:
-    """Port 0 asks for a free one. A program may read the answer from the store, so that stands for itself."""
+    """Return the free port that stands for `port`. A free port stands for itself, since a program may name it later."""
     folder = children.case_folder() / "ports"
     folder.mkdir(parents=True, exist_ok=True)
     with socket.create_server((_LOOPBACK, 0)) as probe:

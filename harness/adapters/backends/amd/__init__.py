@@ -1,4 +1,4 @@
-"""AMD's GPUs, in compile mode only. Nothing here was compared with a real one, so it refuses only what is certain."""
+"""Describes AMD's GPUs for compile mode. Nothing here was compared with a real one, so only the certain is refused."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from triton_compat.harness.adapters.backends.base import MAX_THREADS, Backend, D
 from triton_compat.harness.protocol import events
 
 _MAX_WORK_ITEMS = 2**32 - 1  # along one axis of the grid
-_SURE_GRID = 65535  # along the second and third. ROCm's releases differ on more
+_SURE_GRID = 65535  # along the second and third axis; ROCm's releases differ on larger grids
 _INTEGER_BYTES = {0xCC: 1, 0xCD: 2, 0xCE: 4}  # after these MessagePack markers. A small number is its own marker
 _PRODUCT = re.compile(r"\bv_(mfma|wmma)_")
 _LOAD = re.compile(
@@ -36,7 +36,7 @@ class Amd(Backend):
         return _note(binary, b".vgpr_count"), None if scratch is None else scratch // 4
 
     def code(self, texts: Mapping[str, Any]) -> events.Code:
-        """A pipelined loop has no instructions of its own here."""
+        """Read the signs of speed from the assembly. It does not show whether a loop is pipelined."""
         text = texts.get("amdgcn", "")
         loads = [int(bits) if bits else _BITS[unit] * int(count or 1) for unit, count, bits in _LOAD.findall(text)]
         return events.Code(found[1] if (found := _PRODUCT.search(text)) else "", usual_width(loads), None)
@@ -59,7 +59,7 @@ class Amd(Backend):
 
 
 def _note(binary: bytes, key: bytes) -> int | None:
-    """A number in the binary's metadata, where HIP reads it too. That is a MessagePack map."""
+    """Return a number from the binary's metadata, which is a MessagePack map. HIP reads it there too."""
     found = re.search(re.escape(bytes([0xA0 + len(key)]) + key) + b"(.)(.{0,4})", binary, re.DOTALL)
     if found is None:
         return None

@@ -1,11 +1,11 @@
-"""Stands alone, because `triton-compat reproduce` copies what follows into its file."""
+"""This module stands alone, because `triton-compat reproduce` copies what follows into its file."""
 
 import importlib
 from typing import Any
 
 
 def stop_before_linking(triton: Any) -> None:
-    """Up to 3.4, the last step runs ROCm's ld.lld. The object that it would link shows all that is checked."""
+    """Leave out the last step, which needs ROCm's ld.lld up to 3.4. The unlinked object shows all that is checked."""
     compiler = importlib.import_module(f"{triton.__name__}.backends").backends["amd"].compiler
     amd = importlib.import_module(f"{triton.__name__}._C.libtriton").amd
 

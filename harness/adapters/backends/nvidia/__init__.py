@@ -1,4 +1,4 @@
-"""NVIDIA's GPUs: their ptxas, and what CUDA allows."""
+"""Describes NVIDIA's GPUs: which ptxas assembles for them, and which launches CUDA allows."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Nvidia(Backend):
     usage = staticmethod(cubin.usage)
 
     def assembler(self, triton: ModuleType, compiler: ModuleType) -> Assembler | None:
-        """The ptxas that this release picks for the target. Each falls back to its own without a word."""
+        """Ask the release which ptxas it picks for the target, since each may silently fall back to its own."""
         try:
             get = getattr(compiler, "get_ptxas", None) or getattr(compiler, "path_to_ptxas", None)
             arguments = [self.target.capability] if get and inspect.signature(get).parameters else []
@@ -72,7 +72,7 @@ class Nvidia(Backend):
             tracking.limit("partial", "whether a cooperative grid of clusters fits depends on the card")
 
     def _refusal(self, launch: Demands) -> str | None:
-        """In CUDA's words."""
+        """Return the error with which CUDA refuses the launch, or None if it accepts it."""
         grid = (launch.grid[0] * launch.cluster, *launch.grid[1:])
         if launch.threads > MAX_THREADS or any(map(operator.gt, grid, _MAX_GRID)):
             return "invalid argument"
@@ -85,7 +85,7 @@ class Nvidia(Backend):
         return None
 
     def _resident_blocks(self, launch: Demands) -> int:
-        """How many a multiprocessor holds at a time."""
+        """Return how many of the launch's blocks a multiprocessor holds at a time."""
         target = self.target
         reserved = 1024 if target.capability >= 80 else 0  # of each block's shared memory, by the driver
         shared = _round_up(launch.shared_bytes + reserved, _SHARED_UNIT)
@@ -96,7 +96,7 @@ class Nvidia(Backend):
 
 
 def _threads_with_registers(registers: int) -> int:
-    """How many threads one multiprocessor's registers are enough for."""
+    """Return how many threads one multiprocessor's registers are enough for."""
     return REGISTER_FILE // _SCHEDULERS // _round_up(registers * _WARP, _REGISTER_UNIT) * _SCHEDULERS * _WARP
 
 

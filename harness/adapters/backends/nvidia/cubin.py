@@ -1,4 +1,4 @@
-"""A kernel's registers, spills and instructions, read from its cubin, which is where the CUDA driver reads them."""
+"""Reads a kernel's registers, spills and instructions from its cubin, as the CUDA driver does."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def usage(binary: bytes) -> tuple[int | None, int | None]:
 
 
 def digest(binary: bytes) -> str:
-    """The same for two binaries that do the same, whatever names, line numbers and versions they hold."""
+    """Return a digest of the instructions, which leaves out the binary's names, line numbers and versions."""
     code = [content for name, content in _sections(binary).items() if _CODE.match(name)] or [binary]
     return hashlib.sha256(repr(usage(binary)).encode() + b"".join(code)).hexdigest()
 

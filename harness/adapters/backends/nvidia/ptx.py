@@ -1,4 +1,4 @@
-"""What a kernel's PTX shows of its speed."""
+"""Reads the signs of a kernel's speed from its PTX."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _BULK_COPY = re.compile(r"\bcp\.async\.bulk\S*\.shared\S*\.global")
 
 
 def code(ptx: str) -> events.Code:
-    """A copy by the tensor memory accelerator takes the place of many loads, so such a kernel has no usual width."""
+    """Return the signs. A kernel with bulk copies has no usual width, since each takes the place of many loads."""
     copies = [8 * int(size, 0) for size in _COPY.findall(ptx)]
     loads = [int(count or 1) * int(bits) for count, bits in _LOAD.findall(ptx)]
     in_bulk = _BULK_COPY.search(ptx) is not None

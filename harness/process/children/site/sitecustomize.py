@@ -16,7 +16,7 @@ _PACKAGE = os.path.normpath(os.path.join(_SITE, *[os.pardir] * 4))
 
 
 class _CaseFinder:
-    """Each of the two packages may import the other, so this acts around the outer import."""
+    """Acts around the first import of torch or Triton. Each may import the other, so only the outer one counts."""
 
     busy = False
 
@@ -47,7 +47,7 @@ class _CaseFinder:
 
 
 def _find_our_package() -> None:
-    """The program's own `sys.path` stays as it is."""
+    """Make our package importable, and leave the program's own `sys.path` as it is."""
     if "triton_compat" not in sys.modules:
         spec = importlib.util.spec_from_file_location("triton_compat", os.path.join(_PACKAGE, "__init__.py"))
         assert spec is not None
