@@ -45,6 +45,11 @@ class Gpu:
         return f"sm_{self.capability}"
 
     @property
+    def kinds(self) -> tuple[Gpu, ...]:
+        """Return one card of each architecture in the machine, beginning with this one."""
+        return self, *self.beside
+
+    @property
     def is_slice(self) -> bool:
         return self.index.startswith("MIG-")
 

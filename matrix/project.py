@@ -43,13 +43,21 @@ def triton_sources(root: Path, loaded: Collection[str]) -> dict[Path, bytes]:
     """The Python files that mention Triton. Where `root` is no project, only loaded files are searched."""
     whole = is_project(root) or (root / ".git").exists()
     paths = walk(root) if whole else [path for path in map(Path, map(on_disk, loaded)) if path.is_relative_to(root)]
-    readable = (path for path in paths if path.suffix == ".py" and path.is_file() and os.access(path, os.R_OK))
-    sources = ((path, path.read_bytes()) for path in readable)
-    return {path: source for path, source in sources if b"triton" in source and REPRODUCER_MARK.encode() not in source}
+    sources = ((path, path.read_bytes()) for path in paths if path.suffix == ".py" and is_readable(path))
+    return {path: source for path, source in sources if uses_triton(source)}
+
+
+def uses_triton(source: bytes) -> bool:
+    """Tell whether a file mentions Triton and is the project's own, which a reproducer is not."""
+    return b"triton" in source and REPRODUCER_MARK.encode() not in source
+
+
+def is_readable(path: Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
 
 
 def declared_requirement(root: Path) -> str | None:
-    for name in ("pyproject.toml", "setup.cfg", "setup.py", "requirements.txt"):
+    for name in (*_PACKAGING, "requirements.txt"):
         with suppress(FileNotFoundError):
             lines = (root / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
             for text in _REQUIREMENT.findall("\n".join(_outside_our_table(lines))):

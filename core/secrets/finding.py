@@ -33,15 +33,15 @@ _INNER = re.compile(
     r"|^([\w-]+): +(?:(?:Bearer|Basic|[Tt]oken) +)?(\S+)$"
 )
 # The second form is a password with a slash in it. `git` is everyone's user over SSH.
-LOGIN = re.compile(r"://(?!git@)([^/]+|[^/:]+:(?!\d+/).*)@")
+_LOGIN = re.compile(r"://(?!git@)([^/]+|[^/:]+:(?!\d+/).*)@")
 
 
-class Found(NamedTuple):
+class Secret(NamedTuple):
     name: str  # of a variable that could hold it
     value: str
 
 
-def in_words(words: Sequence[str], name: str = "") -> Iterator[Found]:
+def in_words(words: Sequence[str], name: str = "") -> Iterator[Secret]:
     """The secrets of a command line. Words that follow no option are values of `name`."""
     for before, word in zip(["", *words], words, strict=False):
         is_value = _OPTION.fullmatch(before) and not _OPTION.fullmatch(word.partition("=")[0])
@@ -49,7 +49,7 @@ def in_words(words: Sequence[str], name: str = "") -> Iterator[Found]:
     yield from _after_hints(" ".join(words))
 
 
-def in_value(name: str, value: str) -> Iterator[Found]:
+def in_value(name: str, value: str) -> Iterator[Secret]:
     """The secrets in the value of an option or a variable: the whole of it, if `name` says so, and then its parts."""
     name, value = _as_variable(name), REFERENCE.sub(HIDDEN, value).strip()
     if is_secret := _SECRET_NAME.search(name) and not _is_path(value):
@@ -63,44 +63,49 @@ def in_value(name: str, value: str) -> Iterator[Found]:
     if len(words) == 1 and not assignment:
         for url in URL.findall(f"http://{value}" if name.endswith("PROXY") and "://" not in value else value):
             yield from in_url(url, name)
-        yield from (Found(_joined(name, "TOKEN"), token) for token in TOKEN.findall(value))
+        yield from (Secret(_joined(name, "TOKEN"), token) for token in TOKEN.findall(value))
     for match in _INNER.finditer(URL.sub("", value)):
         yield from in_value(*filter(None, match.groups()))
     yield from _after_hints(f"{name} {value}")
 
 
-def _after_hints(text: str) -> Iterator[Found]:
+def _after_hints(text: str) -> Iterator[Secret]:
     """Whatever the punctuation between them, as in `--set api_key X`, `--tokens X Y` or `{api_keys: [X]}`."""
     name, text = "", _TEST_ID.sub("", URL.sub("", REFERENCE.sub(HIDDEN, text)))
     for word in re.findall(r"[\w./+~-]+(?:=+(?!\S))?", text):
         if name and _is_random(word.lstrip("-")) and not _is_path(word):
-            yield Found(name, word)
+            yield Secret(name, word)
         elif word not in ("Basic", "Bearer"):
             name = variable if _HINT.search(variable := _as_variable(word)) else ""
 
 
-def in_url(url: str, name: str = "") -> Iterator[Found]:
+def in_url(url: str, name: str = "") -> Iterator[Secret]:
     """Its login, its query, and the parts of these and of its path that a program may print alone."""
-    if login := LOGIN.match(url):
+    if login := _LOGIN.match(url):
         user, _, password = login[1].partition(":")
         yield from _unless_ordinary(_joined(name, "LOGIN"), login[1])
         yield from _unless_ordinary(_joined(name, "PASSWORD"), password)
         if password and _is_random(user):
-            yield Found(_joined(name, "TOKEN"), user)
+            yield Secret(_joined(name, "TOKEN"), user)
     path, _, query = url[login.end() if login else len("://") :].partition("#")[0].partition("?")
     for part in path.split("/")[1:]:
         is_commit = re.fullmatch("[0-9a-f]{40,}", part) and not re.search("INDEX|LINKS", name)
         if _is_random(part) and not is_commit:
-            yield Found(_joined(name, "TOKEN"), part)
+            yield Secret(_joined(name, "TOKEN"), part)
     yield from _unless_ordinary(_joined(name, "QUERY"), query)
     for key, _, item in (pair.partition("=") for pair in query.split("&")):
         if _SECRET_NAME.search(_as_variable(key)) or _is_random(item.replace("%", "")):
             yield from _unless_ordinary(_joined(name, _as_variable(key)), item)
 
 
-def _unless_ordinary(name: str, value: str) -> Iterator[Found]:
+def without_login(text: str) -> str:
+    """Remove the login and the query of any URL in `text`. A netrc file or a keyring can still open such a URL."""
+    return URL.sub(lambda url: re.sub(r"\?[^#]*", "", _LOGIN.sub("://", url[0], count=1), count=1), text)
+
+
+def _unless_ordinary(name: str, value: str) -> Iterator[Secret]:
     if not (_ORDINARY.fullmatch(value) or HIDDEN in value or REFERENCE.search(value)):
-        yield Found(name, value)
+        yield Secret(name, value)
 
 
 def _is_random(part: str) -> bool:

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import quote, quote_plus, unquote
 
 from triton_compat.core.errors import UsageError
-from triton_compat.core.secrets.finding import HIDDEN, REFERENCE, TOKEN, URL, Found, in_url, in_value
+from triton_compat.core.secrets.finding import HIDDEN, REFERENCE, TOKEN, URL, Secret, in_url, in_value
 
 PIECE = 8  # so many characters of a secret in a row are hidden too
 _STEP = 4  # text is probed this often, for the part of a piece that must lie there
@@ -38,7 +38,7 @@ class Secrets:
         found = [each for name, value in sorted(variables.items()) for each in in_value(name, value)]
         self.learn(sorted(found, key=lambda each: variables.get(each.name) != each.value))
 
-    def learn(self, found: Iterable[Found]) -> None:
+    def learn(self, found: Iterable[Secret]) -> None:
         """A secret keeps its first name. One that is made of a known secret and more, as a login is, needs none."""
         for name, value in found:
             if self._shown.get(value, HIDDEN) != HIDDEN:

@@ -31,12 +31,10 @@ LIBRARIES = msgspec.toml.decode(_TABLE.read_bytes(), type=dict[str, Library])
 
 def parse_library(text: str) -> str:
     """`all`, `NAME` or `NAME==VERSION`, under the name that the table has."""
-    word, *version = re.split(r"\s*==\s*", text, maxsplit=1)
-    names = {each.package: name for name, each in LIBRARIES.items() if each.package} | {
-        name: name for name in LIBRARIES
-    }
     if text.lower() == ALL:
         return ALL
+    word, *version = re.split(r"\s*==\s*", text, maxsplit=1)
+    names = {alias: name for name, library in LIBRARIES.items() for alias in (library.package, name)}
     if re.search(r"[<>=!~]", word):
         raise UsageError(f"{text!r}: a library is tested in one version, as in liger-kernel==0.8.7")
     if (name := names.get(canonicalize_name(word))) is None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 from triton_compat.core.errors import UsageError
 from triton_compat.core.secrets import SECRETS
 from triton_compat.core.secrets.finding import in_words
-from triton_compat.matrix.config.specs import Extra, parse_extra
+from triton_compat.matrix.config.specs import Extra, parse_extra, split_words
 from triton_compat.matrix.settings import Settings
 
 _SHORT = {"r": "requirement", "c": "constraint", "e": "editable", "i": "index-url", "f": "find-links"}
@@ -42,7 +41,8 @@ def _extras(file: Path, settings: dict[str, str], including: tuple[Path, ...]) -
     for number, line in _lines(file):
         try:
             option = _OPTION.fullmatch(line)
-            name, value = (option[1] or _SHORT.get(option[2]), " ".join(_words(option[3]))) if option else (None, line)
+            name = option and (option[1] or _SHORT.get(option[2]))
+            value = " ".join(split_words(option[3])) if option else line
             if name == "requirement":
                 yield from _extras(file.parent / value, settings, (*including, file.resolve()))
             elif name in _FOR_PIP:
@@ -76,13 +76,6 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
             SECRETS.learn(in_words(whole.split()))
             yield number, whole
             pending = ""
-
-
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise UsageError(str(error).lower()) from None
 
 
 def _extra(text: str, file: Path) -> Extra:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from triton_compat.core.secrets import SECRETS
-from triton_compat.core.secrets.finding import HIDDEN, Found, in_value, in_words
+from triton_compat.core.secrets.finding import HIDDEN, Secret, in_value, in_words
 from triton_compat.harness.protocol.cases import function_of
 from triton_compat.matrix.settings import Settings
 
@@ -23,7 +23,7 @@ def supply(settings: Settings) -> Settings:
     return replace(settings, **{name: _restored(value) for name, value in (vars(settings) | {"paths": paths}).items()})
 
 
-def _found(name: str, value: object) -> Iterator[Found]:
+def _found(name: str, value: object) -> Iterator[Secret]:
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _found(key, item)

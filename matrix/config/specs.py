@@ -60,6 +60,15 @@ class Extra:
     settings: tuple[tuple[str, str], ...] = ()  # of pip, which that file makes
 
     @property
+    def requirement(self) -> Requirement | None:
+        """Return the requirement that it states. A folder or an archive states none."""
+        return None if self.path else Requirement(self.text.removeprefix(FILES_ONLY))
+
+    @property
+    def name(self) -> str | None:
+        return canonicalize_name(requirement.name) if (requirement := self.requirement) else None
+
+    @property
     def project(self) -> dict[str, Any]:
         """A folder's [project] table."""
         file = self.path / "pyproject.toml" if self.path else None
@@ -113,6 +122,14 @@ def relative(text: str, root: Path | None) -> str:
     """A path written in the pyproject.toml of `root`, as it is reached from the working directory."""
     text = os.path.expanduser(text)
     return text if root is None or os.path.isabs(text) else os.path.relpath(root / text)
+
+
+def split_words(text: str) -> list[str]:
+    """Split `text` as a shell does."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(str(error).lower()) from None
 
 
 def _path(text: str, root: Path | None) -> Path:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -17,7 +16,7 @@ from triton_compat.core.architectures import advice, named
 from triton_compat.core.errors import UsageError
 from triton_compat.matrix.config.libraries import parse_library
 from triton_compat.matrix.config.requirements import read as read_requirements
-from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative
+from triton_compat.matrix.config.specs import OVER, parse_extra, parse_torch, parse_triton, relative, split_words
 from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.config.toml import TomlFloat
 from triton_compat.matrix.settings import Variables
@@ -100,10 +99,7 @@ def variables(value: object, root: Path | None) -> Variables:
 def words(value: object, root: Path | None = None) -> tuple[str, ...]:
     if isinstance(value, list):
         return tuple(str(word) if isinstance(word, str | int) else text(word) for word in value)
-    try:
-        return tuple(shlex.split(text(value))) if value != "" else ()
-    except ValueError as error:
-        raise UsageError(str(error).lower()) from None
+    return tuple(split_words(text(value))) if value != "" else ()
 
 
 def command(value: object, root: Path | None) -> tuple[str, ...]:

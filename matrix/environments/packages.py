@@ -14,10 +14,11 @@ import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from triton_compat.matrix.credentials import without_login
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.environments import defaults
 
 Kind = Literal["release", "nightly", "fork", "wheel"]
+Origin = Literal["index", "nightly", "wheel", "url", "system"]
 
 
 class Package(msgspec.Struct, frozen=True):
@@ -25,7 +26,7 @@ class Package(msgspec.Struct, frozen=True):
 
     name: str
     version: str  # empty if only installing it will tell
-    origin: Literal["index", "nightly", "wheel", "url", "system"] = "index"
+    origin: Origin = "index"
     location: str = ""  # the nightly index, the file or the URL; may hold credentials
     content: str = ""  # a digest, where the version does not identify the build
     built: str | None = None

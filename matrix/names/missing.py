@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,22 +52,27 @@ def check(root: Path, sources: Mapping[Path, bytes], environments: Sequence[Buil
 
 def _missing(uses: Mapping[Path, list[Use]], root: Path, built: Built) -> list[MissingName]:
     names = {name for own in uses.values() for use in own for name in use.names}
-    offers = {name: replacement_of(name) for name in names}
-    answers = _ask(built, names.union(*map(_modules_of, names), *(each.use for each in offers.values() if each)))
+    replacements = (known.use for known in map(replacement_of, names) if known)
+    answers = _ask(built, names.union(*map(_modules_of, names), *replacements))
+    missing = []
+    for path, own in sorted(uses.items()):
+        for use in own:
+            if all(answers[name] is not None for name in use.names):
+                name, replacement, advice = _explain(use.names[0], answers)
+                source = Source(spelt(str(path.relative_to(root))), use.line, use.text)
+                missing.append(
+                    MissingName(built.record.id, name, source, use.kernel, use.conditional, replacement, advice)
+                )
+    return list(dict.fromkeys(missing))
 
-    def missing() -> Iterator[MissingName]:
-        for path, own in sorted(uses.items()):
-            for use in own:
-                if all(answers[name] is not None for name in use.names):
-                    name, offer = use.names[0], offers[use.names[0]]
-                    if offer is None:  # a whole module may be missing
-                        name = next((each for each in _modules_of(name) if answers[each] is not None), name)
-                    replacement = next((each for each in offer.use if answers[each] is None), None) if offer else None
-                    advice = offer.advice if offer and (replacement or not offer.use) else answers[name] or None
-                    source = Source(spelt(str(path.relative_to(root))), use.line, use.text)
-                    yield MissingName(built.record.id, name, source, use.kernel, use.conditional, replacement, advice)
 
-    return list(dict.fromkeys(missing()))
+def _explain(name: str, answers: Answers) -> tuple[str, str | None, str | None]:
+    """Return what is missing, which may be a whole module, a replacement that this release has, and advice."""
+    if (known := replacement_of(name)) is None:
+        name = next((module for module in _modules_of(name) if answers[module] is not None), name)
+        return name, None, answers[name] or None
+    replacement = next((each for each in known.use if answers[each] is None), None)
+    return name, replacement, known.advice if replacement or not known.use else answers[name] or None
 
 
 def _modules_of(name: str) -> list[str]:

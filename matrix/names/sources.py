@@ -37,7 +37,7 @@ def read(paths: Sequence[Path], excluded: Sequence[str]) -> Sources:
             found.unread[file] = "it holds null bytes, as UTF-16 does. Save it as UTF-8"
         else:
             found.count += 1
-            if b"triton" in source and project.REPRODUCER_MARK.encode() not in source:
+            if project.uses_triton(source):
                 found.of_triton[file] = source
     return found
 

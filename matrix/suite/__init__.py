@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import hashlib
 import os
 import re
@@ -19,9 +18,10 @@ from triton_compat.harness.protocol.filenames import on_disk
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config import libraries
 from triton_compat.matrix.config.keys import convert
+from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.config.values import file_place
 from triton_compat.matrix.environments import home
-from triton_compat.matrix.project import PROJECT_MARKS
+from triton_compat.matrix.project import is_project
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite.scripts import added_options, as_script, holds_no_tests
 
@@ -147,8 +147,8 @@ def _absolute(entry: str) -> str:
 def existing(text: str, complaint: str) -> str:
     path = Path(os.path.abspath(os.path.expanduser(on_disk(text))))
     if not path.exists():
-        near = difflib.get_close_matches(path.name, os.listdir(path.parent), n=1) if path.parent.is_dir() else []
-        hint = f" Did you mean {Path(text).with_name(near[0])}?" if near else ""
+        near = closest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
+        hint = f" Did you mean {Path(text).with_name(near)}?" if near else ""
         raise UsageError(f"{complaint} at {text}: it does not exist.{hint}")
     return str(path)
 
@@ -157,15 +157,11 @@ def _root(paths: tuple[str, ...]) -> Path:
     """The folder that ids start from: the project's, or else the working directory if it holds the paths."""
     common = Path(os.path.commonpath([entry.partition("::")[0] for entry in paths]))
     folder = common if common.is_dir() else common.parent
-    projects = (parent for parent in (folder, *folder.parents) if _is_project(parent))
+    projects = filter(is_project, (folder, *folder.parents))
     return next(projects, Path.cwd() if folder.is_relative_to(Path.cwd()) else folder)
-
-
-def _is_project(folder: Path) -> bool:
-    return any((folder / mark).exists() for mark in PROJECT_MARKS)
 
 
 def _root_option(select: tuple[str, ...]) -> tuple[str, ...]:
     """For tests outside any project, pytest's ids would hold the path from the working directory to them."""
     root = _root(select)
-    return () if _is_project(root) or root == Path.cwd() else (f"--rootdir={root}",)
+    return () if is_project(root) or root == Path.cwd() else (f"--rootdir={root}",)

@@ -15,7 +15,7 @@ from triton_compat.core.secrets import SECRETS
 from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config.values import file_place
-from triton_compat.matrix.project import PROJECT_MARKS
+from triton_compat.matrix.project import PROJECT_MARKS, is_readable
 
 # pytest's settings for the names of tests, as a TOML list or as the lines of an ini value.
 _NAMES_SETTING = re.compile(r"python_(?:functions|classes)\s*=\s*(\[[^\]]*\]|.*(?:\n[ \t]+[^\s=][^=\n]*$)*)", re.M)
@@ -60,7 +60,7 @@ def added_options(path: Path) -> list[str]:
 
 def _settings_above(path: Path) -> list[str]:
     files = (folder / mark for folder in path.parents for mark in PROJECT_MARKS)
-    return [file.read_text(errors="replace") for file in files if file.is_file() and os.access(file, os.R_OK)]
+    return [file.read_text(errors="replace") for file in files if is_readable(file)]
 
 
 def _every_name(tree: ast.Module) -> Iterator[str]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from triton_compat.core.binaries import Difference, differences
+from triton_compat.core.binaries import KernelDifference, differences
 from triton_compat.core.model import Kernel, Result
 from triton_compat.matrix.workarounds import switches
 from triton_compat.matrix.workarounds.trials import Trial
@@ -28,9 +28,9 @@ def seconds_in(result: Result, kernels: Collection[str] | None = None) -> float 
     return sum(timed) if timed and len(timed) == len(times) else None
 
 
-def losses(result: Result, others: Sequence[Result]) -> dict[str, list[Difference]]:
+def losses(result: Result, others: Sequence[Result]) -> dict[str, list[KernelDifference]]:
     """For each kernel that the others have a binary of, the signs that it is slower than the best of those."""
-    found: dict[str, list[Difference]] = {}
+    found: dict[str, list[KernelDifference]] = {}
     for before in (kernel for other in others for kernel in other.kernels if _has_binary(kernel)):
         signs = [[each for each in differences(before, now) if each.cost] for now in _counterparts(before, result)]
         if signs:
@@ -82,5 +82,5 @@ def _has_binary(kernel: Kernel) -> bool:
     return kernel.code is not None or kernel.spills is not None
 
 
-def _total(signs: Sequence[Difference]) -> float:
+def _total(signs: Sequence[KernelDifference]) -> float:
     return sum(each.cost for each in signs)

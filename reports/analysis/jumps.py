@@ -17,7 +17,7 @@ from triton_compat.reports.analysis.slowdown import precedes
 
 _MOST_CONSTANTS = 5  # of a configuration; its blocks and options come last
 _GENERATED = re.compile(r"triton_([a-z]{3}_|$|_)")  # Inductor's kernels, whose names change with torch
-# These are on the scale of `binaries.Difference.cost`.
+# These are on the scale of `binaries.KernelDifference.cost`.
 _LOST_KERNEL, _NEW_KERNEL, _LARGE, _SLOW_TO_COMPILE = 2.0, 0.02, 0.05, 0.01
 _TUNED = 0.25  # an autotuner may well choose another configuration
 
@@ -85,18 +85,18 @@ def _other_binary(result: Result, now: Kernel, before: Kernel, name: str, earlie
         )
 
 
-def _shared_memory(now: Kernel, before: Kernel, target: str) -> Iterator[binaries.Difference]:
+def _shared_memory(now: Kernel, before: Kernel, target: str) -> Iterator[binaries.KernelDifference]:
     """A rise matters from a third of the limit on: few blocks fit at once then, and a smaller card may refuse it."""
     limit, new, old = ARCHITECTURES.get(target), now.shared_bytes, before.shared_bytes
     if limit and new and old is not None and new > limit.shared_bytes / 3 and new >= 1.25 * old:
         text = f"{new:,} bytes of shared memory in place of {old:,}, of at most {limit.shared_bytes:,}"
-        yield binaries.Difference("shared memory", text, _LARGE)
+        yield binaries.KernelDifference("shared memory", text, _LARGE)
 
 
-def _compile_time(now: Kernel, before: Kernel) -> Iterator[binaries.Difference]:
+def _compile_time(now: Kernel, before: Kernel) -> Iterator[binaries.KernelDifference]:
     new, old = now.compile_seconds, before.compile_seconds
     if new and old is not None and new >= max(3 * old, old + 2):
-        yield binaries.Difference(
+        yield binaries.KernelDifference(
             "compile time", f"a compile time of {new:.1f} s in place of {old:.1f}", _SLOW_TO_COMPILE
         )
 

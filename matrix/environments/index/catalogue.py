@@ -12,24 +12,24 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from triton_compat.core.errors import UsageError
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.config.specs import Spec
 from triton_compat.matrix.config.spelling import closest, unknown
-from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index import git
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.nightlies import (
+    Listing,
     Nightlies,
-    Offer,
     age,
-    as_offers,
+    as_listings,
     commit_in,
     date_in,
     in_utc,
     looks_nightly,
 )
 from triton_compat.matrix.environments.index.pairing import is_release
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel, wheel_at
 from triton_compat.matrix.environments.layers import layers_in
 from triton_compat.matrix.environments.packages import Package
@@ -38,10 +38,10 @@ from triton_compat.reports.analysis.bounds import PUBLISHED
 _FAR_OFF = Version("9999")  # only a range with no end holds it
 
 
-class NotOffered(UsageError):
+class NotListed(UsageError):
     """An index that answered has no such build: most likely a typing mistake."""
 
-    def __init__(self, name: str, mistake: UsageError) -> None:
+    def __init__(self, name: str, mistake: UsageError | str) -> None:
         super().__init__(str(mistake))
         self.name = name
 
@@ -56,9 +56,9 @@ class NotAhead(Unavailable):
 
 class Catalogue:
     def __init__(self, nightly_indexes: Sequence[str]) -> None:
-        self.index = Index(Sources.from_pip())
+        self.index = Index(PipSettings.read())
         self.notes: list[str] = []
-        self.nightlies = Nightlies(nightly_indexes, self.index.sources)
+        self.nightlies = Nightlies(nightly_indexes, self.index.pip)
         self._commits: dict[git.GitUrl, str] = {}
 
     def versions(self, name: str) -> list[Version]:
@@ -69,8 +69,10 @@ class Catalogue:
 
     def _versions(self, name: str) -> list[Version]:
         found = set(_releases_in(self.index, name))
-        if self.index.error(name) or self.index.sources.no_index:
-            found |= {Version(offer.package.version) for offer in self.built(name) if offer.package.origin == "index"}
+        if self.index.error(name) or self.index.pip.no_index:
+            found |= {
+                Version(listing.package.version) for listing in self.built(name) if listing.package.origin == "index"
+            }
         if name == "torch":
             found = {Version(version.public) for version in found}
         return sorted(found)
@@ -87,11 +89,11 @@ class Catalogue:
         """The same, though there may be newer releases than can be seen from this machine."""
         if spec.form not in ("range", "latest"):
             return [spec]
-        if self.index.sources.no_index:
+        if self.index.pip.no_index:
             self.notes.append(f"pip is set to use no index, so this run could not check for a newer {spec.name}.")
         versions = sorted({*self.versions(spec.name), *also})
         if spec.form == "latest":
-            allowed = list(self.index.sources.constraint(spec.name).filter(versions))[-1:]
+            allowed = list(self.index.pip.constraint(spec.name).filter(versions))[-1:]
         else:
             by_minor = {version.release[:2]: version for version in SpecifierSet(spec.value).filter(versions)}
             allowed = list(by_minor.values())
@@ -99,27 +101,27 @@ class Catalogue:
             raise self._absent(spec, versions)
         return [Spec("exact", spec.name, str(version)) for version in allowed]
 
-    def offers(self, spec: Spec) -> list[Offer]:
+    def listings(self, spec: Spec) -> list[Listing]:
         """The builds that one version, file or URL stands for: several if torch comes in flavours."""
         if (url := git.parse(spec.value)) and not url.is_commit:
             return [self._from_git(spec, url)]
         if spec.form != "exact":
             return [direct(spec)]
         wheels = self.index.wheels(spec.name)
-        offers, built = _of_version(spec, as_offers(wheels)), _of_version(spec, self.built(spec.name))
-        if not offers and looks_nightly(spec.name, Version(spec.value)):
-            offers = built or self._nightly(spec)
-        if offers or built:
-            return offers + built
+        listings, built = _of_version(spec, as_listings(wheels)), _of_version(spec, self.built(spec.name))
+        if not listings and looks_nightly(spec.name, Version(spec.value)):
+            listings = built or self._nightly(spec)
+        if listings or built:
+            return listings + built
         if self.index.error(spec.name):  # the installer may have ways to log in that we lack
-            return [Offer(Package(spec.name, spec.value))]
+            return [Listing(Package(spec.name, spec.value))]
         raise self._absent(spec, sorted({wheel.version for wheel in wheels}))
 
-    def newest_nightly(self, name: str, interpreters: Sequence[Interpreter]) -> Offer:
+    def newest_nightly(self, name: str, interpreters: Sequence[Interpreter]) -> Listing:
         """Raises `NotAhead` for one that would say nothing of the next release."""
-        offer = self.nightlies.newest(name, interpreters)
-        build = offer.package
-        branch = self.nightlies.branch_of(offer, interpreters) if name == "triton" else None
+        listing = self.nightlies.newest(name, interpreters)
+        build = listing.package
+        branch = self.nightlies.branch_of(listing, interpreters) if name == "triton" else None
         described = f"{build.name} {build.version}" + (f", of {build.built[:10]}" if build.built else "")
         if error := self.index.error(name):
             raise NoAnswer(f"whether {described} is ahead of the latest release cannot be looked up: {error}")
@@ -132,7 +134,7 @@ class Catalogue:
                 )
         origin = f" {_origin(build, branch)}" if name == "triton" else ""
         self.notes.append(f"The nightly is {described}, from {build.location}.{origin}")
-        return offer
+        return listing
 
     def _is_ahead(self, build: Package, branch: str | None, name: str, latest: Version) -> bool:
         """The version on main may lag behind the releases, so the date decides, except for an older release branch."""
@@ -149,22 +151,22 @@ class Catalogue:
         version = Version(spec.value)
         if spec.name != "triton" or not version.is_devrelease or version > Version("2.0.0") or version in also:
             return
-        offers = [*as_offers(self.index.wheels(spec.name)), *self.built(spec.name)]
+        listings = [*as_listings(self.index.wheels(spec.name)), *self.built(spec.name)]
         for url in self.nightlies.urls if self.nightlies.are_named else ():
-            offers += self.nightlies.offers(url, [spec.name])
-        if not (_of_version(spec, offers) or self.index.error(spec.name)):
-            mistake = UsageError(
+            listings += self.nightlies.listings(url, [spec.name])
+        if not (_of_version(spec, listings) or self.index.error(spec.name)):
+            raise NotListed(
+                spec.name,
                 f"PyPI no longer has Triton {version}, or any other nightly from before 2.0.0. If you kept its wheel, "
                 "give the file: --triton FILE.whl. Give a fork as --triton NAME==VERSION, or as "
-                "--triton 'NAME @ git+URL@BRANCH#subdirectory=python'. The nearest release is 2.0.0"
+                "--triton 'NAME @ git+URL@BRANCH#subdirectory=python'. The nearest release is 2.0.0",
             )
-            raise NotOffered(spec.name, mistake)
 
-    def _nightly(self, spec: Spec) -> list[Offer]:
+    def _nightly(self, spec: Spec) -> list[Listing]:
         others, errors = [], []
         for url in self.nightlies.urls:
             try:
-                others += self.nightlies.offers(url, [spec.name])
+                others += self.nightlies.listings(url, [spec.name])
             except Unavailable as error:
                 errors.append(str(error))
             if found := _of_version(spec, others):
@@ -172,27 +174,26 @@ class Catalogue:
         if errors:
             raise Unavailable("; ".join(errors))
         if others:
-            versions = [offer.package.version for offer in sorted(others, key=age)]
+            versions = [listing.package.version for listing in sorted(others, key=age)]
             mistake = unknown(f"nightly of {spec.name}", spec.value, versions[-5:], closest(spec.value, versions))
-            raise NotOffered(spec.name, mistake)
+            raise NotListed(spec.name, mistake)
         return []
 
-    def built(self, name: str) -> list[Offer]:
-        return [offer for offer in self._built if offer.package.name == name]
+    def built(self, name: str) -> list[Listing]:
+        return [listing for listing in self._built if listing.package.name == name]
 
     def releases(self) -> list[str]:
         """Triton's, or none unless every index has answered just now. One that is slow is not waited for."""
-        sources, index = self.index.sources, self.index
-        if "triton" not in index.listed:
-            index = Index(
-                Sources(sources.options | {"retries": "0", "timeout": str(min(5, sources.number("timeout", 5)))})
-            )
-        return [] if sources.no_index or index.error("triton") else list(map(str, _releases_in(index, "triton")))
+        pip, index = self.index.pip, self.index
+        if "triton" not in index.listed:  # the run does not depend on the answer, so it waits 5 seconds at most
+            impatient = {"retries": "0", "timeout": str(min(5, pip.number("timeout", 5)))}
+            index = Index(PipSettings(pip.options | impatient))
+        return [] if pip.no_index or index.error("triton") else list(map(str, _releases_in(index, "triton")))
 
     def _check_listed(self, spec: Spec, also: Sequence[Version]) -> None:
         """With no index, a folder of wheels may stand for a range that has an end, and never for the newest of all."""
         is_endless = spec.form == "latest" or _FAR_OFF in SpecifierSet(spec.value)
-        unasked = "pip is set to use no index" if self.index.sources.no_index and is_endless else None
+        unasked = "pip is set to use no index" if self.index.pip.no_index and is_endless else None
         if why := self.index.error(spec.name) or unasked or (is_endless and self._why_stale(spec.name)):
             here = ", ".join(map(str, sorted({*self._versions(spec.name), *also})))
             advice = f". Name exact versions instead; this machine has {here}" if here else ""
@@ -208,13 +209,13 @@ class Catalogue:
         self.notes.append(f"The index ends at Triton {newest}, though {max(PUBLISHED)} has been released.")
         return None
 
-    def _from_git(self, spec: Spec, url: git.GitUrl) -> Offer:
+    def _from_git(self, spec: Spec, url: git.GitUrl) -> Listing:
         """At the commit that its branch stands at, or else at the one that was built last."""
         if url not in self._commits:
             try:
-                commit = url.commit_now(self.index.sources.number("timeout", 15))
+                commit = url.commit_now(self.index.pip.number("timeout", 15))
             except NoAnswer as error:
-                if (commit := files.load(url.memo, str) or "") == "":
+                if not (commit := files.load(url.memo, str) or ""):
                     raise
                 self.notes.append(f"This run could not check for a newer commit of {spec.name}: {error}")
             self.notes.append(f"{spec} is tested at commit {commit}.")
@@ -222,30 +223,28 @@ class Catalogue:
         return direct(Spec("url", spec.name, url.at(self._commits[url])))
 
     @cached_property
-    def _built(self) -> list[Offer]:
-        offers = []
+    def _built(self) -> list[Listing]:
+        listings = []
         for manifest in filter(None, (layer.manifest for layer in layers_in(files.home() / "layers"))):
             if (package := manifest.package) and package.origin in ("index", "nightly"):
                 tags = frozenset([Tag(manifest.abi.rstrip("dt"), "none", "any")])
-                offers.append(Offer(package, [Wheel(package.name, Version(package.version), tags)]))
-        return offers
+                listings.append(Listing(package, [Wheel(package.name, Version(package.version), tags)]))
+        return listings
 
     def _absent(self, spec: Spec, versions: Sequence[Version]) -> Exception:
         wanted = spec.name + {"exact": f" {spec.value}", "range": spec.value}.get(spec.form, "")
-        offered = list(
-            dict.fromkeys(str(version) for version in versions if version.major >= 2 or spec.name != "triton")
-        )
+        listed = [str(version) for version in versions if version.major >= 2 or spec.name != "triton"]
         if error := self.index.error(spec.name):
             return Unavailable(f"no {wanted} is on this machine, and the index did not answer: {error}")
-        if self.index.sources.no_index:
-            others = f", only {', '.join(offered)}" if offered else ""
+        if self.index.pip.no_index:
+            others = f", only {', '.join(listed)}" if listed else ""
             return Unavailable(f"pip is set to use no index, and its find-links have no {wanted}{others}")
-        if offered:
+        if listed:
             written = spec.value.removeprefix("==").removesuffix(".*") or spec.form
-            mistake = unknown(f"version of {spec.name}", written, offered[-40:], _nearest(written, versions))
-            return NotOffered(spec.name, mistake)
+            mistake = unknown(f"version of {spec.name}", written, listed[-40:], _nearest(written, versions))
+            return NotListed(spec.name, mistake)
         if spec.name not in defaults.UNDER_TEST and closest(spec.name, defaults.TRITON_NAMES, cutoff=0.82):
-            return NotOffered(spec.name, unknown("distribution", spec.name, sorted(defaults.TRITON_NAMES)))
+            return NotListed(spec.name, unknown("distribution", spec.name, sorted(defaults.TRITON_NAMES)))
         return Unavailable(f"the index has no wheel of {wanted}")
 
 
@@ -264,25 +263,23 @@ def _releases_in(index: Index, name: str) -> list[Version]:
     return sorted(each for each in found if each.major >= 2 or name not in defaults.UNDER_TEST)
 
 
-def _of_version(spec: Spec, offers: list[Offer]) -> list[Offer]:
+def _of_version(spec: Spec, listings: list[Listing]) -> list[Listing]:
     """A version of torch stands for each of its flavours, such as +cpu."""
     wanted = Version(spec.value)
-    versions = ((offer, Version(offer.package.version)) for offer in offers)
+    versions = ((listing, Version(listing.package.version)) for listing in listings)
     return [
-        offer
-        for offer, version in versions
+        listing
+        for listing, version in versions
         if wanted == version or (spec.name == "torch" and wanted == Version(version.public))
     ]
 
 
-def direct(spec: Spec) -> Offer:
+def direct(spec: Spec) -> Listing:
     """A wheel file or a URL. A file is known by its members' checksums, so that a rebuilt wheel is another build."""
     if spec.form == "url":
         wheel = wheel_at(spec.value)
-        package = Package(
-            spec.name, str(wheel.version) if wheel else "", "url", spec.value, files.digest(without_login(spec.value))
-        )
-        return Offer(package, [wheel] if wheel else [])
+        version, content = str(wheel.version) if wheel else "", files.digest(without_login(spec.value))
+        return Listing(Package(spec.name, version, "url", spec.value, content), [wheel] if wheel else [])
     path = Path(spec.value).absolute()
     wheel = wheel_at(path.as_uri())
     assert wheel, "its name was checked with the settings"
@@ -291,7 +288,9 @@ def direct(spec: Spec) -> Offer:
             content = files.digest([(member.filename, member.CRC, member.file_size) for member in archive.infolist()])
     except zipfile.BadZipFile:
         content = "unreadable"  # the installer will say so
-    return Offer(Package(wheel.name, str(wheel.version), "wheel", str(path), content, date_in(wheel.version)), [wheel])
+    return Listing(
+        Package(wheel.name, str(wheel.version), "wheel", str(path), content, date_in(wheel.version)), [wheel]
+    )
 
 
 def _nearest(written: str, versions: Sequence[Version]) -> str | None:

@@ -25,10 +25,10 @@ def why_torch_is_unfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | 
     """Why that build cannot use the card or one beside it, and what would serve."""
     if cuda is None or not (lacks := _lacks(torch, cuda, gpu)):
         return None
-    offered = (other for other, torches in defaults.TORCH_FLAVOURS if torch.base_version in torches)
+    listed = (other for other, torches in defaults.TORCH_FLAVOURS if torch.base_version in torches)
     if gpu.arch in defaults.JETSONS:
         advice = "; a Jetson needs NVIDIA's own build, which --torch system takes once it is installed"
-    elif serving := next((each for each in offered if not _lacks(torch, each, gpu)), None):
+    elif serving := next((each for each in listed if not _lacks(torch, each, gpu)), None):
         index = f"{defaults.TORCH_INDEX}cu{serving.major}{serving.minor}"
         advice = f"; set PIP_EXTRA_INDEX_URL={index} for a build that can use it"
     else:
@@ -37,13 +37,13 @@ def why_torch_is_unfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | 
 
 
 def why_triton_is_too_old(release: Version, gpu: Gpu) -> str | None:
-    newer = [card for card in _cards(gpu) if release < Version(architecture(card.arch).oldest_triton)]
+    newer = [card for card in gpu.kinds if release < Version(architecture(card.arch).oldest_triton)]
     return f"it is older than the {newer[0].name}{_apart(gpu, newer)}" if newer else None
 
 
 def why_driver_is_too_old(triton: Version, gpu: Gpu, variables: Collection[str]) -> str | None:
     """Why the driver cannot load what this Triton's own ptxas makes. One of `variables` may name another ptxas."""
-    unfit = {card: cuda for card in _cards(gpu) if (cuda := _ptxas(triton, card)) > newest_cuda(card)}
+    unfit = {card: cuda for card in gpu.kinds if (cuda := _ptxas(triton, card)) > newest_cuda(card)}
     if not unfit or not {"TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"}.isdisjoint(variables):
         return None
     card, cuda = max(unfit.items(), key=lambda each: each[1])
@@ -67,9 +67,8 @@ def newest_cuda(gpu: Gpu) -> int:
 def _ptxas(triton: Version, card: Gpu) -> int:
     """A nightly may be from before the change that the release with its number has."""
     age = Version(f"{triton.base_version}.dev0") if triton.local else triton
-    return (
-        13 if any(age >= Version(first) and card.capability >= least for first, least in defaults.CUDA_13_PTXAS) else 12
-    )
+    is_newer = any(age >= Version(first) and card.capability >= least for first, least in defaults.CUDA_13_PTXAS)
+    return 13 if is_newer else 12
 
 
 def _lacks(torch: Version, cuda: Version, gpu: Gpu) -> dict[Gpu, str]:
@@ -77,7 +76,7 @@ def _lacks(torch: Version, cuda: Version, gpu: Gpu) -> dict[Gpu, str]:
         least for cudas, torches, least in defaults.TORCH_FLOORS if cuda in cudas and torch.base_version in torches
     ]
     found = {}
-    for card in _cards(gpu):
+    for card in gpu.kinds:
         if card.capability < max(floors, default=0) or cuda < Version(architecture(card.arch).oldest_cuda):
             found[card] = f"has no code for the {card.name} ({card.arch})"
         elif cuda.major > newest_cuda(card) and cuda.major in defaults.DRIVERS:
@@ -85,10 +84,6 @@ def _lacks(torch: Version, cuda: Version, gpu: Gpu) -> dict[Gpu, str]:
     return found
 
 
-def _cards(gpu: Gpu) -> tuple[Gpu, ...]:
-    return gpu, *gpu.beside
-
-
 def _apart(gpu: Gpu, unfit: Collection[Gpu]) -> str:
-    card = next((card for card in _cards(gpu) if card not in unfit), None)
+    card = next((card for card in gpu.kinds if card not in unfit), None)
     return f". To test on the {card.name} alone, set CUDA_VISIBLE_DEVICES={card.index}" if card else ""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from triton_compat.matrix.credentials import without_login
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index.wheels import NoAnswer, Unavailable
 

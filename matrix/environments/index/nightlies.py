@@ -16,13 +16,13 @@ from triton_compat.core.errors import UsageError
 from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreter
 from triton_compat.matrix.environments.index.pairing import declares, triton_pins
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 from triton_compat.matrix.environments.index.wheels import Index, NoAnswer, Unavailable, Wheel
-from triton_compat.matrix.environments.packages import Package
+from triton_compat.matrix.environments.packages import Origin, Package
 
 
 @dataclass(frozen=True)
-class Offer:
+class Listing:
     """A build, and the wheels in which it comes. With none, only the installer can tell where it runs."""
 
     package: Package
@@ -33,45 +33,44 @@ class Offer:
 
 
 class Nightlies:
-    def __init__(self, urls: Sequence[str], sources: Sources) -> None:
-        self.urls = list(urls or ([] if sources.no_index else defaults.NIGHTLY_INDEXES))
+    def __init__(self, urls: Sequence[str], pip: PipSettings) -> None:
+        self.urls = list(urls or ([] if pip.no_index else defaults.NIGHTLY_INDEXES))
         self.are_named = bool(urls)
-        self._indexes = {url: Index(sources.only(url)) for url in self.urls}
+        self._indexes = {url: Index(pip.only(url)) for url in self.urls}
 
-    def offers(self, url: str, names: Sequence[str]) -> list[Offer]:
+    def listings(self, url: str, names: Sequence[str]) -> list[Listing]:
         """May raise `Unavailable`."""
         index = self._indexes[url]
         if error := next(filter(None, map(index.error, names)), None):
             raise Unavailable(error)
         wheels = (wheel for name in names for wheel in index.wheels(name) if not wheel.yanked)
-        return as_offers((wheel for wheel in wheels if looks_nightly(wheel.name, wheel.version)), url)
+        return as_listings((wheel for wheel in wheels if looks_nightly(wheel.name, wheel.version)), url)
 
-    def newest(self, name: str, interpreters: Sequence[Interpreter]) -> Offer:
+    def newest(self, name: str, interpreters: Sequence[Interpreter]) -> Listing:
         """Across the indexes. Raises `Unavailable` if there is none to be had."""
         found, problems, undated = [], [], []
         for url in self.urls if self.are_named else self.urls[-1:]:  # our others have stopped, and only keep old builds
             try:
-                offers = self.offers(url, defaults.NIGHTLY_NAMES if name == "triton" else [name])
-                offers = [offer for offer in offers if any(map(offer.runs_on, interpreters))]
-                newest = _newest_by_date(offers) or self._pinned_by_newest_torch(url, offers, interpreters)
-                if newest := newest or (offers[0] if len({each.package.version for each in offers}) == 1 else None):
-                    found.append(newest)
-                    continue
+                listings = self.listings(url, defaults.NIGHTLY_NAMES if name == "triton" else [name])
+                listings = [listing for listing in listings if any(map(listing.runs_on, interpreters))]
+                newest = _newest_by_date(listings) or self._pinned_by_newest_torch(url, listings, interpreters)
             except Unavailable as error:
                 raise NoAnswer(f"the newest nightly of {name} cannot be looked up: {error}") from None
-            undated += [(url, offer.package) for offer in offers if not offer.package.built]
+            if newest or len({listing.package.version for listing in listings}) == 1:
+                found.append(newest or listings[0])
+            undated += [listing.package for listing in listings if not listing.package.built]
             problems.append(f"{url} has no nightly of {name} for a Python on this machine")
         if found:
             return max(found, key=age)
         if undated:
-            url, example = max(undated, key=lambda pair: Version(pair[1].version))
+            example = max(undated, key=lambda package: Version(package.version))
             raise UsageError(
-                f"{url} does not say when its builds were made, so the newest cannot be told. "
+                f"{example.location} does not say when its builds were made, so the newest cannot be told. "
                 f"Name a version, such as --{name} {example.name}=={example.version}"
             )
         raise Unavailable("; ".join(problems) or "pip is set to use no index, and no --nightly-index is given")
 
-    def torch_for(self, triton: Package, interpreter: Interpreter) -> Offer | None:
+    def torch_for(self, triton: Package, interpreter: Interpreter) -> Listing | None:
         """The newest nightly torch that pins this nightly Triton, on the index that it came from."""
         if triton.location in self._indexes:
             for torch in self._torches(triton.location, interpreter):
@@ -79,7 +78,7 @@ class Nightlies:
                     return torch
         return None
 
-    def branch_of(self, triton: Offer, interpreters: Sequence[Interpreter]) -> str | None:
+    def branch_of(self, triton: Listing, interpreters: Sequence[Interpreter]) -> str | None:
         """No index names a branch. But PyTorch's pin follows the release branch of the pinned version."""
         with suppress(Unavailable):
             if self._pinned_by_newest_torch(triton.package.location, [triton], interpreters):
@@ -87,42 +86,42 @@ class Nightlies:
         return None
 
     def _pinned_by_newest_torch(
-        self, url: str, offers: list[Offer], interpreters: Sequence[Interpreter]
-    ) -> Offer | None:
+        self, url: str, listings: list[Listing], interpreters: Sequence[Interpreter]
+    ) -> Listing | None:
         """PyTorch's index dates its torches, and each of them pins the Triton of its day."""
-        for interpreter in interpreters if offers else []:
+        for interpreter in interpreters if listings else []:
             if torches := self._torches(url, interpreter):
-                pinned = (each for each in offers if self._declares(url, torches[0], each.package, interpreter))
+                pinned = (each for each in listings if self._declares(url, torches[0], each.package, interpreter))
                 return next((self._dated(url, each, torches, interpreter) for each in pinned), None)
         return None
 
-    def _dated(self, url: str, triton: Offer, torches: list[Offer], interpreter: Interpreter) -> Offer:
+    def _dated(self, url: str, triton: Listing, torches: list[Listing], interpreter: Interpreter) -> Listing:
         """A pin may stand for months, so the build is as old as the first torch that has it."""
         if triton.package.built:
             return triton
         count = bisect(torches, False, key=lambda torch: not self._declares(url, torch, triton.package, interpreter))
-        return Offer(replace(triton.package, built=torches[count - 1].package.built), triton.wheels)
+        return Listing(replace(triton.package, built=torches[count - 1].package.built), triton.wheels)
 
-    def _torches(self, url: str, interpreter: Interpreter) -> list[Offer]:
-        dated = [offer for offer in self.offers(url, ["torch"]) if offer.package.built and offer.runs_on(interpreter)]
+    def _torches(self, url: str, interpreter: Interpreter) -> list[Listing]:
+        dated = [
+            listing
+            for listing in self.listings(url, ["torch"])
+            if listing.package.built and listing.runs_on(interpreter)
+        ]
         return sorted(dated, key=age, reverse=True)
 
-    def _declares(self, url: str, torch: Offer, triton: Package, interpreter: Interpreter) -> bool:
+    def _declares(self, url: str, torch: Listing, triton: Package, interpreter: Interpreter) -> bool:
         wheel = next(filter(interpreter.loads, torch.wheels))
         return declares(triton_pins(self._indexes[url].requirements(wheel), interpreter), triton)
 
 
-def as_offers(wheels: Iterable[Wheel], nightly_index: str = "") -> list[Offer]:
+def as_listings(wheels: Iterable[Wheel], nightly_index: str = "") -> list[Listing]:
     builds: dict[tuple[str, Version], list[Wheel]] = {}
     for wheel in wheels:
         builds.setdefault((wheel.name, wheel.version), []).append(wheel)
+    origin: Origin = "nightly" if nightly_index else "index"
     return [
-        Offer(
-            Package(
-                name, str(version), "nightly" if nightly_index else "index", nightly_index, built=_date(version, own)
-            ),
-            own,
-        )
+        Listing(Package(name, str(version), origin, nightly_index, built=_date(version, own)), own)
         for (name, version), own in builds.items()
     ]
 
@@ -133,8 +132,8 @@ def looks_nightly(name: str, version: Version) -> bool:
     return name == "triton-nightly" or bool(version.local or version.is_devrelease or version.is_postrelease)
 
 
-def age(offer: Offer) -> tuple[str, Version]:
-    return offer.package.built or "", Version(offer.package.version)
+def age(listing: Listing) -> tuple[str, Version]:
+    return listing.package.built or "", Version(listing.package.version)
 
 
 def commit_in(version: str) -> str | None:
@@ -146,10 +145,8 @@ def commit_in(version: str) -> str | None:
 def date_in(version: Version) -> str | None:
     """As in 2.1.0.dev20230822000928 and 3.0.0.post20240716052845."""
     if digits := re.search(r"(?:dev|post)(20\d{6})(\d{6})?(?!\d)", version.public):
-        try:
+        with suppress(ValueError):
             return datetime.strptime(digits[1] + (digits[2] or "000000"), "%Y%m%d%H%M%S").isoformat() + "Z"
-        except ValueError:
-            return None
     return None
 
 
@@ -168,13 +165,13 @@ def in_utc(uploaded: str) -> str | None:
     return f"{time.astimezone(timezone.utc) if time.tzinfo else time:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def _newest_by_date(offers: list[Offer]) -> Offer | None:
+def _newest_by_date(listings: list[Listing]) -> Listing | None:
     """None if another could be as new: one uploaded in the same second, or undated and of no older release."""
-    dated = sorted((offer for offer in offers if offer.package.built), key=age)
+    dated = sorted((listing for listing in listings if listing.package.built), key=age)
     if not dated:
         return None
     best = dated[-1].package
-    for other in (offer.package for offer in offers if offer.package.version != best.version):
+    for other in (listing.package for listing in listings if listing.package.version != best.version):
         is_tied = other.built == best.built and not date_in(Version(best.version))
         if is_tied or (not other.built and Version(other.version).release >= Version(best.version).release):
             return None

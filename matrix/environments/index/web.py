@@ -20,7 +20,7 @@ from unearth import Link, collector
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 
 LARGEST = 100 * 2**20
 _TEMPORARY = (408, 429, 500, 502, 503, 504)
@@ -30,22 +30,22 @@ _UNCOMPRESSED = {"Accept-Encoding": "identity"}
 class Client(PyPIClient):
     """A failed request raises `OSError`: `FileNotFoundError` if the server says that there is no such thing."""
 
-    def __init__(self, sources: Sources) -> None:
-        context = _trusting(sources.certificates)
-        if certificate := sources.options.get("client-cert"):
+    def __init__(self, pip: PipSettings) -> None:
+        context = _trusting(pip.certificates)
+        if certificate := pip.options.get("client-cert"):
             context.load_cert_chain(certificate)
         super().__init__(
-            auth=MultiDomainBasicAuth(prompting=False, index_urls=sources.indexes),
+            auth=MultiDomainBasicAuth(prompting=False, index_urls=pip.indexes),
             follow_redirects=True,
             headers={"User-Agent": "triton-compat (unearth)"},
-            proxy=re.sub(r"^(?!\w+://)(?=.)", "http://", sources.options.get("proxy", "")) or None,
-            timeout=sources.number("timeout", 15),
-            trusted_hosts=sources.several("trusted-host"),
+            proxy=re.sub(r"^(?!\w+://)(?=.)", "http://", pip.options.get("proxy", "")) or None,
+            timeout=pip.number("timeout", 15),
+            trusted_hosts=pip.several("trusted-host"),
             verify=context,
         )
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type((httpx2.RequestError, _Busy)),
-            stop=tenacity.stop_after_attempt(1 + int(sources.number("retries", 3))),
+            stop=tenacity.stop_after_attempt(1 + int(pip.number("retries", 3))),
             wait=tenacity.wait_exponential(0.25, max=30),
             reraise=True,
         )

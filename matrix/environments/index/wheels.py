@@ -5,11 +5,12 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.parser import BytesHeaderParser
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from packaging.tags import Tag
@@ -17,9 +18,9 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from triton_compat.core.errors import CompatError
-from triton_compat.matrix.credentials import without_login
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.environments import files
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 
 if TYPE_CHECKING:
     from triton_compat.matrix.environments.index.web import Client
@@ -45,28 +46,19 @@ class Wheel:
 
 
 class Index:
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, pip: PipSettings) -> None:
+        self.pip = pip
         self.listed: dict[str, list[Wheel]] = {}
         self._errors: dict[str, str] = {}
         self._in_main: set[str] = set()  # the names of which the first index lists a wheel
 
     def wheels(self, name: str) -> list[Wheel]:
         if name not in self.listed:
-            found = []
-            pages = [f"{index.rstrip('/')}/{name}/" for index in self.sources.indexes]
-            for place in [*self.sources.several("find-links"), *pages]:
-                try:
-                    with _reading(place), suppress(FileNotFoundError):
-                        own = [
-                            wheel_at(link.url, link.requires_python, uploaded, link.is_yanked)
-                            for link, uploaded in self._client.links(place)
-                        ]
-                        found += own
-                        self._in_main.update([name] if [place] == pages[:1] and any(own) else [])
-                except Unavailable as error:
-                    self._errors.setdefault(name, str(error))
-            self.listed[name] = [wheel for wheel in found if wheel and wheel.name == name]
+            pages = [f"{index.rstrip('/')}/{name}/" for index in self.pip.indexes]
+            found = {place: self._wheels_at(place, name) for place in [*self.pip.several("find-links"), *pages]}
+            if pages and found[pages[0]]:
+                self._in_main.add(name)
+            self.listed[name] = list(chain(*found.values()))
         return self.listed[name]
 
     def error(self, name: str) -> str | None:
@@ -83,14 +75,25 @@ class Index:
         """A wheel's requirements never change, so they are read once and kept."""
         url = wheel.url.partition("#")[0]
         path = Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
-        file = (
-            files.home() / "requirements" / f"{files.digest(without_login(wheel.url), path and files.stamp(path))}.json"
-        )
+        key = files.digest(without_login(wheel.url), path and files.stamp(path))
+        file = files.home() / "requirements" / f"{key}.json"
         if (lines := files.load(file, list[str])) is None:
             with _reading(url):
                 metadata = _metadata_in(zipfile.ZipFile(path)) if path else self._metadata(url)
             files.remember(file, lines := BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", []))
         return lines
+
+    def _wheels_at(self, place: str, name: str) -> list[Wheel]:
+        try:
+            with _reading(place), suppress(FileNotFoundError):
+                return [
+                    replace(wheel, requires_python=link.requires_python, uploaded=uploaded, yanked=link.is_yanked)
+                    for link, uploaded in self._client.links(place)
+                    if (wheel := wheel_at(link.url)) and wheel.name == name
+                ]
+        except Unavailable as error:
+            self._errors.setdefault(name, str(error))
+        return []
 
     def _metadata(self, url: str) -> bytes:
         with suppress(OSError):
@@ -102,16 +105,16 @@ class Index:
     def _client(self) -> Client:
         from triton_compat.matrix.environments.index.web import Client  # slow to import, and most runs ask no index
 
-        return Client(self.sources)
+        return Client(self.pip)
 
 
-def wheel_at(url: str, *details: Any) -> Wheel | None:
+def wheel_at(url: str) -> Wheel | None:
     """None if `url` leads to anything but a wheel."""
     try:
         name, version, _, tags = parse_wheel_filename(unquote(urlsplit(url).path.rpartition("/")[2]))
     except (InvalidWheelFilename, InvalidVersion):
         return None
-    return Wheel(name, version, tags, url, *details)
+    return Wheel(name, version, tags, url)
 
 
 @contextmanager

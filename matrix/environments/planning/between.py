@@ -53,17 +53,16 @@ def _published(catalogue: Catalogue, ends: list[Spec]) -> Line:
     nightly = [looks_nightly(end.name, Version(end.value)) for end in ends]
     if not any(nightly):
         # With no index to list it, an end may be the system's own Triton.
-        unlisted = [Version(end.value) for end in ends if catalogue.index.sources.no_index]
+        unlisted = [Version(end.value) for end in ends if catalogue.index.pip.no_index]
         versions = sorted({*catalogue.versions(ends[0].name), *unlisted})
         return [(str(version), Spec("exact", ends[0].name, str(version))) for version in versions]
     if not all(nightly):
         raise UsageError("a release has no place among nightlies: give two releases, or two nightlies")
     seen: Line = []
+    names = list(dict.fromkeys([*(end.name for end in ends), *defaults.NIGHTLY_NAMES]))
     for url in catalogue.nightlies.urls:
-        offers = catalogue.nightlies.offers(
-            url, list(dict.fromkeys([*(end.name for end in ends), *defaults.NIGHTLY_NAMES]))
-        )
-        packages = {offer.package.version: offer.package for offer in sorted(offers, key=age)}
+        listings = catalogue.nightlies.listings(url, names)
+        packages = {listing.package.version: listing.package for listing in sorted(listings, key=age)}
         line = [(each.version, Spec("exact", each.name, each.version)) for each in packages.values() if each.built]
         if all(end.value in packages for end in ends):
             if not all(packages[end.value].built for end in ends):
@@ -83,11 +82,10 @@ def _wheels(folder: Path) -> Line:
 
     def place(file: Path) -> tuple[object, ...]:
         version = found[file].version
-        is_counter = (version.local or "").replace(".", "").isdecimal()
-        within = (
-            (version, 0) if is_counter else (Version(version.public), file.stat().st_mtime_ns if version.local else 0)
-        )
-        return date_in(version) if all_dated else "", *within
+        date = date_in(version) if all_dated else ""
+        if version.local and not version.local.replace(".", "").isdecimal():  # a commit's name has no order
+            return date, Version(version.public), file.stat().st_mtime_ns
+        return date, version, 0
 
     # Of one build's wheels for several Pythons, that for the Python which is tried first.
     preferred = f"-cp{defaults.PYTHON.replace('.', '')}-"
@@ -96,9 +94,8 @@ def _wheels(folder: Path) -> Line:
         for file in sorted(found, key=lambda file: preferred in file.name)
     }
     line = sorted(builds.values(), key=place)
-    if len({place(file) for file in line if found[file].version.local}) < sum(
-        bool(found[file].version.local) for file in line
-    ):
+    places = [place(file) for file in line if found[file].version.local]
+    if len(set(places)) < len(places):
         raise UsageError(f"the wheels in {folder} have no order: neither their versions nor their files' times tell it")
     return [(str(found[file].version), Spec("wheel", found[file].name, str(file))) for file in line]
 

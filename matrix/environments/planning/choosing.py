@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import chain
 
 from packaging.version import Version
@@ -15,7 +16,7 @@ from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index import fitness, pairing
 from triton_compat.matrix.environments.index.catalogue import Catalogue, direct
 from triton_compat.matrix.environments.index.interpreters import Interpreter, Interpreters
-from triton_compat.matrix.environments.index.nightlies import Offer
+from triton_compat.matrix.environments.index.nightlies import Listing
 from triton_compat.matrix.environments.index.wheels import Unavailable
 from triton_compat.matrix.environments.layers import Layer, layers_in
 from triton_compat.matrix.environments.packages import Package, installed
@@ -36,29 +37,29 @@ class Chooser:
         self._catalogue, self._interpreters = catalogue, interpreters
         self._on_gpu, self._gpu = on_gpu, gpu
         self._must_pair = must_pair  # otherwise a release that no torch pins gets the nearest torch
-        self._built_torches: dict[str, dict[Version, list[str]]] = {}  # by the Python's ABI
+        self._built_torches = cache(_built_torches)
 
     def key(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> str | None:
         """None for a request whose answer moves, or is found without an index anyway."""
         if any(spec.form != "exact" for spec in triton) or torch.form not in ("exact", "paired"):
             return None
         asked = self._interpreters.named(python).base if python else self._interpreters.requires_python
-        gpus = (self._gpu, *self._gpu.beside) if self._gpu else ()
+        gpus = self._gpu.kinds if self._gpu else ()
         cards = sorted((gpu.capability, fitness.newest_cuda(gpu)) for gpu in gpus)
         return files.digest(triton, torch, asked, cards or self._on_gpu, platform.machine(), length=16)
 
     def choose(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
         """Raises `Unavailable`, or `UsageError` for a mistake."""
         key = self.key(triton, torch, python)
-        if key and (choice := recall(key)):
+        if key and (choice := _recall(key)):
             return choice
         return self._over_system(triton, python) if torch.form == "system" else self._from_wheels(triton, torch, python)
 
     def with_own_torch(self, choice: Choice) -> Choice | None:
         """With the torch that ships this Triton, if the index has its CPU build. A CUDA build is several GB."""
         catalogue, interpreter = self._catalogue, choice.interpreter
-        offered = {wheel.version for wheel in catalogue.index.wheels("torch")}
-        cheap = {each.public for each in offered if pairing.is_cpu(each) and each.release >= _OLDEST_FOR_INDUCTOR}
+        listed = {wheel.version for wheel in catalogue.index.wheels("torch")}
+        cheap = {each.public for each in listed if pairing.is_cpu(each) and each.release >= _OLDEST_FOR_INDUCTOR}
         if cheap <= {defaults.TORCH}:
             return None
         pins = pairing.of_releases(catalogue.index, interpreter)
@@ -97,7 +98,7 @@ class Chooser:
         is_alone = len(triton) == 1 and present.keys() & defaults.TRITON_NAMES == {top.name}
         if found and is_alone and top.form == "exact" and Version(found.version) == Version(top.value):
             return Choice((Package(top.name, found.version, "system"),), torch, interpreter)
-        packages = [self._built(spec, interpreter) or _first(self._offers(spec), interpreter) for spec in triton]
+        packages = [self._built(spec, interpreter) or _first(self._listings(spec), interpreter) for spec in triton]
         if not all(packages):
             raise NoInterpreter(
                 f"{_title(triton)} has no wheel for Python {interpreter.minor}, which the system's torch needs"
@@ -105,11 +106,11 @@ class Chooser:
         return Choice(tuple(filter(None, packages)), torch, interpreter)
 
     def _from_wheels(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
-        offers, title = [self._offers(spec) for spec in triton], _title(triton)
+        listings, title = [self._listings(spec) for spec in triton], _title(triton)
         tried, lacks_torch = [], False
         for interpreter in self._interpreters.in_order(python):
             tried.append(interpreter.minor)
-            packages = tuple(filter(None, (_first(each, interpreter) for each in offers)))
+            packages = tuple(filter(None, (_first(each, interpreter) for each in listings)))
             if len(packages) == len(triton):
                 moved = f"{title} runs on Python {tried[-1]}: it or its torch has no wheel for {tried[0]}."
                 notes = [moved] if python and len(tried) > 1 else []
@@ -120,20 +121,20 @@ class Chooser:
             raise Unavailable(f"no torch on the index pins {title}. Name one with --torch")
         if lacks_torch:
             raise NoInterpreter(f"torch {torch} has no wheel for a Python here on which {title} runs")
-        tags = {tag.interpreter for offer in chain(*offers) for wheel in offer.wheels for tag in wheel.tags}
+        tags = {tag.interpreter for listing in chain(*listings) for wheel in listing.wheels for tag in wheel.tags}
         raise NoInterpreter(
             f"{title} has no wheel for this platform and a Python here ({', '.join(tried)}). "
             f"Its wheels are for {', '.join(sorted(tags))}"
         )
 
-    def _offers(self, spec: Spec) -> list[Offer]:
+    def _listings(self, spec: Spec) -> list[Listing]:
         if spec.form == "nightly":
             return [self._catalogue.newest_nightly(spec.name, list(self._interpreters.in_order()))]
-        return self._catalogue.offers(spec)
+        return self._catalogue.listings(spec)
 
     def _built(self, spec: Spec, interpreter: Interpreter) -> Package | None:
         built = self._catalogue.built(spec.name) if spec.form == "exact" else []
-        return _first([offer for offer in built if offer.package.version == spec.value], interpreter)
+        return _first([listing for listing in built if listing.package.version == spec.value], interpreter)
 
     def _torch(
         self, spec: Spec, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
@@ -141,33 +142,28 @@ class Chooser:
         if spec.form == "paired":
             return self._paired(triton, interpreter, note)
 
-        def preference(offer: Offer) -> tuple[bool, Version]:
-            version = Version(offer.package.version)
+        def preference(listing: Listing) -> tuple[bool, Version]:
+            version = Version(listing.package.version)
             return pairing.is_cpu(version) != self._on_gpu, version
 
-        offers = [
-            each for each in sorted(self._offers(spec), key=preference, reverse=True) if each.runs_on(interpreter)
+        listings = [
+            each for each in sorted(self._listings(spec), key=preference, reverse=True) if each.runs_on(interpreter)
         ]
-        usable = [offer for offer in offers if preference(offer)[0] == preference(offers[0])[0]]
-        reasons = [self._why_unfit(Version(offer.package.version), interpreter) for offer in usable]
+        usable = [listing for listing in listings if preference(listing)[0] == preference(listings[0])[0]]
+        reasons = [self._why_unfit(Version(listing.package.version), interpreter) for listing in usable]
         if reasons and all(reasons):
             raise Unavailable(reasons[0])
-        return next((offer.package for offer, reason in zip(usable, reasons, strict=True) if not reason), None)
+        return next((listing.package for listing, reason in zip(usable, reasons, strict=True) if not reason), None)
 
     def _why_unfit(self, torch: Version, interpreter: Interpreter) -> str | None:
         """Why that build of torch cannot use the cards."""
         if self._gpu is None:
             return None
-        index, requirements = self._catalogue.index, self._of_built(interpreter).get(torch, [])
-        with suppress(Unavailable, StopIteration):
-            wheels = (wheel for wheel in index.wheels("torch") if wheel.version == torch and interpreter.loads(wheel))
-            requirements = index.requirements(next(wheels))
+        index, requirements = self._catalogue.index, self._built_torches(interpreter.abi).get(torch, [])
+        if wheels := [wheel for wheel in index.wheels("torch") if wheel.version == torch and interpreter.loads(wheel)]:
+            with suppress(Unavailable):
+                requirements = index.requirements(wheels[0])
         return fitness.why_torch_is_unfit(torch, fitness.cuda_of(torch, requirements), self._gpu)
-
-    def _of_built(self, interpreter: Interpreter) -> dict[Version, list[str]]:
-        if interpreter.abi not in self._built_torches:
-            self._built_torches[interpreter.abi] = _requirements_of_built(interpreter)
-        return self._built_torches[interpreter.abi]
 
     def _paired(
         self, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
@@ -178,11 +174,12 @@ class Chooser:
             if not (reason := self._why_unfit(Version(nightly.package.version), interpreter)):
                 return nightly.package
             note(f"{reason}.")
-        built = {torch: pairing.triton_pins(lines, interpreter) for torch, lines in self._of_built(interpreter).items()}
-        pins = {**pairing.of_releases(catalogue.index, interpreter), **built}
+        pins = pairing.of_releases(catalogue.index, interpreter)
+        for torch, lines in self._built_torches(interpreter.abi).items():
+            pins[torch] = pairing.triton_pins(lines, interpreter)
         best = pairing.paired(pins, base) or pairing.nearest(pins, base)
         pins = {torch: declared for torch, declared in pins.items() if not self._why_unfit(torch, interpreter)}
-        constraint = catalogue.index.sources.constraint("torch")
+        constraint = catalogue.index.pip.constraint("torch")
         allowed = {torch: declared for torch, declared in pins.items() if torch in constraint}
         version = pairing.paired(allowed, base) or pairing.paired(pins, base)
         if version is None and (error := catalogue.index.error("torch")):
@@ -197,7 +194,7 @@ class Chooser:
         return self._torch(Spec("exact", "torch", version.public), triton, interpreter, note) if version else None
 
 
-def recall(key: str) -> Choice | None:
+def _recall(key: str) -> Choice | None:
     """What a request resolved to before, if that is still here."""
     choice = files.load(files.home() / "choices" / f"{key}.json", Choice)
     if choice and choice.layers and choice.interpreter.stamp == files.stamp(choice.interpreter.base):
@@ -205,18 +202,18 @@ def recall(key: str) -> Choice | None:
     return None
 
 
-def _requirements_of_built(interpreter: Interpreter) -> dict[Version, list[str]]:
+def _built_torches(abi: str) -> dict[Version, list[str]]:
     """Of the torches in the store, which may have been built for another machine. No index need answer for them."""
     return {
         Version(package.version): installed(layer.sites)["torch"].requires or []
         for layer in layers_in(files.home() / "layers")
-        if (manifest := layer.manifest) and manifest.abi == interpreter.abi
+        if (manifest := layer.manifest) and manifest.abi == abi
         if (package := manifest.package) and (package.name, package.origin) == ("torch", "index")
     }
 
 
-def _first(offers: Sequence[Offer], interpreter: Interpreter) -> Package | None:
-    return next((offer.package for offer in offers if offer.runs_on(interpreter)), None)
+def _first(listings: Sequence[Listing], interpreter: Interpreter) -> Package | None:
+    return next((listing.package for listing in listings if listing.runs_on(interpreter)), None)
 
 
 def _as_asked(spec: Spec) -> Package:

@@ -18,13 +18,12 @@ from triton_compat.core.ordering import release_of
 from triton_compat.core.secrets import SECRETS
 from triton_compat.matrix import project
 from triton_compat.matrix.config import BUILT_IN_MATRICES, libraries, requirements
-from triton_compat.matrix.config.specs import FILES_ONLY, Extra, Spec, parse_torch, parse_triton
+from triton_compat.matrix.config.specs import Extra, Spec, parse_torch, parse_triton
 from triton_compat.matrix.environments import defaults, files
-from triton_compat.matrix.environments.index.catalogue import Catalogue, NotAhead, NotOffered
+from triton_compat.matrix.environments.index.catalogue import Catalogue, NotAhead, NotListed
 from triton_compat.matrix.environments.index.fitness import why_driver_is_too_old, why_triton_is_too_old
 from triton_compat.matrix.environments.index.interpreters import Interpreters
 from triton_compat.matrix.environments.index.wheels import NoAnswer, Unavailable
-from triton_compat.matrix.environments.packages import parse_requirements
 from triton_compat.matrix.environments.planning.choosing import Chooser, NoInterpreter
 from triton_compat.matrix.environments.planning.columns import Choice, Column, Plan
 from triton_compat.matrix.gpus import Gpu
@@ -81,7 +80,7 @@ class Planner:
 
     def _matching(self, spec: Spec, also: Sequence[Version]) -> list[Spec]:
         """On a box that is set up with no index, a list that we chose ends at the newest release that is there."""
-        if self.lenient and self.catalogue.index.sources.no_index:
+        if self.lenient and self.catalogue.index.pip.no_index:
             return self.catalogue.matching_here(spec, also)
         return self.catalogue.matching(spec, also)
 
@@ -91,14 +90,13 @@ class Planner:
         try:
             self._check_driver(stack, torch, python)
             choice = self._chooser.choose(stack, torch, python)
-        except NotOffered as error:
+        except NotListed as error:
             if self.lenient and error.name != "torch":
                 return self._leave_out(stack, "it is not on the index")
             raise
         except Unavailable as error:
-            if isinstance(error, NotAhead) and error.name == "triton":
-                return self._leave_out(stack, str(error))
-            if one_of_many and isinstance(error, NoInterpreter):
+            is_stale_nightly = isinstance(error, NotAhead) and error.name == "triton"
+            if is_stale_nightly or (one_of_many and isinstance(error, NoInterpreter)):
                 return self._leave_out(stack, str(error))
             return self._failed(stack, torch, python, error)
         self.catalogue.notes += choice.notes
@@ -141,7 +139,7 @@ class Planner:
 
     def _default_torch(self) -> str:
         usual = "paired" if self._mode == "gpu" else defaults.TORCH
-        is_offline = self.catalogue.index.sources.no_index and not self.catalogue.versions("torch")
+        is_offline = self.catalogue.index.pip.no_index and not self.catalogue.versions("torch")
         if is_offline and all(map(self.interpreters.with_torch, self._pythons)):
             self._note("pip is set to use no index and finds no torch, so the system's is used.")
             return "system"
@@ -149,12 +147,10 @@ class Planner:
 
     def _allowed_extras(self) -> Iterator[Extra]:
         for extra in requirements.all_extras(self._settings):
-            lines = [] if extra.path else [extra.text.removeprefix(FILES_ONLY)]
-            names = [requirement.name for requirement in parse_requirements(lines)]
-            if defaults.UNDER_TEST.isdisjoint(names):
+            if extra.name not in defaults.UNDER_TEST:
                 yield extra
             else:
-                where = f"{names[0]} in {extra.file}" if extra.file else f"--with {names[0]}"
+                where = f"{extra.name} in {extra.file}" if extra.file else f"--with {extra.name}"
                 self._note(f"{where} is ignored: --triton and --torch choose what is tested.")
 
 
@@ -162,16 +158,16 @@ def _names_torch_compile(settings: Settings) -> bool:
     """Whether the tests' or scripts' own files do. This only chooses a torch, and decides no verdict."""
     tests = [Path(word.partition("::")[0]) for word in settings.paths]
     named = chain(tests, *map(project.walk, tests), map(Path, chain(*settings.scripts)))
-    sources = (file for file in named if file.suffix == ".py" and os.path.isfile(file) and os.access(file, os.R_OK))
-    return any(b"torch.compile" in file.read_bytes() for file in sources)
+    return any(
+        b"torch.compile" in file.read_bytes() for file in named if file.suffix == ".py" and project.is_readable(file)
+    )
 
 
 def distinct(columns: Sequence[Column]) -> list[Column]:
     """Each environment once, under a label of its own."""
     unique = {column.id: column for column in columns}
     for column in columns:
-        kept = unique[column.id]
-        if column.choice.interpreter != kept.choice.interpreter:
+        if column.choice.interpreter != unique[column.id].choice.interpreter:
             raise UsageError(f"two columns would be {column.label!r}, and differ only in a Python's path")
     uses = Counter(column.label for column in unique.values())
     return [

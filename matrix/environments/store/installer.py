@@ -18,9 +18,9 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
-from triton_compat.matrix.credentials import without_login
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.environments.index.interpreters import Interpreter
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings, uv_is_offline
 from triton_compat.matrix.environments.layers import Layer
 from triton_compat.matrix.environments.packages import installed, parse_requirements
 
@@ -41,7 +41,7 @@ class InstallError(Exception):
 class Installer:
     layer: Layer
     interpreter: Interpreter
-    sources: Sources
+    pip: PipSettings
     lock: int | None  # the layer's, which the processes hold too
     stopped: threading.Event
     below: Sequence[Path] = ()  # packages that need not be installed again
@@ -51,10 +51,10 @@ class Installer:
 
     def install(self, arguments: Sequence[str], index: str | None = None) -> list[str]:
         """Returns what uv says that it added. With `index`, nothing else is consulted."""
-        sources = self.sources.only(index) if index else self.sources
+        pip = self.pip.only(index) if index else self.pip
         command = [find_uv_bin(), "pip", "install", "--color=never", "--no-sources", f"--python={self.layer.python}"]
-        command += [*sources.uv_options(), *["--no-config"] * bool(index), *arguments]
-        variables = {**dict.fromkeys(_UV_SOURCES if index else ()), **sources.uv_variables(), "UV_NO_WRAP": "1"}
+        command += [*pip.uv_options(), *["--no-config"] * bool(index), *arguments]
+        variables = {**dict.fromkeys(_UV_SOURCES if index else ()), **pip.uv_variables(), "UV_NO_WRAP": "1"}
         try:
             return self.run(command, variables)
         except InstallError as error:
@@ -69,7 +69,7 @@ class Installer:
 
     def look_up(self, requirements: Sequence[str], excluded: Iterable[str]) -> list[str]:
         """What `resolve` would install today, with versions and commits. It installs nothing."""
-        return self.resolve(["--dry-run", *["--refresh"] * (not is_offline()), *requirements], excluded)
+        return self.resolve(["--dry-run", *["--refresh"] * (not uv_is_offline()), *requirements], excluded)
 
     def resolve(self, requirements: Sequence[str], excluded: Iterable[str], overrides: Sequence[str] = ()) -> list[str]:
         """Installs them with their dependencies, except for `excluded` and for what the layers below provide."""
@@ -122,11 +122,6 @@ class Installer:
         if (added := re.findall(r"^ \+ (.+)", without_login(printed), re.MULTILINE)) and "--dry-run" not in command:
             _LOG.info("Installed in %s: %s", self.layer.folder.name, ", ".join(added))
         return added
-
-
-def is_offline() -> bool:
-    """Whether uv is told to keep to its cache. It then refuses to refresh anything."""
-    return os.environ.get("UV_OFFLINE", "").lower() in ("1", "true", "yes", "on", "y", "t")
 
 
 def _reason(output: str) -> str:

@@ -15,17 +15,17 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from triton_compat.core.secrets import SECRETS
+from triton_compat.core.secrets.finding import without_login
 from triton_compat.matrix.config.specs import FILES_ONLY, OVER, Extra
-from triton_compat.matrix.credentials import without_login
 from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.interpreters import Interpreter
-from triton_compat.matrix.environments.index.sources import path_of
+from triton_compat.matrix.environments.index.pip_settings import path_of, uv_is_offline
 from triton_compat.matrix.environments.index.wheels import Index, Unavailable
 from triton_compat.matrix.environments.layers import Layer, Manifest
 from triton_compat.matrix.environments.packages import InstalledPackage, Package, installed, parse_requirements
 from triton_compat.matrix.environments.planning.columns import Choice, Column
 from triton_compat.matrix.environments.store import unbuilt
-from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
+from triton_compat.matrix.environments.store.installer import Installer, InstallError
 from triton_compat.matrix.environments.store.matching import Matcher
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
@@ -86,7 +86,7 @@ def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe
             with _WRITING_IN_PROJECT:
                 _install_matching(usual, installer, defaults.UNDER_TEST.union(_forks(column)))
         for line in files_only:
-            unbuilt.unpack(line, installer.sources, installer.layer.sites[0])
+            unbuilt.unpack(line, installer.pip, installer.layer.sites[0])
         _drop_other_copies(installer.layer)
         return Manifest("with " + " ".join(SECRETS.hide(extra.text) for extra in column.extras), interpreter.abi)
 
@@ -104,11 +104,11 @@ def look_up(column: Column, below: Layer, installer: Installer) -> list[str]:
     usual, files_only = _requirements(column)
     with _WRITING_IN_PROJECT:
         lines = installer.look_up(usual, defaults.UNDER_TEST.union(_forks(column))) if usual else []
-    return sorted([*lines, *(unbuilt.look_up(line, installer.sources) for line in files_only)])
+    return sorted([*lines, *(unbuilt.look_up(line, installer.pip) for line in files_only)])
 
 
 def _for_extras(installer: Installer, column: Column, below: Layer) -> Installer:
-    installer = dataclasses.replace(installer, below=below.sites, sources=installer.sources.adding(_settings(column)))
+    installer = dataclasses.replace(installer, below=below.sites, pip=installer.pip.adding(_settings(column)))
     installer.create()
     return installer
 
@@ -124,7 +124,7 @@ def _install_matching(lines: list[str], installer: Installer, excluded: frozense
     torch = Version(installed(installer.below)["torch"].version)
     asked = parse_requirements(lines, interpreter.markers)
     try:
-        better = Matcher(sites, asked, torch, interpreter).better(Index(installer.sources))
+        better = Matcher(sites, asked, torch, interpreter).better(Index(installer.pip))
     except Unavailable as error:
         raise InstallError(str(error)) from None
     if better:
@@ -149,9 +149,8 @@ def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Reci
     """What this Triton or a worker needs and the layers `below` lack, which is usually nothing."""
     interpreter, own = column.choice.interpreter, installed(triton_layer.sites)
     top = own[column.choice.triton[0].name]
-    lines = _for_triton(top.version, column.interprets) + [
-        line for each in own.values() for line in each.requires or []
-    ]
+    lines = _for_triton(top.version, column.interprets)
+    lines += [line for each in own.values() for line in each.requires or []]
     excluded = defaults.UNDER_TEST | defaults.BUILD_ONLY | set(own)
     needed = [each for each in parse_requirements(lines, interpreter.markers) if each.name not in excluded]
     sites = [site for layer in below for site in layer.sites]
@@ -213,7 +212,7 @@ def _install(package: Package, installer: Installer) -> None:
     # `==3.7.0` would also take a 3.7.0+git1a2b3c4.
     by_origin = {"wheel": package.location, "url": f"{package.name} @ {package.location}"}
     requirement = by_origin.get(package.origin, f"{package.name}==={package.version}")
-    refresh = [] if is_offline() else [f"--refresh-package={package.name}"]
+    refresh = [] if uv_is_offline() else [f"--refresh-package={package.name}"]
     installer.install(["--no-deps", *refresh, requirement], package.location if package.origin == "nightly" else None)
 
 
@@ -221,9 +220,8 @@ def _requirement(extra: Extra) -> str:
     """A folder is linked, so that edits count. It is given as a URL, since `a[b]` would mean an extra."""
     if extra.path is None:
         return extra.text
-    return (
-        "--editable=" * extra.path.is_dir() + extra.path.as_uri() + f"[{','.join(extra.extras)}]" * bool(extra.extras)
-    )
+    url = extra.path.as_uri() + (f"[{','.join(extra.extras)}]" if extra.extras else "")
+    return f"--editable={url}" if extra.path.is_dir() else url
 
 
 def _drop_other_copies(layer: Layer) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,16 +19,16 @@ from triton_compat.core.errors import CompatError
 from triton_compat.core.model import Environment
 from triton_compat.matrix.environments import files
 from triton_compat.matrix.environments.index import git, pairing
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 from triton_compat.matrix.environments.index.wheels import Index, Unavailable
 from triton_compat.matrix.environments.layers import Layer, Manifest, layers_in
 from triton_compat.matrix.environments.packages import installed, parse_requirements
 from triton_compat.matrix.environments.planning.columns import Choice, Column, Plan
 from triton_compat.matrix.environments.store import recipes, resolving
-from triton_compat.matrix.environments.store.installer import Installer, InstallError, is_offline
+from triton_compat.matrix.environments.store.installer import Installer, InstallError
 from triton_compat.matrix.environments.store.matching import Matcher
 from triton_compat.matrix.environments.store.recipes import Recipe
-from triton_compat.matrix.environments.store.resolving import Resolution
+from triton_compat.matrix.environments.store.resolving import Resolution, Resolver
 
 _LOG = logging.getLogger(__name__)
 
@@ -60,11 +59,9 @@ class Store:
 
     def __init__(self, folder: Path, *, look_for_newer: bool = True) -> None:
         self.folder = folder
-        self._look_for_newer = look_for_newer  # or else keep to the packages of --with that were last built
-        self._resolutions: dict[Path, Resolution] = {}  # so that all columns test the same
-        self._resolving = threading.Lock()
         self._failures: dict[Path, str] = {}  # so that a torch which cannot be installed is tried once
         self._stopped = threading.Event()
+        self._resolver = Resolver(folder, self._stopped, look_for_newer)
 
     def is_built(self, column: Column) -> bool:
         """With the packages of --with as they last resolved."""
@@ -74,7 +71,7 @@ class Store:
                 raise _NotBuilt
 
         try:
-            return not column.choice.error and bool(self._assemble(column, existing, self._last_built))
+            return not column.choice.error and bool(self._assemble(column, existing, self._resolver.last_built))
         except _NotBuilt:
             return False
 
@@ -82,10 +79,8 @@ class Store:
     def provide(self, column: Column) -> Iterator[Built]:
         """Builds what is missing. Until the block ends, `prune` leaves the environment alone."""
         with ExitStack() as held:
-            try:
+            with _building(column):
                 built = self._provide(column, held)
-            except (InstallError, OSError) as error:
-                raise BuildError(column.record(str(error))) from None
             yield built
 
     @contextmanager
@@ -96,10 +91,8 @@ class Store:
             if choice.error or choice.triton[0].origin == "system":  # such a layer has no Python of its own
                 yield held.enter_context(self.provide(column))
                 return
-            try:
+            with _building(column):
                 self._obtain(choice, held, layer := self._layer(recipe), recipe)
-            except (InstallError, OSError) as error:
-                raise BuildError(column.record(str(error))) from None
             manifest = layer.manifest
             assert manifest
             record = replace(column.record(), triton=installed(layer.sites)[choice.triton[0].name].version)
@@ -122,21 +115,17 @@ class Store:
         obtain = partial(self._obtain, choice, held)
         if not self.is_built(column):
             with ThreadPoolExecutor() as pool:
-                jobs = [
-                    pool.submit(obtain, self._layer(each), each)
-                    for each in (recipes.torch(choice), recipes.triton(choice))
-                ]
+                largest = recipes.torch(choice), recipes.triton(choice)
+                jobs = [pool.submit(obtain, self._layer(recipe), recipe) for recipe in largest]
                 try:
-                    self._pins(choice)
+                    self._pins(choice)  # `_join` needs these, and the index can be read while uv installs
                     for job in jobs:
                         job.result()
                 except KeyboardInterrupt:
                     self.stop()
                     raise
-        environment, layers = self._assemble(column, obtain, self._resolve)
-        resolution = self._resolve(column, layers[-1])
-        if resolution.lines:
-            files.remember(self._memo(column, layers[-1]), resolution.lines)
+        environment, layers = self._assemble(column, obtain, self._resolver.resolve)
+        resolution = self._resolver.keep(column, layers[-1])
         for spec, package in zip(column.triton, choice.triton, strict=True):
             if (asked := git.parse(spec.value)) and (exact := git.parse(package.location)):
                 files.remember(asked.memo, exact.reference)
@@ -145,40 +134,6 @@ class Store:
             holding = layers[0].folder.name, layers[-1].folder.name
             files.remember(self.folder / "choices" / f"{column.recall_as}.json", replace(public, layers=holding))
         return _inspect(column, environment, layers, resolution)
-
-    def _resolve(self, column: Column, torch: Layer) -> Resolution:
-        if not any(map(resolving.moves, column.extras)):
-            return Resolution()
-        with self._resolving:
-            if (key := self._memo(column, torch)) not in self._resolutions:
-                self._resolutions[key] = self._look_up(column, torch)
-            return self._resolutions[key]
-
-    def _look_up(self, column: Column, torch: Layer) -> Resolution:
-        """Only a network that is not there lets an earlier answer stand."""
-        last, sources = self._last_built(column, torch).lines, self._index.sources
-        is_built = self._layer(recipes.extras(column, torch, last)).manifest is not None
-        if is_built and not self._look_for_newer:
-            return Resolution(last)
-        if is_built and is_offline():
-            return Resolution(last, "uv is set to be offline")
-        try:
-            with tempfile.TemporaryDirectory(prefix="triton-compat-") as scratch:
-                installer = Installer(Layer(Path(scratch)), column.choice.interpreter, sources, None, self._stopped)
-                lines = tuple(recipes.look_up(column, torch, installer))
-        except InstallError as error:
-            if is_built and (why := resolving.why_unanswered(str(error), sources)):
-                return Resolution(last, why)
-            raise
-        if (sources.no_index or is_offline()) and not all(" @ " in line for line in lines):
-            return Resolution(lines, "pip is set to use no index" if sources.no_index else "uv is set to be offline")
-        return Resolution(lines)
-
-    def _last_built(self, column: Column, torch: Layer) -> Resolution:
-        return Resolution(files.load(self._memo(column, torch), tuple[str, ...]) or ())
-
-    def _memo(self, column: Column, torch: Layer) -> Path:
-        return self.folder / "choices" / f"{recipes.extras(column, torch).name}.json"
 
     def _assemble(
         self, column: Column, obtain: Callable[[Layer, Recipe], None], resolve: Callable[[Column, Layer], Resolution]
@@ -229,7 +184,7 @@ class Store:
                 raise InstallError(self._failures[layer.folder])
             try:
                 _LOG.info("Building %s", layer.folder)
-                return recipe.build(Installer(layer, choice.interpreter, self._index.sources, lock, self._stopped))
+                return recipe.build(Installer(layer, choice.interpreter, self._index.pip, lock, self._stopped))
             except InstallError as error:
                 self._failures[layer.folder] = str(error)
                 raise
@@ -247,10 +202,10 @@ class Store:
 
     @cached_property
     def _index(self) -> Index:
-        sources = Sources.from_pip()
-        if sources.is_on("require-hashes"):
+        pip = PipSettings.read()
+        if pip.is_on("require-hashes"):
             _LOG.warning("pip's require-hashes is not applied: there are no hashes for a matrix of versions to match.")
-        return Index(sources)
+        return Index(pip)
 
 
 def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
@@ -262,6 +217,14 @@ def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
         state = "exists" if store.is_built(column) else unbuilt
         rows.append((column.label, choice.triton[0].title, choice.torch.version, choice.interpreter.version, state))
     return rows
+
+
+@contextmanager
+def _building(column: Column) -> Iterator[None]:
+    try:
+        yield
+    except (InstallError, OSError) as error:
+        raise BuildError(column.record(str(error))) from None
 
 
 def _inspect(column: Column, environment: Layer, layers: list[Layer], resolution: Resolution) -> Built:
@@ -276,14 +239,13 @@ def _inspect(column: Column, environment: Layer, layers: list[Layer], resolution
     record = replace(column.record(), triton=triton.version, torch=torch, declared=declared, paired_torch=paired_torch)
     record.paired_triton = next((each.version for pin in pins for each in pin.specifier), None)
     # Those that were named, wherever they lie, and all that came with them.
-    beside = [layer for layer in layers if layer.folder.name.startswith("with-")]
-    names = {*map(resolving.name_of, column.extras), *installed(site for layer in beside for site in layer.sites)}
+    sites = [site for layer in layers if layer.folder.name.startswith("with-") for site in layer.sites]
+    names = {*(extra.name for extra in column.extras), *installed(sites)}
     names |= {each.name for each in column.choice.triton if git.parse(each.location)}
     record.packages = {name: each.commit or each.version for name, each in sorted(present.items()) if name in names}
     asked = parse_requirements((extra.text for extra in column.extras), column.choice.interpreter.markers)
-    sites = [site for layer in beside for site in layer.sites]
-    misfits = Matcher(sites, asked, Version(torch), column.choice.interpreter).notes()
-    notes = (*resolving.notes(column.extras, record.packages, resolution), *misfits)
+    mismatches = Matcher(sites, asked, Version(torch), column.choice.interpreter).notes()
+    notes = (*resolving.notes(column.extras, record.packages, resolution), *mismatches)
     contents = sorted((each.folder.name, files.stamp(each.folder / "RECORD")) for each in present.values())
     fingerprint = files.digest(environment.folder.name, contents, length=32)
     cache = environment.folder / "triton-cache"

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from triton_compat.matrix.credentials import without_login
-from triton_compat.matrix.environments.index.sources import Sources
+from triton_compat.core.secrets.finding import without_login
+from triton_compat.matrix.environments.index.pip_settings import PipSettings
 from triton_compat.matrix.environments.store.installer import InstallError
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def __getattr__(name):
 '''
 
 
-def unpack(requirement: str, sources: Sources, site: Path) -> None:
+def unpack(requirement: str, pip: PipSettings, site: Path) -> None:
     with tempfile.TemporaryDirectory(dir=site) as scratch:
-        root = _download(Requirement(requirement), sources, Path(scratch))
+        root = _download(Requirement(requirement), pip, Path(scratch))
         metadata = (root / "PKG-INFO").read_text(encoding="utf-8")
         name, version = (re.findall(rf"^{field}: (.+)", metadata, re.MULTILINE)[0] for field in ("Name", "Version"))
         name = re.sub(r"[-.]", "_", name).lower()
@@ -60,38 +60,38 @@ def unpack(requirement: str, sources: Sources, site: Path) -> None:
     (info / "RECORD").write_text("".join(f"{package.name}/__init__.py,,\n" for package in packages))
 
 
-def look_up(requirement: str, sources: Sources) -> str:
+def look_up(requirement: str, pip: PipSettings) -> str:
     """The name of the archive that `unpack` would take."""
-    with _fetching(parsed := Requirement(requirement), sources) as finder:
-        return without_login(parsed.url) if parsed.url else _newest(parsed, sources, finder).filename
+    with _fetching(parsed := Requirement(requirement), pip) as finder:
+        return without_login(parsed.url) if parsed.url else _newest(parsed, pip, finder).filename
 
 
-def _download(requirement: Requirement, sources: Sources, folder: Path) -> Path:
+def _download(requirement: Requirement, pip: PipSettings, folder: Path) -> Path:
     from unearth import Link
 
-    with _fetching(requirement, sources) as finder:
-        link = Link(requirement.url) if requirement.url else _newest(requirement, sources, finder)
+    with _fetching(requirement, pip) as finder:
+        link = Link(requirement.url) if requirement.url else _newest(requirement, pip, finder)
         return finder.download_and_unpack(link, folder / "source")
 
 
 @contextmanager
-def _fetching(requirement: Requirement, sources: Sources) -> Iterator[PackageFinder]:
+def _fetching(requirement: Requirement, pip: PipSettings) -> Iterator[PackageFinder]:
     from unearth import PackageFinder
 
     from triton_compat.matrix.environments.index.web import Client
 
     try:
-        yield PackageFinder(Client(sources), no_binary=[requirement.name])  # type: ignore[arg-type]
+        yield PackageFinder(Client(pip), no_binary=[requirement.name])  # type: ignore[arg-type]
     except InstallError:
         raise
     except Exception as error:  # its text may quote half of a password
         raise InstallError(f"{requirement} could not be fetched ({type(error).__name__})") from None
 
 
-def _newest(requirement: Requirement, sources: Sources, finder: PackageFinder) -> Link:
+def _newest(requirement: Requirement, pip: PipSettings, finder: PackageFinder) -> Link:
     """Each place is asked alone, since one that lacks the package would end the search."""
-    places: list[Source] = [{"url": url, "type": "index"} for url in sources.indexes]
-    places += [{"url": url, "type": "find_links"} for url in sources.several("find-links")]
+    places: list[Source] = [{"url": url, "type": "index"} for url in pip.indexes]
+    places += [{"url": url, "type": "find_links"} for url in pip.several("find-links")]
     found: list[tuple[Version, Link]] = []
     for place in places:
         finder.sources = [place]

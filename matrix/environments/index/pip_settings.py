@@ -20,17 +20,18 @@ from triton_compat.core.secrets.finding import in_value
 from triton_compat.matrix.environments.packages import parse_requirements
 
 PYPI = "https://pypi.org/simple"
+_TRUE = ("1", "true", "yes", "on", "y", "t")
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 _WHERE_FROM = ("index-url", "extra-index-url", "find-links", "no-index")
 _HOLD_PATHS = ("index-url", "extra-index-url", "find-links", "constraint", "cert", "client-cert")
 
 
 @dataclass(frozen=True)
-class Sources:
+class PipSettings:
     options: dict[str, str] = field(repr=False)  # by pip's long names
 
     @classmethod
-    def from_pip(cls) -> Sources:
+    def read(cls) -> PipSettings:
         uv_index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
         options = {"index-url": uv_index} if uv_index else {}
         parser = configparser.RawConfigParser(strict=False)
@@ -51,12 +52,12 @@ class Sources:
                 raise UsageError(f"pip's setting {name} must be a number, not {options[name]!r}")
         return cls(options)
 
-    def only(self, index: str) -> Sources:
+    def only(self, index: str) -> PipSettings:
         """The same settings, with `index` as the one place that packages come from."""
         kept = {name: value for name, value in self.options.items() if name not in _WHERE_FROM}
         return replace(self, options={**kept, "index-url": index})
 
-    def adding(self, settings: Iterable[tuple[str, str]]) -> Sources:
+    def adding(self, settings: Iterable[tuple[str, str]]) -> PipSettings:
         """With those that a requirements file makes."""
         options = dict(self.options)
         for name, value in settings:
@@ -68,7 +69,7 @@ class Sources:
         return self.options.get(name, "").split()
 
     def is_on(self, name: str) -> bool:
-        return self.options.get(name, "").lower() in ("1", "true", "yes", "on", "y", "t")
+        return self.options.get(name, "").lower() in _TRUE
 
     def number(self, name: str, default: float) -> float:
         return float(self.options.get(name, default))
@@ -117,6 +118,11 @@ class Sources:
     @property
     def certificates(self) -> str | None:
         return self.options.get("cert") or os.environ.get("REQUESTS_CA_BUNDLE")
+
+
+def uv_is_offline() -> bool:
+    """Tell whether uv is set to keep to its cache. It then refuses to refresh anything."""
+    return os.environ.get("UV_OFFLINE", "").lower() in _TRUE
 
 
 def _configuration_files() -> list[Path]:
