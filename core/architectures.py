@@ -33,6 +33,10 @@ _NVIDIA = re.compile(r"(?:sm|compute)?[_ -]?(\d+)\.?(\d)[af]?(?:\+ptx)?")
 _AMD = re.compile(r"gfx[_ -]?(\w+)(?::\w+[+-])*")  # ROCm appends features, as in gfx942:sramecc+:xnack-
 # What a Triton may know though the table does not. sm_90 is the only one of its generation.
 _POSSIBLE = re.compile(r"sm_([5-8]|[1-9]\d)\d|gfx(9|[1-9]\d)\d[\da-f]")
+# The letters that follow a number in the names of cards, as in A10G and 4070Ti. Any others are taken for part of the
+# number, so that a mistyped A100, such as A10O, is no A10.
+_SUFFIXES = "a|ada|d|g|gre|m|nvl|pcie|s|super|sxm|ti|x|xt|xtx"
+_PART = re.compile(rf"[a-z]+|[0-9]+(?=(?:{_SUFFIXES})(?![a-z]))|[0-9]+[a-z]*")
 
 
 def maker(name: str) -> Literal["nvidia", "amd"]:
@@ -88,4 +92,4 @@ def _mentions(word: str, card: str) -> bool:
 
 
 def _parts(name: str) -> str:
-    return f" {' '.join(re.findall('[a-z]+|[0-9]+', name.lower()))} "
+    return f" {' '.join(_PART.findall(name.lower()))} "

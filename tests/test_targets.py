@@ -21,7 +21,8 @@ WITH_AMD = ["3.1.0", "3.6.0"]  # the first needs ROCm to link
         ("sm_75", ["Quadro RTX 6000", "GeForce GTX 1660 SUPER", "NVIDIA TITAN RTX"]),
         ("sm_86", ["RTX A6000", "a6000", "RTX 3060", "NVIDIA GeForce RTX 3060 Laptop GPU", "RTX 3080 10GB"]),
         ("sm_87", ["8.7", "Jetson Orin", "Jetson AGX Orin", "orin nano"]),
-        ("sm_89", ["NVIDIA RTX 6000 Ada Generation", "4070ti", "L40S"]),
+        ("sm_89", ["NVIDIA RTX 6000 Ada Generation", "RTX6000Ada", "4070ti", "4090D", "L40S"]),
+        ("sm_90", ["H100NVL", "H100PCIe", "h100sxm5", "H100-80GB"]),
         ("sm_103", ["sm_103a", "B300", "GB300"]),
         ("sm_107", ["sm_107a", "10.7", "Vera Rubin"]),
         ("sm_110", ["sm_110a", "Jetson AGX Thor", "Jetson T4000"]),
@@ -61,6 +62,12 @@ def test_no_other_architecture_is_suggested(word):
     with pytest.raises(UsageError, match="unknown architecture") as caught:
         convert("arch", word, "--arch", None)
     assert "Did you mean" not in str(caught.value)
+
+
+@pytest.mark.parametrize("word", ["A10O", "a10o", "NVIDIA A10O-SXM4-80GB", "A10P", "L4O", "A2OOO", "T400O", "H20O"])
+def test_a_letter_in_the_place_of_a_digit_names_no_other_card(word):
+    with pytest.raises(UsageError, match="unknown architecture"):
+        convert("arch", word, "--arch", None)
 
 
 def test_limits():
