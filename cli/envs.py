@@ -1,4 +1,4 @@
-"""`triton-compat envs`: builds, lists and removes environments."""
+"""`triton-compat envs` builds, lists and removes environments."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from triton_compat.cli.options import OPTIONS, add_run_options, settings_from
@@ -15,17 +15,23 @@ from triton_compat.cli.run import print_plan
 from triton_compat.core.architectures import capability, maker
 from triton_compat.core.errors import COMPLETE, INCOMPLETE, UsageError
 from triton_compat.core.secrets import SECRETS
+from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.cache import journal
 from triton_compat.matrix.config.values import architecture, positive
 from triton_compat.matrix.environments import Store, home
-from triton_compat.matrix.environments.layers import Layer
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import choose_mode
 
 DAY = 24 * 60 * 60
+# Only the options that bear on environments are listed in --help. `build` also accepts the other options of `run`,
+# so that a script can give both commands the same arguments.
+_FOR_BUILD = (
+    "script", "library", "triton", "torch", "python", "with", "with-requirements", "env", "nightly-index", "mode",
+    "matrix", "fill", "dry-run", "verbose",
+)  # fmt: skip
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--older-than", metavar="DAYS", help="only environments that have not been used for this long")
     parser.add_argument("--gpu", action="append", metavar="CARD", help="another machine's card, such as A100; repeats")
     parser.add_argument("--driver", metavar="VERSION", help="that machine's NVIDIA driver, such as 570")
-    add_run_options(parser)
+    add_run_options(parser, hidden=OPTIONS.keys() - _FOR_BUILD)
+    parser.epilog = "build accepts the other options of `run` too, so that the same arguments serve both."
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -57,7 +64,7 @@ def _build(store: Store, arguments: argparse.Namespace) -> int:
     settings = settings_from(arguments, arguments.paths)
     mode, gpus = _machine(settings, arguments.gpu, arguments.driver)
     plan, code = environments.plan(settings, mode, gpus[0] if gpus else None), COMPLETE
-    cards = " and ".join(dict.fromkeys(each.arch for gpu in gpus for each in (gpu, *gpu.beside)))
+    cards = " and ".join(dict.fromkeys(each.arch for gpu in gpus for each in gpu.kinds))
     _say(f"Mode {mode}" + (f", on {cards} with driver {gpus[0].driver}." if gpus else "."), *plan.notes)
     if settings.dry_run:
         print_plan(plan)
@@ -77,7 +84,7 @@ def _build(store: Store, arguments: argparse.Namespace) -> int:
 
 
 def _machine(settings: Settings, cards: list[str] | None, driver: str | None) -> tuple[Mode, list[Gpu]]:
-    """The one that is described, or else this one. The card and the driver decide which torch can be used."""
+    """Return the mode and GPUs of the described machine, or else of this one. They decide which torch can be used."""
     if cards is None and driver is None:
         if settings.mode == "gpu" and not visible_gpus():
             raise UsageError("this machine has no GPU, so describe the one to build for: --gpu A100 --driver 570")
@@ -106,13 +113,11 @@ def _list(store: Store, cutoff: float) -> None:
             print(f"{'; '.join(layers[name].title for name in manifest.uses)} ({manifest.abi}, last used {used})")
             print(f"    {environment.python}")
             count += 1
-    print(
-        f"{_environments(count)}. The store takes {_size([*store.layers(), *store.environments()])} in {store.folder}"
-    )
+    print(f"{counted(count, 'environment')}. The store takes {_gigabytes(store):.2f} GB in {store.folder}")
 
 
 def _prune(store: Store, cutoff: float) -> None:
-    before = _bytes([*store.layers(), *store.environments()])
+    before = _gigabytes(store)
     old = [each for each in store.environments() if each.last_used < cutoff or not each.manifest]
     removed = sum(environment.remove() for environment in old)
     needed = {name for each in store.environments() if (manifest := each.manifest) for name in manifest.uses}
@@ -120,29 +125,18 @@ def _prune(store: Store, cutoff: float) -> None:
         if layer.folder.name not in needed:
             layer.remove()
     journal.prune(cutoff)
-    freed = max(0, before - _bytes([*store.layers(), *store.environments()]))
-    print(f"Removed {_environments(removed)}, {freed / 1e9:.2f} GB.")
+    print(f"Removed {counted(removed, 'environment')}, {max(0, before - _gigabytes(store)):.2f} GB.")
     if removed < len(old):
-        print(f"Kept {_environments(len(old) - removed)} that a run is using.")
+        print(f"Kept {counted(len(old) - removed, 'environment')} that a run is using.")
 
 
-def _environments(count: int) -> str:
-    return f"{count} environment{'s' * (count != 1)}"
-
-
-def _size(layers: Iterable[Layer]) -> str:
-    return f"{_bytes(layers) / 1e9:.2f} GB"
-
-
-def _bytes(layers: Iterable[Layer]) -> int:
-    """A file with several links counts once."""
+def _gigabytes(store: Store) -> float:
+    """Return the size of the store. A file with several links counts once."""
     sizes = {}
-    for layer in layers:
+    for layer in (*store.layers(), *store.environments()):
         for folder, _, names in os.walk(layer.folder):
             for name in names:
-                try:
+                with suppress(FileNotFoundError):  # a run may be at work here
                     status = os.lstat(os.path.join(folder, name))
-                except FileNotFoundError:  # a run is at work here
-                    continue
-                sizes[status.st_ino] = status.st_size
-    return sum(sizes.values())
+                    sizes[status.st_ino] = status.st_size
+    return sum(sizes.values()) / 1e9

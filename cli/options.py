@@ -1,4 +1,4 @@
-"""The settings as options, for the commands that build environments."""
+"""Offers the settings as options of a command, and reads them back."""
 
 from __future__ import annotations
 
@@ -18,29 +18,31 @@ from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.suite import find_suites
 
-OPTIONS = {
-    name: key for name, key in KEYS.items() if key.help and name not in ("keep-data", "against", "exclude")
-}  # of `run`
+# The options of `run`.
+OPTIONS = {name: key for name, key in KEYS.items() if key.help and name not in ("keep-data", "against", "exclude")}
 
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    add_options(parser, OPTIONS, "Arguments for pytest go after --, and a script's inside --script 'FILE ARGS'")
+def add_run_options(parser: argparse.ArgumentParser, hidden: Collection[str] = ()) -> None:
+    add_options(parser, OPTIONS, "Arguments for pytest go after --, and a script's inside --script 'FILE ARGS'", hidden)
 
 
-def add_options(parser: argparse.ArgumentParser, names: Collection[str], hint: str) -> None:
-    """`hint` is for a word that is no option, and is not close to one."""
+def add_options(
+    parser: argparse.ArgumentParser, names: Collection[str], hint: str, hidden: Collection[str] = ()
+) -> None:
+    """Add an option for each of the settings `names`. Those in `hidden` are accepted, and left out of --help.
+
+    The parser answers with `hint` to a word that is no option, and is not close to one.
+    """
     parser.error = partial(_refuse, parser.error, names, hint)  # type: ignore[method-assign]
     group = parser.add_argument_group("settings", "Each is also a key of [tool.triton-compat] in pyproject.toml.")
     for name, key in ((name, KEYS[name]) for name in names):
         flags = [f"-{name[0]}", f"--{name}"] if name in ("jobs", "verbose") else [f"--{name}"]
-        if not key.metavar:
-            group.add_argument(*flags, dest=key.field, action=argparse.BooleanOptionalAction, help=key.help)
-        elif key.repeats:
-            group.add_argument(
-                *flags, dest=key.field, action="append", metavar=key.metavar, help=f"{key.help}; repeats"
-            )
+        text = argparse.SUPPRESS if name in hidden else f"{key.help}; repeats" if key.repeats else key.help
+        if key.metavar:
+            action = "append" if key.repeats else "store"
+            group.add_argument(*flags, dest=key.field, action=action, metavar=key.metavar, help=text)
         else:
-            group.add_argument(*flags, dest=key.field, metavar=key.metavar, help=key.help)
+            group.add_argument(*flags, dest=key.field, action=argparse.BooleanOptionalAction, help=text)
 
 
 def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settings:
@@ -56,7 +58,7 @@ def settings_from(arguments: argparse.Namespace, paths: Sequence[str]) -> Settin
 
 
 def _refuse(error: Callable[[str], NoReturn], names: Collection[str], hint: str, message: str) -> NoReturn:
-    """argparse's own message, with a suggestion."""
+    """End with argparse's own message, and add a suggestion if it is about an unknown option."""
     if message.startswith("unrecognized arguments:"):
         guess = (stray := re.search(r" --?([\w-]+)", message)) and closest(stray[1], names, cutoff=0.7)
         message += f". Did you mean --{guess}?" if guess else f". {hint}"

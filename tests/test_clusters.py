@@ -1,6 +1,7 @@
 """Companies and clusters: their own certificate authority, a temporary folder on NFS, and nodes with no network."""
 
 import os
+import re
 import shlex
 import shutil
 import ssl
@@ -143,3 +144,11 @@ def test_a_login_node_builds_what_offline_gpu_nodes_want(world):
 def test_envs_refuses(world, words, code, said):
     process = compat("envs", *words.split(), env={"CUDA_VISIBLE_DEVICES": ""})
     assert (process.returncode, said in process.stdout + process.stderr) == (code, True), process.stderr
+
+
+def test_envs_build_accepts_the_options_of_run_and_lists_only_those_that_count(world):
+    shown = set(re.findall(r"--[\w-]+", compat("envs", "build", "--help").stdout))
+    assert {"--gpu", "--triton", "--with", "--mode", "--dry-run"} <= shown
+    assert shown.isdisjoint({"--out", "--timeout", "--shard", "--baseline", "--jobs", "--list", "--no-fresh"})
+    process = compat(*BUILD, "--dry-run", "--timeout", "5", "--shard", "1/2", "-j", "2", "--fresh")
+    assert (process.returncode, "will be built" in process.stdout) == (0, True), process.stderr
