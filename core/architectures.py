@@ -1,4 +1,4 @@
-"""The GPU architectures in `architectures.toml`, and the names that people give them."""
+"""Reads the GPU architectures in `architectures.toml`, and the names that people give them."""
 
 import re
 from importlib.resources import files
@@ -31,9 +31,9 @@ ARCHITECTURES = msgspec.toml.decode(
 )
 _NVIDIA = re.compile(r"(?:sm|compute)?[_ -]?(\d+)\.?(\d)[af]?(?:\+ptx)?")
 _AMD = re.compile(r"gfx[_ -]?(\w+)(?::\w+[+-])*")  # ROCm appends features, as in gfx942:sramecc+:xnack-
-# What a Triton may know though the table does not. sm_90 is the only one of its generation.
+# A Triton may know these names though the table does not. sm_90 is the only one of its generation.
 _POSSIBLE = re.compile(r"sm_([5-8]|[1-9]\d)\d|gfx(9|[1-9]\d)\d[\da-f]")
-# The letters that follow a number in the names of cards, as in A10G and 4070Ti. Any others are taken for part of the
+# These letters follow a number in the names of cards, as in A10G and 4070Ti. Any others are taken for part of the
 # number, so that a mistyped A100, such as A10O, is no A10.
 _SUFFIXES = "a|ada|d|g|gre|m|nvl|pcie|s|super|sxm|ti|x|xt|xtx"
 _PART = re.compile(rf"[a-z]+|[0-9]+(?=(?:{_SUFFIXES})(?![a-z]))|[0-9]+[a-z]*")
@@ -44,7 +44,7 @@ def maker(name: str) -> Literal["nvidia", "amd"]:
 
 
 def capability(name: str) -> int:
-    """Ten times the major version, plus the minor one, as torch reports them: 94 for gfx942."""
+    """Return ten times the major version plus the minor one, as torch reports them. That is 94 for gfx942."""
     return int(name[3:-1] if maker(name) == "amd" else name[3:])
 
 
@@ -53,7 +53,7 @@ def architecture(name: str) -> Architecture:
 
 
 def nearest(name: str) -> str:
-    """Itself, if the table has it. Otherwise one of its generation, if possible, and then rather an earlier one."""
+    """Return the table's closest architecture: the same, or else one of its generation, and rather an earlier one."""
 
     def distance(known: str) -> tuple[object, ...]:
         step = capability(known) - capability(name)
@@ -63,7 +63,7 @@ def nearest(name: str) -> str:
 
 
 def named(word: str) -> str | None:
-    """The one architecture that a person means by its name, its compute capability or one of its cards."""
+    """Return the one architecture that `word` means, by its name, its compute capability or one of its cards."""
     name = _spelt_out(word)
     if name in ARCHITECTURES or (_POSSIBLE.fullmatch(name or "") and not word.isdecimal()):  # 780 may mean a card
         return name
@@ -72,7 +72,10 @@ def named(word: str) -> str | None:
 
 
 def advice(word: str) -> str:
-    """For a word that names none. No similar name is offered: another architecture would hide this one's failures."""
+    """Return advice for a word that names no architecture.
+
+    No similar name is offered, since a kernel may compile for sm_120 and fail for sm_121.
+    """
     mistyped = re.fullmatch(r"sm_9\d", _spelt_out(word) or "")
     suggestion = "Did you mean 'sm_90'? " if mistyped else ""
     return f"{suggestion}Give one such as {', '.join(ARCHITECTURES)}; or one card's full name, such as 'RTX 6000 Ada'"
@@ -86,7 +89,7 @@ def _spelt_out(word: str) -> str | None:
 
 
 def _mentions(word: str, card: str) -> bool:
-    """Spaces and dashes do not count, and RTX, GTX or RX may be left out where the rest comes first."""
+    """Tell whether `word` names the card. Spaces and dashes do not count, and RTX, GTX or RX may be left out."""
     text, wanted = re.sub(r"^( (nvidia|geforce|amd|radeon))+", "", _parts(word)), _parts(card)
     return wanted in text or text.startswith(re.sub(r"^ (rtx|gtx|rx) ", " ", wanted))
 

@@ -1,4 +1,4 @@
-"""Errors that end a command with a message and an exit code, not a traceback."""
+"""Defines the exit codes, and the errors that end a command with a message and no traceback."""
 
 COMPLETE, GATE_NOT_MET, WRONG_USAGE, INCOMPLETE = range(4)
 
@@ -8,6 +8,6 @@ class CompatError(Exception):
 
 
 class UsageError(CompatError):
-    """Wrong arguments or settings."""
+    """The arguments or the settings are wrong."""
 
     exit_code = WRONG_USAGE

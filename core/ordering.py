@@ -1,4 +1,4 @@
-"""The order in which environments and targets are shown, and what they are called."""
+"""Decides in which order environments and targets are shown, and what they are called."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ KINDS = ("release", "nightly", "fork", "wheel")
 
 
 def environments_in_order(results: Results) -> list[Environment]:
-    """Releases by version, then nightlies by date, then forks and wheels."""
+    """Sort the environments: releases by version, then nightlies by date, then forks and wheels."""
     return sorted(results.environments, key=lambda each: (age(each), _version(each.torch), each.column, each.id))
 
 
@@ -21,14 +21,14 @@ def targets_in_order(results: Results) -> list[str]:
 
 
 def age(environment: Environment) -> tuple[int, str, str, Version]:
-    """Sorts the Triton builds of one kind from old to new."""
+    """Return a key that sorts the Triton builds of each kind from old to new."""
     date = environment.built if environment.kind == "nightly" else None
     name = environment.distribution if environment.kind == "fork" else ""
     return KINDS.index(environment.kind), name, date or "", _version(environment.triton)
 
 
 def release_of(environment: Environment) -> Version | None:
-    """The published, final release of Triton that it has. A nightly, a fork or a local build has none."""
+    """Return the environment's published, final release of Triton. A nightly, a fork or a local build has none."""
     if environment.kind != "release" or environment.distribution != "triton":
         return None
     version = _version(environment.triton)
@@ -36,7 +36,7 @@ def release_of(environment: Environment) -> Version | None:
 
 
 def describe(environment: Environment) -> str:
-    """Its column, with the exact Triton where the column does not say it."""
+    """Return the environment's column, with the exact Triton where the column does not say it."""
     if environment.triton is None or environment.triton in environment.column:
         return environment.column
     return f"{environment.column} ({environment.triton})"

@@ -1,4 +1,4 @@
-"""Phrases that the reports share."""
+"""Makes the phrases that the reports share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(items: Iterable[object], limit: int = 20) -> str:
-    """`a, b, c and 7 more`."""
+    """Join the items as in `a, b, c and 7 more`."""
     words = [str(item) for item in items]
     shown = ", ".join(words[:limit])
     return shown if len(words) <= limit else f"{shown} and {len(words) - limit:,} more"
@@ -23,7 +23,7 @@ def first_line(text: str, width: int = 200) -> str:
 
 
 def brief(text: str, width: int = 48) -> str:
-    """For a title. A digest of the whole tells two long ones apart."""
+    """Cut a text to fit in a title. A digest of the whole tells two long ones apart."""
     if len(text) <= width:
         return text
     start = text[: width - 9].rpartition(" ")[0].rstrip(",") or text[: width - 9]
@@ -31,10 +31,10 @@ def brief(text: str, width: int = 48) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text, which must not reach a terminal as an escape sequence."""
+    """Spell out control characters, so that a user's text cannot reach a terminal as an escape sequence."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def percent(share: float) -> str:
-    """With two digits."""
+    """Write a share as a percentage with two significant digits."""
     return f"{float(f'{100 * share:.2g}'):,g}%"

@@ -1,1 +1,1 @@
-"""From settings to environments, workers and results. Never imports torch or Triton."""
+"""Turns settings into environments, workers and results. It never imports torch or Triton."""

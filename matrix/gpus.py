@@ -1,4 +1,4 @@
-"""The NVIDIA GPUs that this process may use, as the driver's management library, NVML, reports them."""
+"""Finds the NVIDIA GPUs that this process may use, through the driver's management library, NVML."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ for device in range(count.value):
 
 @dataclass(frozen=True)
 class Gpu:
-    """A card, or a MIG slice of one."""
+    """A GPU is a whole card, or a MIG slice of one."""
 
     index: str  # a value for CUDA_VISIBLE_DEVICES
     name: str
@@ -55,7 +55,7 @@ class Gpu:
 
     @property
     def is_exclusive(self) -> bool:
-        """A MIG slice has no compute mode of its own."""
+        """Tell whether the card admits only one process. A MIG slice has no compute mode of its own."""
         return not (self.shareable or self.is_slice)
 
     @property
@@ -72,7 +72,7 @@ class _Card:
 
 
 def visible_gpus() -> list[Gpu]:
-    """Raises `CompatError` if there may be cards and the driver does not say which."""
+    """Return the GPUs that CUDA would show. Raise `CompatError` if there may be some and the driver does not say."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is not None and not re.match(r"\s*(\d|GPU-|MIG-)", chosen):
         return []
@@ -103,9 +103,10 @@ def _cards() -> Iterator[_Card]:
 
 
 def _whole(handle: Any, number: int) -> tuple[str, Gpu]:
-    """CUDA and NVML may number the cards differently, so a worker is given its card's UUID.
+    """Return a card's UUID, and the card as one GPU.
 
-    A Jetson's UUID is not in the form that CUDA reads. It has one GPU, so there the number serves.
+    CUDA and NVML may number the cards differently, so a worker is given its card's UUID. A Jetson's UUID is not in the
+    form that CUDA reads. It has one GPU, so there the number serves.
     """
     uuid, driver = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlSystemGetDriverVersion()
     if not driver.partition(".")[0].isdecimal():
@@ -137,11 +138,12 @@ def _memory_mib(handle: Any) -> int:
 
 
 def _chosen(cards: list[_Card], variable: str) -> Iterator[Gpu]:
+    """Yield the GPUs that `variable`, a value of CUDA_VISIBLE_DEVICES, selects."""
     named = {card.uuid: card.gpus for card in cards} | {gpu.index: [gpu] for card in cards for gpu in card.gpus}
     numbered = {str(number): card.gpus for number, card in enumerate(_in_cudas_order(cards))}
     for entry in map(str.strip, variable.split(",")):
         if entry.startswith("MIG-GPU-") and (handle := _optional(pynvml.nvmlDeviceGetHandleByUUID, entry)) is not None:
-            entry = pynvml.nvmlDeviceGetUUID(handle)  # it was in the older form, which has the slice's numbers
+            entry = pynvml.nvmlDeviceGetUUID(handle)  # the entry was in the older form, with the slice's numbers
         gpus = numbered.get(entry, next((named[uuid] for uuid in named if entry and uuid.startswith(entry)), None))
         if gpus is None:
             return  # as CUDA does: an entry that names no card hides itself and the rest
@@ -149,7 +151,7 @@ def _chosen(cards: list[_Card], variable: str) -> Iterator[Gpu]:
 
 
 def _in_cudas_order(cards: list[_Card]) -> list[_Card]:
-    """NVML counts by the bus. CUDA by default puts first the cards that it takes for the fastest."""
+    """Sort the cards as CUDA numbers them. NVML counts by the bus, and CUDA by default puts the fastest first."""
     if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({card.name for card in cards}) < 2:
         return cards
     variables = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
@@ -158,7 +160,7 @@ def _in_cudas_order(cards: list[_Card]) -> list[_Card]:
 
 
 def _optional(query: Callable[..., Any], *arguments: Any, otherwise: Any = None) -> Any:
-    """Some cards, drivers and sandboxes answer only the basic queries."""
+    """Return NVML's answer, or `otherwise`. Some cards, drivers and sandboxes answer only the basic queries."""
     with suppress(pynvml.NVMLError):
         return query(*arguments)
     return otherwise

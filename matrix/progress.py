@@ -1,4 +1,4 @@
-"""What a run tells while it works. This class ignores it all."""
+"""Lists what a run reports while it works. This class ignores it all, and a display overrides its methods."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from triton_compat.core.model import Result
 
 class Progress:
     def doing(self, column: str, activity: str) -> None:
-        """A column is being built, or its tests collected."""
+        """Note that a column is being built, or that its tests are being collected."""
 
     def planned(self, column: str, cells: int) -> None:
-        """That many more cells of the column are now known."""
+        """Note that the column has so many more cells."""
 
     def configurations(self, column: str, found: int, done: int) -> None:
-        """That many more autotune configurations were found, and done."""
+        """Note that so many more autotune configurations were found, and so many more were done."""
 
     def finished(self, column: str, result: Result) -> None:
-        """A cell has its verdict."""
+        """Note that a cell has its verdict."""
 
     def ended(self, column: str, error: str | None) -> None:
-        """Nothing more will be run in the column."""
+        """Note that nothing more will be run in the column."""

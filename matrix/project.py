@@ -1,4 +1,4 @@
-"""What the project's own files say: which kernels it has, and which Triton it asks for."""
+"""Reads the tested project's own files: where its root is, which kernels it has, and which Triton it asks for."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _REQUIREMENT = re.compile(r"""(?:^\s*|["'])(triton\s*[<>=!~][^"';#\n]*)""", re.M
 
 
 def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[tuple[str, str]]) -> list[str]:
-    """The @triton.jit functions that no test reached."""
+    """Return the @triton.jit functions under `root` that no test reached, each as `file::name`."""
     files_of = defaultdict(set)
     for file, name in reached:
         files_of[name].add(f"/{file}")
@@ -34,13 +34,13 @@ def unreached_kernels(root: Path, loaded: Collection[str], reached: Collection[t
             spelt(f"{path.relative_to(root)}::{name}")
             for path, source in triton_sources(root, loaded).items()
             for name in map(bytes.decode, _KERNEL.findall(source))
-            if not spelt(str(path)).endswith(tuple(files_of[name]))  # an installed copy has the same end to its path
+            if not spelt(str(path)).endswith(tuple(files_of[name]))  # an installed copy's path ends the same way
         }
     )
 
 
 def triton_sources(root: Path, loaded: Collection[str]) -> dict[Path, bytes]:
-    """The Python files that mention Triton. Where `root` is no project, only loaded files are searched."""
+    """Read the Python files under `root` that mention Triton. Outside a project, only the `loaded` ones count."""
     whole = is_project(root) or (root / ".git").exists()
     paths = walk(root) if whole else [path for path in map(Path, map(on_disk, loaded)) if path.is_relative_to(root)]
     sources = ((path, path.read_bytes()) for path in paths if path.suffix == ".py" and is_readable(path))
@@ -57,6 +57,7 @@ def is_readable(path: Path) -> bool:
 
 
 def declared_requirement(root: Path) -> str | None:
+    """Return the project's own requirement on Triton, if one of its packaging files states one."""
     for name in (*_PACKAGING, "requirements.txt"):
         with suppress(FileNotFoundError):
             lines = (root / name).read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -67,7 +68,7 @@ def declared_requirement(root: Path) -> str | None:
 
 
 def _outside_our_table(lines: list[str]) -> Iterator[str]:
-    """Our own settings name Tritons to test, which are no requirement."""
+    """Leave out comments and `[tool.triton-compat]`, which names Tritons to test and requires none."""
     ours = False
     for line in map(str.strip, lines):
         if line.startswith("["):
@@ -85,7 +86,10 @@ def is_environment(folder: str | Path) -> bool:
 
 
 def root_of(path: Path) -> Path:
-    """The folder that holds the code of the tests at `path`. A `pytest.ini` may lie with the tests, below that code."""
+    """Return the folder that holds the code of the tests at `path`.
+
+    The nearest packaging file decides, since a `pytest.ini` may lie with the tests, below that code.
+    """
     folders = [path, *path.parents] if path.is_dir() else list(path.parents)
     if repository := next((folder for folder in folders if os.path.exists(folder / ".git")), None):
         folders = folders[: folders.index(repository) + 1]  # whatever it was cloned into is no part of it
@@ -98,7 +102,7 @@ def root_of(path: Path) -> Path:
 
 
 def walk(root: Path, skip: Callable[[Path], bool] = lambda folder: False) -> Iterator[Path]:
-    """The project's files, without environments, hidden folders, and what builds and compilers leave."""
+    """Yield the project's files, leaving out environments, hidden folders, and what builds and compilers leave."""
     followed = [root.resolve()]
 
     def holds_source(folder: Path) -> bool:

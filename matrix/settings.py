@@ -1,4 +1,4 @@
-"""What the user asked for, from the command line and `[tool.triton-compat]`, checked and normalised."""
+"""Holds what the user asked for on the command line and in `[tool.triton-compat]`, checked and normalised."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ Variables = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Settings:
-    paths: tuple[str, ...] = ()  # none: the built-in suite
+    paths: tuple[str, ...] = ()  # with none, the built-in suite runs
     pytest_args: tuple[str, ...] = ()
     matrix: str | None = None
     triton: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()  # --with
-    requirements: tuple[str, ...] = ()  # files with more of those
+    extras: tuple[str, ...] = ()  # the values of --with
+    requirements: tuple[str, ...] = ()  # the values of --with-requirements
     env: tuple[Variables, ...] = ()  # each is a column
     nightly_index: tuple[str, ...] = field(default=(), repr=False)  # may hold credentials
     wheels: Path | None = None  # a folder of builds for `bisect` to search
@@ -38,9 +38,6 @@ class Settings:
     anchor: str | None = None
     fresh: bool = False
     dry_run: bool = False
-    keep_launches: bool = False  # no option: `bisect` asks for every kernel's launch record
-    known_good: bool = False  # no option: `bisect` and `workaround` trust the anchor against any evidence
-    trial: Path | None = None  # no option: the folder that holds the changes which `workaround` is trying
     verbose: bool = field(default=False, repr=False)  # no part of what identifies a run
     scripts: tuple[tuple[str, ...], ...] = ()  # each is a file, `python -m MODULE` or `torchrun`, then arguments
     stop_after: float | None = None  # seconds without a new kernel, after which a script is stopped
@@ -51,4 +48,9 @@ class Settings:
     keep_data: bool = False
     against: Path | None = None
     libraries: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()  # from `scan`
+    exclude: tuple[str, ...] = ()  # patterns of the files that `scan` leaves out
+
+    # Commands set these for the runs that they make. They have no option.
+    keep_launches: bool = False  # `bisect` asks for every kernel's launch record
+    known_good: bool = False  # `bisect` and `workaround` trust the anchor against any evidence
+    trial: Path | None = None  # the folder that holds the changes which `workaround` is trying

@@ -1,4 +1,4 @@
-"""Which mode a run takes, and which targets each of its columns is tested for."""
+"""Chooses the mode of a run, and the targets for which each of its columns is tested."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ AMD_TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")  # AMD's driver lists p
 
 @dataclass(frozen=True)
 class Platform:
-    """A target in a mode. In gpu mode, `gpus` are the cards of that architecture."""
+    """A platform is a target in a mode. In gpu mode, `gpus` are the cards of that architecture."""
 
     mode: Mode
     target: Target
@@ -27,7 +27,7 @@ class Platform:
 
     @property
     def doubt(self) -> str | None:
-        """Why a kernel that fits the target, or does not, may do otherwise on the card."""
+        """Return a warning if the target's limits are borrowed, so that the card may accept or refuse other kernels."""
         name = self.target.name
         if self.mode != "compile" or name in ARCHITECTURES:
             return None
@@ -35,7 +35,7 @@ class Platform:
 
 
 def choose_mode(settings: Settings) -> tuple[Mode, list[Gpu]]:
-    """The mode, and the GPUs that it uses, newest first."""
+    """Return the mode, and the GPUs that it uses, newest first."""
     if settings.mode in ("compile", "interpret"):
         return settings.mode, []
     gpus = sorted(visible_gpus(), key=lambda gpu: -gpu.capability)
@@ -45,6 +45,7 @@ def choose_mode(settings: Settings) -> tuple[Mode, list[Gpu]]:
 
 
 def platforms(settings: Settings, mode: Mode, gpus: list[Gpu]) -> list[Platform]:
+    """Return a platform for each architecture in the machine, and one that compiles for each other --arch."""
     if mode == "interpret":
         return [Platform(mode, target((*settings.arch, DEFAULT_ARCH)[0]))]
     owned = {gpu.arch: tuple(other for other in gpus if other.arch == gpu.arch) for gpu in gpus}
@@ -73,7 +74,7 @@ def target(arch: str) -> Target:
 
 
 def amd_notice() -> str | None:
-    """For the owner of an AMD GPU, on which nothing is run."""
+    """Return advice for the owner of an AMD GPU, on which nothing is run, or None if this machine has none."""
     names = _amd_architectures()
     if not names:
         return None

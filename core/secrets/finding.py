@@ -1,4 +1,4 @@
-"""Which parts of a command line, a setting or a variable are taken for secrets, and what each is called."""
+"""Decides which parts of a command line, a setting or a variable are secrets, and what each is called."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 HIDDEN = "****"  # stands for text that cannot be put back
 REFERENCE = re.compile(r"<secret:(\w+)>")  # stands for the whole value of the variable that it names
-URL = re.compile(r"(?<=\w)://(?!/)[^\s'\"`]+")  # of another machine, and without its scheme
+URL = re.compile(r"(?<=\w)://(?!/)[^\s'\"`]+")  # a URL of another machine, without its scheme
 TOKEN = re.compile(
     r"(?:hf_|gh[pousr]_)(?:(?=[A-Za-z]*\d)[A-Za-z\d]{12,}|[A-Za-z]{26,})"
     r"|\b(?:sk-|github_pat_|glpat-|xox[abps]-|pypi-AgE|wandb_v1_)[\w-]{16,}"
@@ -21,13 +21,14 @@ _SECRET_NAME = re.compile(
     r"(TOKEN|SECRETS?|PASS(WORD|WD|PHRASE)|CREDENTIALS?|(API|ACCESS|PRIVATE|SECRET)_?KEYS?)(_|\d*$)"
     r"|(^|_)(KEY|PAT|PASS|PWD?|AUTH|AUTHORIZATION|COOKIE|JWT)_?\d*$"
 )
-# Such a name is only a hint, which counts before a word that looks random.
+# A name like these is only a hint, which counts if the next word looks random.
 _HINT = re.compile(r"(TOKENS?|SECRETS?|PASS\w*|CRED\w*|KEYS?|AUTH|AUTHORIZATION|(^|_)PAT|HEADERS?)(_|\d*$)")
+# Values of one or two characters, numbers of up to five digits and switches stay readable under any name.
 _ORDINARY = re.compile(r".{0,2}|[-+\d.]{1,5}(?<!\.\d\.\d)|true|false|yes|off|none|null|auto", re.IGNORECASE)
 _TEST_ID = re.compile(r"\.py::\S+")  # `test_tokens[fp16-2-1024]` has no secret, and results show it anyway
 _OPTION = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z]")
 _ASSIGNMENT = re.compile(r"([-+]*[A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
-# Within a longer text: a list such as `user=me;password=X`, JSON, and an HTTP header.
+# This finds a name and its value inside a list such as `user=me;password=X`, in JSON, or in an HTTP header.
 _INNER = re.compile(
     r"""(?<=[,;&])([\w.-]+)=([^\s,;&]+)|["']([\w.-]+)["']\s*:\s*["']([^"']+)["']"""
     r"|^([\w-]+): +(?:(?:Bearer|Basic|[Tt]oken) +)?(\S+)$"
@@ -37,12 +38,12 @@ _LOGIN = re.compile(r"://(?!git@)([^/]+|[^/:]+:(?!\d+/).*)@")
 
 
 class Secret(NamedTuple):
-    name: str  # of a variable that could hold it
+    name: str  # the name of a variable that could hold it
     value: str
 
 
 def in_words(words: Sequence[str], name: str = "") -> Iterator[Secret]:
-    """The secrets of a command line. Words that follow no option are values of `name`."""
+    """Yield the secrets of a command line. Words that follow no option are values of `name`."""
     for before, word in zip(["", *words], words, strict=False):
         is_value = _OPTION.fullmatch(before) and not _OPTION.fullmatch(word.partition("=")[0])
         yield from in_value(before if is_value else name, word)
@@ -50,7 +51,7 @@ def in_words(words: Sequence[str], name: str = "") -> Iterator[Secret]:
 
 
 def in_value(name: str, value: str) -> Iterator[Secret]:
-    """The secrets in the value of an option or a variable: the whole of it, if `name` says so, and then its parts."""
+    """Yield the secrets in the value of an option or a variable: all of it, if `name` says so, and then its parts."""
     name, value = _as_variable(name), REFERENCE.sub(HIDDEN, value).strip()
     if is_secret := _SECRET_NAME.search(name) and not _is_path(value):
         yield from _unless_ordinary(name, value)
@@ -70,7 +71,7 @@ def in_value(name: str, value: str) -> Iterator[Secret]:
 
 
 def _after_hints(text: str) -> Iterator[Secret]:
-    """Whatever the punctuation between them, as in `--set api_key X`, `--tokens X Y` or `{api_keys: [X]}`."""
+    """Yield the random words after a name that hints at a secret, as in `--set api_key X` or `{api_keys: [X]}`."""
     name, text = "", _TEST_ID.sub("", URL.sub("", REFERENCE.sub(HIDDEN, text)))
     for word in re.findall(r"[\w./+~-]+(?:=+(?!\S))?", text):
         if name and _is_random(word.lstrip("-")) and not _is_path(word):
@@ -80,7 +81,7 @@ def _after_hints(text: str) -> Iterator[Secret]:
 
 
 def in_url(url: str, name: str = "") -> Iterator[Secret]:
-    """Its login, its query, and the parts of these and of its path that a program may print alone."""
+    """Yield a URL's login and query, and the parts of these and of its path that a program may print alone."""
     if login := _LOGIN.match(url):
         user, _, password = login[1].partition(":")
         yield from _unless_ordinary(_joined(name, "LOGIN"), login[1])
@@ -109,7 +110,11 @@ def _unless_ordinary(name: str, value: str) -> Iterator[Secret]:
 
 
 def _is_random(part: str) -> bool:
-    """Whether it looks more like a token than like the name of a folder, a model or a file."""
+    """Tell whether a word looks more like a token than like the name of a folder, a model or a file.
+
+    Such a name is short, or made of words and numbers with separators between them. A token changes often between
+    letters and digits, or has a long run with no separator.
+    """
     if not re.fullmatch(r"[\w=+~-]{10,}", part, re.ASCII):
         return False
     changes = len(re.findall(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])", part))
@@ -118,7 +123,7 @@ def _is_random(part: str) -> bool:
 
 
 def _is_path(value: str) -> bool:
-    """A file may hold a secret, but its name is none."""
+    """Tell whether the value names a file. A file may hold a secret, but its name is none."""
     return bool(re.search("[/.]", value)) and os.path.exists(os.path.expanduser(value.replace("\0", "")))
 
 
@@ -132,7 +137,7 @@ def _split(text: str) -> list[str]:
 
 
 def _as_variable(name: str) -> str:
-    """`--hf-token`, `hf.token` and `hfToken` are all HF_TOKEN."""
+    """Spell a name as a variable: `--hf-token`, `hf.token` and `hfToken` are all HF_TOKEN."""
     return re.sub(r"[^A-Za-z\d]+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_").upper()
 
 

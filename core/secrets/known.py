@@ -1,4 +1,4 @@
-"""The secrets that a command knows: how they are taken out of text, and put back into arguments.
+"""Takes the secrets that a command knows out of text, and puts them back into arguments.
 
 A whole value becomes a reference such as `<secret:HF_TOKEN>`. That says nothing of the value, stays the same when the
 value is changed, and differs between two secrets. An escaped value, or a piece of one, becomes `****`.
@@ -22,9 +22,12 @@ from urllib.parse import quote, quote_plus, unquote
 from triton_compat.core.errors import UsageError
 from triton_compat.core.secrets.finding import HIDDEN, REFERENCE, TOKEN, URL, Secret, in_url, in_value
 
-PIECE = 8  # so many characters of a secret in a row are hidden too
-_STEP = 4  # text is probed this often, for the part of a piece that must lie there
+# So many characters of a secret in a row are hidden too, which covers a value that was cut or wrapped.
+PIECE = 8
+# A log can be long, so only every fourth position is looked at. Any piece covers `_PROBE` characters from one of those.
+_STEP = 4
 _PROBE = PIECE - _STEP + 1
+# A weak secret is very short, or is made like a word, a number or a version.
 _WEAK = re.compile(r"(?=.{0,24}$)(.{0,7}|[A-Z]?[a-z]{1,12}([-_.][a-z]{1,12})*\d{0,3}|\d{1,11}|\d+(\.\d+)+([+.]\w+)*)")
 
 
@@ -39,7 +42,7 @@ class Secrets:
         self.learn(sorted(found, key=lambda each: variables.get(each.name) != each.value))
 
     def learn(self, found: Iterable[Secret]) -> None:
-        """A secret keeps its first name. One that is made of a known secret and more, as a login is, needs none."""
+        """Remember the secrets, each under its first name. A login or a query that holds a known secret needs none."""
         for name, value in found:
             if self._shown.get(value, HIDDEN) != HIDDEN:
                 continue
@@ -55,25 +58,25 @@ class Secrets:
                 )
 
     def hide(self, text: str) -> str:
-        """For any text, ours included."""
+        """Hide the secrets that are not weak. This is safe for any text, ours included."""
         return self._without_values(text, weak=False)
 
     def hide_argument(self, text: str) -> str:
-        """For what is given to a program. `restore` undoes it."""
+        """Hide all secrets in what is given to a program. `restore` undoes it."""
         return self._without_values(text, weak=True)
 
     def hide_case(self, case: str) -> str:
-        """A test's parameters may be made from a secret. A word that they share with one is left, to keep the id."""
+        """Hide the secrets in a case's id. A plain word that its parameters share with one is left, to keep the id."""
         function, bracket, parameters = case.partition("[") if "::" in case else (case, "", "")
         return self.hide(function) + bracket + self._without_pieces(self.hide_argument(parameters), words=False)
 
     def hide_output(self, text: str) -> str:
-        """For what a program printed, which may be cut anywhere, and may hold logins and tokens that we never saw."""
+        """Hide the secrets in a program's output, which may be cut anywhere or hold tokens that we never saw."""
         text = TOKEN.sub(HIDDEN, self._without_pieces(self.hide_argument(text), words=True))
         return URL.sub(_without_secrets, text) if "://" in text else text
 
     def restore(self, text: str) -> str:
-        """`text` with the present value of each secret that it refers to."""
+        """Return `text` with the present value of each secret that it refers to."""
         if HIDDEN in text:
             raise UsageError(f"{HIDDEN} stands for a secret that was not kept. Use `run` again, and give it the value.")
         if (restored := REFERENCE.sub(self._present_value, text)) != text:
@@ -93,7 +96,7 @@ class Secrets:
     def _add(self, name: str, value: str) -> None:
         spellings = _spellings(value)
         pieces = {each[at : at + PIECE] for each in spellings for at in range(len(each) - PIECE + 1)}
-        pieces = {piece for piece in pieces if len(set(piece)) > 2}  # no rule or indentation
+        pieces = {piece for piece in pieces if len(set(piece)) > 2}  # or every ruled line would match
         self._values[name] = value
         # These are replaced whole, since another thread may be reading them.
         self._shown = dict.fromkeys(spellings, HIDDEN) | self._shown | {value: f"<secret:{name}>"}
@@ -108,6 +111,7 @@ class Secrets:
         return re.sub("|".join([REFERENCE.pattern, *patterns]), lambda found: shown.get(found[0], found[0]), text)
 
     def _without_pieces(self, text: str, *, words: bool) -> str:
+        """Hide each run of `PIECE` or more characters of a secret. Without `words`, a plain word stays."""
         if not self._probes:
             return text
         hits = [at for at in range(0, len(text), _STEP) if text[at : at + _PROBE] in self._probes]
@@ -126,6 +130,7 @@ class Secrets:
 
 
 def _pattern(value: str, weak: bool) -> str:
+    """Return a pattern for a value. A weak one matches only in a URL, unless `weak`; a short one only as a word."""
     exact = re.escape(value)
     if not _WEAK.fullmatch(value) or (weak and len(value) > 6):
         return exact
@@ -133,7 +138,7 @@ def _pattern(value: str, weak: bool) -> str:
 
 
 def _spellings(value: str) -> set[str]:
-    """The ways in which programs write a value."""
+    """Return the ways in which programs write a value: escaped, quoted or in base64."""
     spellings = set()
     for text in {value, unquote(value)}:
         data = os.fsencode(text)

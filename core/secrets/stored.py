@@ -19,13 +19,13 @@ from triton_compat.core.model import Results
 from triton_compat.core.secrets import SECRETS
 
 Hide = Callable[[str], str]
-# The fields that quote programs. The last is in the launches that earlier releases stored.
+# These fields quote programs. The last is in the launches that earlier releases stored.
 _OUTPUT = ("message", "notes", "remarks", "error", "text", "machine_fault", "obstacle")
 _NOT_TEXT = frozenset({type(None), bool, int, float})
 
 
 def hide_in_results(results: Results) -> Results:
-    """The same cells in the same order. `results` is not changed, and is itself returned if it holds no secret."""
+    """Return the same cells in the same order, without secrets. Results that hold none are returned as they are."""
     cases = _hidden_cases([result.case for result in results.results])
     by_field = _by_field() | {"case": lambda case: cases.get(case) or SECRETS.hide_case(case)}
     hidden: Results = _hidden([results], SECRETS.hide, by_field)[0]
@@ -40,7 +40,7 @@ def hide_in_results(results: Results) -> Results:
 
 
 def hide_in_attachment(data: bytes, suffix: str) -> bytes:
-    """Tensors stay as they are, and so does a record that cannot be read."""
+    """Return a log or a record without secrets. Tensors stay as they are, and so does a record that cannot be read."""
     try:
         if suffix == "txt":
             return SECRETS.hide_output(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -61,7 +61,7 @@ def _by_field() -> dict[str, Hide]:
 
 
 def _hidden_cases(cases: list[str]) -> dict[str, str]:
-    """Ids that would become the same are numbered."""
+    """Map each case's id to its form without secrets. Ids that would become the same are numbered."""
     hidden = {case: SECRETS.hide_case(case) for case in dict.fromkeys(cases)}
     taken = {case for case, shown in hidden.items() if case == shown}
     for case, shown in hidden.items():
@@ -74,14 +74,14 @@ def _hidden_cases(cases: list[str]) -> dict[str, str]:
 
 
 def _keyed(order: tuple[str, str, str], key: bytes) -> tuple[str, str, str]:
-    """Digests of parameters that still tell which are equal, but against which no guess of a secret can be checked."""
+    """Digest the parameters again with a key. That still tells which are equal, and lets nobody check a guess."""
     function, *digests = order
     parameters, places = (hmac.new(key, digest.encode(), "sha256").hexdigest()[:12] for digest in digests)
     return function, parameters, places
 
 
 def _hidden(values: list[Any], hide: Hide, by_field: Mapping[str, Hide]) -> list[Any]:
-    """Returns `values` itself if they hold no secret.
+    """Return the values without secrets, or the same list if they hold none.
 
     Every string is visited, so a field that is added later is covered too. Values of one type are taken together, a
     field at a time. That keeps the loops out of Python, and reads a string once however many cells have it.
@@ -100,6 +100,7 @@ def _fields_with_text(kind: type[msgspec.Struct]) -> list[str]:
 
 
 def _hidden_alike(values: list[Any], hide: Hide, by_field: Mapping[str, Hide]) -> list[Any]:
+    """Do the work of `_hidden` for values that all have one type."""
     kind: Any = type(values[0])
     if issubclass(kind, str):
         changed = {text: hidden for text in set(values) if (hidden := hide(text)) != text}

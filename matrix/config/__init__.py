@@ -13,11 +13,11 @@ from triton_compat.matrix.config.spelling import unknown
 from triton_compat.matrix.settings import Settings
 
 BUILT_IN_MATRICES: dict[str, dict[str, Any]] = {"full": {"triton": (">=2.0",)}}
-_WHAT_TO_RUN = {"paths", "script", "library"}  # naming one replaces all
+_WHAT_TO_RUN = {"paths", "script", "library"}  # a layer that sets one of these replaces all three
 
 
 def load(options: Mapping[str, object], folder: Path) -> Settings:
-    """`options` outrank the named matrix, which outranks the rest of the nearest pyproject.toml."""
+    """Merge the settings. `options` outrank the named matrix, which outranks the rest of the nearest pyproject.toml."""
     table, matrices = read_project(folder)
     secrets.learn(options)
     given = {key: convert(key, value, f"--{key}", None) for key, value in options.items()}

@@ -17,7 +17,7 @@ SECTION = "triton-compat"
 
 
 def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
-    """The checked settings, and those of each named matrix."""
+    """Return the checked settings of the table, and those of each named matrix."""
     if (found := _section(folder)) is None:
         return {}, {}
     table, file, root = found
@@ -32,7 +32,7 @@ def read_project(folder: Path) -> tuple[Table, dict[str, Table]]:
 
 
 def read_setting(folder: Path, key: str) -> Any:
-    """One checked setting, or None. The others may name files that this machine lacks."""
+    """Return one checked setting, or None. The others are not checked, since they may name files that are not here."""
     if (found := _section(folder)) is None:
         return None
     table, file, root = found
@@ -41,7 +41,7 @@ def read_setting(folder: Path, key: str) -> Any:
 
 
 def _section(folder: Path) -> tuple[Table, Path, Path] | None:
-    """Our table as it is written, its file, and that file's folder."""
+    """Return our table as it is written, its file and that file's folder, or None if there is no pyproject.toml."""
     root = next((parent for parent in (folder, *folder.parents) if (parent / "pyproject.toml").is_file()), None)
     if root is None:
         return None

@@ -1,4 +1,4 @@
-"""Every setting: its key in pyproject.toml is also its option on the command line."""
+"""Lists every setting. Its key in pyproject.toml is also its option on the command line."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from triton_compat.matrix.config import values
 
 @dataclass(frozen=True)
 class Key:
-    field: str  # of `Settings`
+    field: str  # its name in `Settings`
     parse: Callable[[object, Path | None], object]
     metavar: str = ""
-    help: str = ""  # none: it has no option
+    help: str = ""  # empty for a setting that has no option
     repeats: bool = False
 
 
@@ -64,7 +64,7 @@ KEYS = {
 }
 # fmt: on
 
-# Several plain words in one string, such as "3.1.0, 3.2.0" or "8.0;9.0". A range's commas are its own.
+# These separate several plain values in one string, such as "3.1.0, 3.2.0" or "8.0;9.0".
 _LISTS = {
     "triton": r"[,\s]+",
     "library": r"[,\s]+",
@@ -72,9 +72,12 @@ _LISTS = {
     "python": r"[,\s]+",
     "arch": r"\s*[,;]\s*|(?<=\d)\s+(?=\d+\.)|(?<=[\daf])\s+(?=sm|gfx)",
 }
+# A range, a path, a URL and `A over B` keep their commas and spaces. So does `3,1`, which is a mistyped 3.1.
+_ONE_VALUE = re.compile(r"[<>=/@]| over |\.whl|^\d+,\d+(,|$)(?<!\d\d)")
 
 
 def convert(name: str, value: object, where: str, root: Path | None) -> Any:
+    """Check and normalise a value of the setting `name`. An error begins with `where`, and paths start at `root`."""
     key = KEYS[name]
     try:
         if not key.repeats:
@@ -86,10 +89,6 @@ def convert(name: str, value: object, where: str, root: Path | None) -> Any:
 
 
 def _split(name: str, item: object) -> list[Any]:
-    if (
-        name not in _LISTS
-        or not isinstance(item, str)
-        or re.search(r"[<>=/@]| over |\.whl|^\d+,\d+(,|$)(?<!\d\d)", item)
-    ):
+    if name not in _LISTS or not isinstance(item, str) or _ONE_VALUE.search(item):
         return [item]
     return [part for part in re.split(_LISTS[name], item.strip()) if part] or [item]

@@ -1,4 +1,4 @@
-"""The libraries of `kernels/libraries/libraries.toml`, and the values of --library."""
+"""Reads the libraries of `kernels/libraries/libraries.toml`, and the values of --library."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ LIBRARIES = msgspec.toml.decode(_TABLE.read_bytes(), type=dict[str, Library])
 
 
 def parse_library(text: str) -> str:
-    """`all`, `NAME` or `NAME==VERSION`, under the name that the table has."""
+    """Check a value of --library, and return it as `all`, `NAME` or `NAME==VERSION` with the table's own name."""
     if text.lower() == ALL:
         return ALL
     word, *version = re.split(r"\s*==\s*", text, maxsplit=1)
@@ -50,7 +50,7 @@ def tests_of(name: str) -> str:
 
 
 def versions(settings: Settings) -> dict[str, str]:
-    """Of the libraries that were asked for, by --library or by the id of one of their tests."""
+    """Return the version of each library that was asked for, by --library or by the id of one of its tests."""
     files = {str(PurePosixPath(path.partition("::")[0])) for path in settings.paths}
     everything = ALL in settings.libraries or FOLDER in files
     named: dict[str, str] = {}
@@ -65,7 +65,7 @@ def versions(settings: Settings) -> dict[str, str]:
 
 
 def extras(settings: Settings) -> list[Extra]:
-    """What is installed for them."""
+    """Return the packages to install for the libraries that were asked for."""
     found = []
     for name, version in versions(settings).items():
         library = LIBRARIES[name]

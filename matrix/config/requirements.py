@@ -24,18 +24,19 @@ _EGG = re.compile(r"([a-z+]+://[^#]+)#(?:(.*)&)?egg=([\w.\[\],-]+)(?:&(.*))?")
 
 
 def all_extras(settings: Settings) -> list[Extra]:
-    """Those of --with, and then those of --with-requirements."""
+    """Return the packages of --with, and then those of --with-requirements."""
     return [*map(parse_extra, settings.extras), *(extra for file in settings.requirements for extra in read(file))]
 
 
 def read(name: str) -> list[Extra]:
-    """Each has the settings of pip that the file makes."""
+    """Return the packages that a requirements file lists. Each carries the settings of pip that the file makes."""
     settings: dict[str, str] = {}
     extras = list(_extras(Path(name), settings, ()))
     return [replace(extra, file=name, settings=tuple(settings.items())) for extra in extras]
 
 
 def _extras(file: Path, settings: dict[str, str], including: tuple[Path, ...]) -> Iterator[Extra]:
+    """Yield a file's packages, and add its options to `settings`. `including` are the files that led to this one."""
     if file.resolve() in including:
         raise UsageError(f"{file} includes itself")
     for number, line in _lines(file):
@@ -58,7 +59,7 @@ def _extras(file: Path, settings: dict[str, str], including: tuple[Path, ...]) -
 
 
 def _lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Without comments, with continued lines joined, and with the value of each `${NAME}`."""
+    """Yield the numbered lines without comments, with continued lines joined, and with each `${NAME}` filled in."""
     try:
         text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -79,7 +80,7 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
 
 
 def _extra(text: str, file: Path) -> Extra:
-    """As with pip, a path starts at the working directory. Where nothing is there, it starts at the file's folder."""
+    """Parse one line. As with pip, a path starts at the working directory, or failing that at the file's folder."""
     if egg := _EGG.fullmatch(text):
         fragment = "&".join(filter(None, (egg[2], egg[4])))
         text = f"{egg[3]} @ {egg[1]}{'#' * bool(fragment)}{fragment}"

@@ -1,4 +1,4 @@
-"""The secrets in settings: learns them, and supplies those that stored settings only refer to."""
+"""Learns the secrets in settings, and supplies those that stored settings only refer to."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from triton_compat.matrix.settings import Settings
 
 
 def learn(table: Mapping[str, object]) -> None:
-    """From options, or a table of pyproject.toml, before their values are checked and an error may quote them."""
+    """Learn the secrets in options or in a table of pyproject.toml, before a check of their values can quote them."""
     SECRETS.learn(_found("", table))
 
 
 def supply(settings: Settings) -> Settings:
-    """A test whose id has lost a piece of a secret cannot be named exactly, so its whole function is run."""
+    """Return the settings with the value of each secret in the place of its reference.
+
+    A test whose id has lost a piece of a secret cannot be named exactly, so its whole function is run.
+    """
     paths = tuple(function_of(path) if HIDDEN in path and "::" in path else path for path in settings.paths)
     return replace(settings, **{name: _restored(value) for name, value in (vars(settings) | {"paths": paths}).items()})
 

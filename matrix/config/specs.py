@@ -1,4 +1,4 @@
-"""The values of --triton, --torch and --with, as people write them."""
+"""Parses the values of --triton, --torch and --with, as people write them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from triton_compat.matrix.config.spelling import closest
 from triton_compat.matrix.config.toml import read_toml
 
 OVER = " over "
-FILES_ONLY = "files:"  # before a requirement of --with
+FILES_ONLY = "files:"  # before a requirement of --with, it asks for the Python files alone
 _WORDS = {"triton": ("latest", "nightly"), "torch": ("paired", "system", "latest", "nightly")}
 _FORMS = {
     "triton": "3.1.0, '>=3.0', latest, nightly, NAME==VERSION, 'NAME @ URL', a wheel file, or 'BUILD over BUILD'",
@@ -29,7 +29,7 @@ _FORMS = {
 
 @dataclass(frozen=True)
 class Spec:
-    """One request for builds of the distribution `name`. `value` is a version, a specifier, a path or a URL."""
+    """A spec asks for builds of the distribution `name`. Its `value` is a version, a specifier, a path or a URL."""
 
     form: Literal["exact", "range", "wheel", "url", "latest", "nightly", "paired", "system"]
     name: str
@@ -50,14 +50,14 @@ class Spec:
 
 @dataclass(frozen=True)
 class Extra:
-    """A value of --with: a requirement, or a project folder or an archive with the extras that it names."""
+    """An extra is a value of --with: a requirement, or a project folder or an archive with the extras it names."""
 
     text: str
     path: Path | None = None
     extras: tuple[str, ...] = ()
     library: str | None = None  # the value of --library that it is installed for
     file: str | None = None  # the value of --with-requirements that lists it
-    settings: tuple[tuple[str, str], ...] = ()  # of pip, which that file makes
+    settings: tuple[tuple[str, str], ...] = ()  # the settings of pip that this file makes
 
     @property
     def requirement(self) -> Requirement | None:
@@ -70,13 +70,13 @@ class Extra:
 
     @property
     def project(self) -> dict[str, Any]:
-        """A folder's [project] table."""
+        """Return the [project] table of a folder's pyproject.toml, or an empty one."""
         file = self.path / "pyproject.toml" if self.path else None
         return dict(read_toml(file).get("project", {})) if file and file.is_file() else {}
 
 
 def parse_triton(text: str, root: Path | None = None) -> tuple[Spec, ...]:
-    """The distributions to install, the topmost first."""
+    """Return the distributions that a value of --triton installs, the topmost first."""
     parts = [text] if _path(text, root).is_file() else text.split(OVER)
     specs = tuple(_parse_build(part.strip(), root) for part in parts)
     if len(specs) > 1 and any(spec.form == "range" for spec in specs):
@@ -119,7 +119,7 @@ def parse_extra(text: str, root: Path | None = None) -> Extra:
 
 
 def relative(text: str, root: Path | None) -> str:
-    """A path written in the pyproject.toml of `root`, as it is reached from the working directory."""
+    """Return the way from the working directory to a path that is written in the pyproject.toml of `root`."""
     text = os.path.expanduser(text)
     return text if root is None or os.path.isabs(text) else os.path.relpath(root / text)
 

@@ -1,4 +1,4 @@
-"""Errors that suggest what was meant."""
+"""Makes errors that suggest what was meant."""
 
 from __future__ import annotations
 

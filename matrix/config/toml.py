@@ -13,7 +13,7 @@ else:
 
 
 class TomlFloat(float):
-    """A float that remembers how it was written."""
+    """This float remembers how it was written, so that an error can tell the version 2.10 from 2.1."""
 
     def __init__(self, written: str) -> None:
         self.written = written

@@ -52,7 +52,7 @@ def requirements(value: object, root: Path | None) -> str:
 
 
 def pattern(value: object, root: Path | None) -> str:
-    """One with a folder in it starts at the file that it was written in."""
+    """Return a glob. One with a folder in it starts at the file that it was written in."""
     glob = text(value)
     return relative(glob, root) if "/" in glob.rstrip("/") and not glob.startswith("*") else glob
 
@@ -103,7 +103,7 @@ def words(value: object, root: Path | None = None) -> tuple[str, ...]:
 
 
 def command(value: object, root: Path | None) -> tuple[str, ...]:
-    """A script or `-m MODULE`, with or without `python` before it, or `torchrun`; and then its arguments."""
+    """Split a value of --script into words: a file, `python -m MODULE` or `torchrun`, and then its arguments."""
     whole = isinstance(value, str) and os.path.isfile(relative(text(value), root))  # its name may hold spaces
     parts = [text(value)] if whole else list(words(value))
     if parts and re.fullmatch(r"python[\d.]*", parts[0]):
@@ -122,7 +122,7 @@ def command(value: object, root: Path | None) -> tuple[str, ...]:
 
 
 def file_place(command: Sequence[str]) -> int | None:
-    """Which word of a command is its program's file. A module has none."""
+    """Return the position of the program's file among the words of a command, or None if it runs a module."""
     if command[0] not in ("torchrun", "python"):
         return 0
     options = takewhile(lambda word: word not in ("-m", "--module", "--no-python", "--no_python"), command)

@@ -1,4 +1,4 @@
-"""From settings to a plan of columns, and from a column to a virtual environment."""
+"""Turns settings into a plan of columns, and a column into a virtual environment."""
 
 from triton_compat.matrix.environments.files import home
 from triton_compat.matrix.environments.planning.between import builds_between

@@ -1,4 +1,4 @@
-"""The contents of `defaults.toml`."""
+"""Reads `defaults.toml`, which explains each of these values."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Where environments live, and the small records kept beside them."""
+"""Says where environments live, and reads and writes the small records that are kept beside them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def digest(*parts: object, length: int = 12) -> str:
 
 
 def stamp(path: str | Path) -> tuple[int, int] | None:
-    """Changes when the file does."""
+    """Return a value that changes when the file does, or None if there is no file."""
     try:
         status = os.stat(path)
     except OSError:
@@ -51,6 +51,6 @@ def save(file: Path, value: object) -> None:
 
 
 def remember(file: Path, value: object) -> None:
-    """Saves what can be found out again, if there is room for it."""
+    """Save a value that can be found out again, and carry on if it cannot be saved."""
     with suppress(OSError):
         save(file, value)

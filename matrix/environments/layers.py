@@ -1,7 +1,8 @@
-"""Folders that are built once and then shared, between environments and between runs.
+"""Keeps the layers: folders that are built once and then shared, between environments and between runs.
 
-A layer counts as built only once its manifest is written, which happens last. It has two locks:
-everyone who uses it shares one, which `prune` needs alone, and whoever builds it holds the other.
+A layer counts as built only once its manifest is written, which happens last. So one that was interrupted or met a full
+disk is built again. It has two locks: everyone who uses it shares one, which `prune` needs alone, and whoever builds it
+holds the other.
 """
 
 from __future__ import annotations
@@ -61,7 +62,10 @@ class Layer:
             yield
 
     def ensure(self, build: Callable[[int], Manifest], stopped: threading.Event) -> None:
-        """Call it `in_use`. `build` gets the lock's descriptor, for the processes that it starts to hold too."""
+        """Build the layer unless it is there, or wait for whoever is building it. The caller holds `in_use`.
+
+        `build` gets the lock's descriptor, so that the processes which it starts hold the lock too.
+        """
         while self.manifest is None:
             with suppress(BlockingIOError), self._lock("build", fcntl.LOCK_EX | fcntl.LOCK_NB) as descriptor:
                 if self.manifest is None:
@@ -71,7 +75,7 @@ class Layer:
         os.utime(self._manifest_file)
 
     def remove(self) -> bool:
-        """False if a run is using it."""
+        """Delete the layer, and return True. Return False if a run is using it."""
         try:
             with self._lock("use", fcntl.LOCK_EX | fcntl.LOCK_NB), self._lock("build", fcntl.LOCK_EX | fcntl.LOCK_NB):
                 self._manifest_file.unlink(missing_ok=True)
@@ -91,6 +95,7 @@ class Layer:
 
     @contextmanager
     def _lock(self, purpose: str, operation: int) -> Iterator[int]:
+        """Hold one of the locks. Its file is open for both reading and writing, as NFS needs."""
         folder = self.folder.parent.parent / "locks"
         folder.mkdir(parents=True, exist_ok=True)
         with open(folder / f"{self.folder.name}.{purpose}", "a+") as file:
@@ -99,5 +104,5 @@ class Layer:
 
 
 def layers_in(folder: Path) -> list[Layer]:
-    """Only those that we named, whatever else is there."""
+    """Return the layers in a folder. Only names that we made count, whatever else is there."""
     return [Layer(path) for path in sorted(folder.glob("*-" + "[0-9a-f]" * 12)) if path.is_dir()]

@@ -1,4 +1,4 @@
-"""Builds of Triton and torch, and what is installed in a site-packages folder."""
+"""Describes builds of Triton and torch, and reads what is installed in a site-packages folder."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Origin = Literal["index", "nightly", "wheel", "url", "system"]
 
 
 class Package(msgspec.Struct, frozen=True):
-    """One build of Triton or torch."""
+    """A package is one build of Triton or torch."""
 
     name: str
     version: str  # empty if only installing it will tell
@@ -37,7 +37,7 @@ class Package(msgspec.Struct, frozen=True):
 
     @property
     def public(self) -> Package:
-        """Fit to be saved."""
+        """Return the package without the login of its location, so that it can be saved."""
         return msgspec.structs.replace(self, location=without_login(self.location))
 
     @property
@@ -57,19 +57,22 @@ class InstalledPackage(PathDistribution):
 
     @property
     def commit(self) -> str | None:
-        """Where it was installed from a repository."""
+        """Return the commit that it was installed from, if it came from a repository."""
         origin = json.loads(self.read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"]) if "vcs_info" in origin else None
 
 
 def installed(sites: Iterable[Path]) -> dict[str, InstalledPackage]:
-    """By name. An earlier folder hides a later one, as on `sys.path`."""
+    """Return the packages in these folders by name. An earlier folder hides a later one, as on `sys.path`."""
     folders = [folder for site in sites for folder in sorted(site.glob("*-info"))]
     return {canonicalize_name(folder.stem.partition("-")[0]): InstalledPackage(folder) for folder in reversed(folders)}
 
 
 def parse_requirements(lines: Iterable[str] | None, markers: dict[str, str] | None = None) -> list[Requirement]:
-    """With canonical names, and with `markers` only those that apply. A line that only old tools took is skipped."""
+    """Parse requirements, and give them canonical names. A line that only old tools accept is skipped.
+
+    If `markers` describe a Python, only the requirements that apply to it are returned.
+    """
     requirements = []
     for line in lines or []:
         with suppress(InvalidRequirement):

@@ -23,7 +23,7 @@ _SCRIPT = Path(harness_file).parent / "adapters" / "names.py"
 _TIMEOUT = 300  # seconds, most of them for the import of torch that Triton 2 makes
 _log = logging.getLogger(__name__)
 
-# For each name: null if it is there, or if that is not known. Otherwise what the release says of it, which may be "".
+# A name maps to None if it is there or may be. A missing one maps to what the release says of it, which may be "".
 Answers = dict[str, str | None]
 
 
@@ -31,12 +31,12 @@ Answers = dict[str, str | None]
 class Checked:
     missing: list[MissingName] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on the environments that could not be asked
-    asked: list[Built] = field(default_factory=list)  # the others
+    asked: list[Built] = field(default_factory=list)  # the environments that answered
     unread: dict[Path, str] = field(default_factory=dict)  # the files that could not be parsed, with the reason
 
 
 def check(root: Path, sources: Mapping[Path, bytes], environments: Sequence[Built], at_once: int) -> Checked:
-    """`sources` are the project's files, under `root`."""
+    """Find the names that the files `sources`, under `root`, use and that any of the environments lacks."""
     parsed = uses_in(sources, home() / "names" / f"{digest(root, Path.cwd())}.json")
     uses = {path: own for path, own in parsed.items() if not isinstance(own, str)}
     checked = Checked(unread={path: why for path, why in parsed.items() if isinstance(why, str)})
@@ -76,13 +76,13 @@ def _explain(name: str, answers: Answers) -> tuple[str, str | None, str | None]:
 
 
 def _modules_of(name: str) -> list[str]:
-    """The outermost first."""
+    """Return the modules below `triton` that hold a name, the outermost first."""
     parts = name.partition("(")[0].split(".")
     return [".".join(parts[:length]) for length in range(2, len(parts))]
 
 
 def _ask(built: Built, names: set[str]) -> Answers:
-    """Answers are kept with the environment, so a later run starts no process unless it has a new name."""
+    """Ask the environment's Triton for the names. Answers are kept with it, so only a new name starts a process."""
     memo = built.triton_cache / f"names-{digest(built.fingerprint, _SCRIPT.read_bytes())}.json"
     answers = load(memo, dict[str, str | None]) or {}
     if new := sorted(names - answers.keys()):

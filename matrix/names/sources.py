@@ -1,4 +1,4 @@
-"""The Python files that `scan` reads."""
+"""Reads the Python files that `scan` is given."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Sources:
 
 
 def read(paths: Sequence[Path], excluded: Sequence[str]) -> Sources:
-    """A file that is named is excluded like any other, since pre-commit names each."""
+    """Read the files at or under `paths`. A file that is named can be excluded too, since pre-commit names each."""
     found, files = Sources(), {file: path for path in paths for file in _files(path)}
     if not files:
         raise UsageError(f"there is no Python file in {', '.join(map(os.path.relpath, paths))}")
@@ -50,7 +50,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _is_excluded(file: Path, named: Path, patterns: Sequence[str]) -> bool:
-    """A pattern is a path to the file or to a folder above it, or else the end of one."""
+    """Tell whether a pattern matches the path of the file or of a folder above it, or the end of such a path."""
     top = Path.cwd() if file.is_relative_to(Path.cwd()) else named.parent
     parts = file.relative_to(top).parts
     ends = ["/".join(parts[first:last]) for last in range(len(parts) + 1) for first in range(last)]

@@ -17,7 +17,7 @@ import msgspec
 from triton_compat.matrix.environments.files import digest, load, remember
 
 _CAUGHT = re.compile(r"\b(?:ImportError|ModuleNotFoundError|AttributeError|TypeError|Exception|BaseException)\b")
-_NOT_TRITONS = ""  # among the meanings of an alias: it is also bound to something else, as a fallback is
+_NOT_TRITONS = ""  # the meaning of an alias that is bound to something else, such as a fallback
 _HANDED_ON = {"tl": "triton.language", "triton": "triton"}
 
 
@@ -38,7 +38,7 @@ class _Context(NamedTuple):
 
 
 def uses_in(sources: Mapping[Path, bytes], memo: Path) -> dict[Path, list[Use] | str]:
-    """A large library takes seconds to parse, so the file `memo` keeps the answer for each source."""
+    """Return each file's uses, or why it cannot be parsed. A large library takes seconds, so `memo` keeps them."""
     known = load(memo, dict[str, list[Use] | str]) or {}
     reader = digest(Path(__file__).read_bytes())
     keys = {path: digest(reader, source) for path, source in sources.items()}
@@ -49,10 +49,10 @@ def uses_in(sources: Mapping[Path, bytes], memo: Path) -> dict[Path, list[Use] |
 
 
 def parse(source: bytes) -> list[Use] | str:
-    """Returns the reason if it cannot be read."""
+    """Return the uses of Triton's names in a file, by line, or the reason why it cannot be parsed."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of odd escapes in the user's strings
+            warnings.simplefilter("ignore")  # the user's strings may have odd escapes
             text = decode_source(source)
             reader = _Reader(text.split("\n"))
             reader.scope(ast.parse(text), _Context(ChainMap()))
@@ -77,7 +77,7 @@ class _Reader:
         self._block(node.body, context)
 
     def _block(self, statements: list[ast.stmt], context: _Context) -> None:
-        """What follows a branch that returns may be dead too."""
+        """Visit the statements. Those after a branch that returns are conditional too."""
         for statement in statements:
             self._visit(statement, context)
             if isinstance(statement, ast.If) and any(isinstance(each, ast.Return) for each in ast.walk(statement)):
@@ -113,7 +113,7 @@ class _Reader:
                 self._block(node.body, context._replace(caught=context.caught or expected))
                 self._all([*node.handlers, *node.orelse], context._replace(conditional=True))
                 self._block(node.finalbody, context)
-            case ast.Import() | ast.ImportFrom() if not context.conditional:  # in a branch, its uses speak for it
+            case ast.Import() | ast.ImportFrom() if not context.conditional:  # in a branch, only its uses count
                 for alias, (_, name) in zip(node.names, _imported(node, whole=True), strict=True):
                     self._add({name}, alias, context)
             case ast.Call() if (meanings := _meanings(node.func, context)) and _NOT_TRITONS not in meanings:
@@ -135,13 +135,14 @@ class _Reader:
 
 
 def _under(test: ast.expr, context: _Context) -> _Context:
+    """Return the context of code that runs only for some outcome of `test`."""
     calls = (node for node in ast.walk(test) if isinstance(node, ast.Call) and ast.unparse(node.func) == "hasattr")
     asked = {str(each.value) for call in calls for each in call.args[1:] if isinstance(each, ast.Constant)}
     return context._replace(conditional=True, asked=context.asked | asked)
 
 
 def _bindings(nodes: Iterable[ast.AST], context: _Context) -> Iterator[tuple[str, set[str]]]:
-    """The names that a scope binds, each with what it stands for. The caller records one before the next is read."""
+    """Yield the names that a scope binds, each with its meanings. The caller records one before the next is read."""
     for node in nodes:
         match node:
             case ast.Name(ctx=ast.Load()) | ast.Constant() | ast.expr_context() | ast.operator():
@@ -159,7 +160,7 @@ def _bindings(nodes: Iterable[ast.AST], context: _Context) -> Iterator[tuple[str
 
 
 def _imported(node: ast.Import | ast.ImportFrom, *, whole: bool) -> Iterator[tuple[str, str]]:
-    """Each alias and its meaning. `import a.b` needs the whole of `a.b`, and binds `a`."""
+    """Yield each alias with its meaning. `import a.b` binds `a`, and `whole` asks for the `a.b` that it needs."""
     for alias in node.names:
         if isinstance(node, ast.Import):
             bound = alias.asname or alias.name.partition(".")[0]
@@ -171,13 +172,13 @@ def _imported(node: ast.Import | ast.ImportFrom, *, whole: bool) -> Iterator[tup
 
 
 def _hands_on(node: ast.ImportFrom) -> bool:
-    """A project may import Triton in one module of its own, and take `tl` and `triton` from that everywhere else."""
+    """Tell whether this takes `tl` from a module of the project's own, which imports Triton for all the others."""
     is_tritons = not node.level and str(node.module).partition(".")[0] == "triton"
     return not is_tritons and any(alias.name == "tl" for alias in node.names)
 
 
 def _meanings(node: ast.expr, context: _Context) -> set[str]:
-    """The full names that `alias.a.b` may stand for. Empty if it is not Triton's."""
+    """Return the full names that `alias.a.b` may stand for, or none if the alias is not Triton's."""
     attributes = ""
     while isinstance(node, ast.Attribute):
         attributes, node = f".{node.attr}{attributes}", node.value

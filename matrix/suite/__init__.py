@@ -1,4 +1,4 @@
-"""What to run: tests, ours or the user's, as the arguments that pytest gets in a worker, and scripts."""
+"""Finds what to run: scripts, and tests, ours or the user's, as the arguments that pytest gets in a worker."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Suite:
     options: tuple[str, ...]  # for pytest; with scripts, they only tell one suite from another
     search_path: tuple[str, ...]
     scripts: dict[str, Script] = field(default_factory=dict)  # by case id. A suite of these has no tests.
-    root: str = ""  # that the scripts' ids start from
+    root: str = ""  # the folder that the scripts' ids start from
 
     @property
     def paths(self) -> list[str]:
@@ -49,7 +49,7 @@ class Suite:
 
 
 def worker_package() -> Path:
-    """A `triton_compat` with only `harness` and `kernels`, so that workers see none of our own dependencies."""
+    """Return a `triton_compat` that has only `harness` and `kernels`, so that workers see none of our dependencies."""
     package = home() / "harness" / hashlib.sha256(bytes(PACKAGE)).hexdigest()[:16] / "triton_compat"
     package.mkdir(parents=True, exist_ok=True)
     for name in ("harness", "kernels"):
@@ -61,7 +61,7 @@ def worker_package() -> Path:
 
 
 def find_suites(settings: Settings) -> list[Suite]:
-    """The tests, then the scripts. They get workers of their own, so that no conftest acts on a script."""
+    """Return the tests, then the scripts. Each suite has workers of its own, so that no conftest acts on a script."""
     named = {entry: _as_command(entry, settings) for entry in settings.paths}
     tests = tuple(entry for entry, command in named.items() if command is None)
     commands = [*filter(None, named.values()), *settings.scripts]
@@ -75,7 +75,7 @@ def find_suites(settings: Settings) -> list[Suite]:
 
 
 def _as_command(entry: str, settings: Settings) -> tuple[str, ...] | None:
-    """A file with no tests is a script, and so is one that is quoted together with its arguments."""
+    """Return the command if `entry` is a script: a file with no tests, or a file quoted with its arguments."""
     if os.path.exists(entry):
         return (entry,) if holds_no_tests(Path(entry).absolute(), settings.pytest_args) else None
     quoted = re.match(r"((?!::).)*\.py ", entry) and not os.path.exists(entry.partition("::")[0])
@@ -91,7 +91,7 @@ def _scripts(commands: list[tuple[str, ...]]) -> Suite:
 
 
 def _program(command: tuple[str, ...]) -> str:
-    """Its file. Only the environment can find a module, for which the working directory stands."""
+    """Return the command's file. Only the environment can find a module, so the working directory stands for one."""
     if (place := file_place(command)) is None:
         return os.getcwd()
     if os.path.isdir(path := existing(command[place], "there is no script")):
@@ -124,7 +124,7 @@ def _built_in(settings: Settings, entries: list[str]) -> Suite:
 
 
 def _as_built_in(entry: str) -> str | None:
-    """A built-in case's id, such as `kernels/test_flash.py::test_x`, works from any folder that has no such file."""
+    """Return `entry` if it names built-in cases, as `kernels/test_flash.py` does in any folder with no such file."""
     text, separator, name = entry.partition("::")
     path = Path(text)
     ours = PACKAGE / path
@@ -145,6 +145,7 @@ def _absolute(entry: str) -> str:
 
 
 def existing(text: str, complaint: str) -> str:
+    """Return the absolute form of a path. If nothing is there, raise an error that begins with `complaint`."""
     path = Path(os.path.abspath(os.path.expanduser(on_disk(text))))
     if not path.exists():
         near = closest(path.name, os.listdir(path.parent)) if path.parent.is_dir() else None
@@ -154,7 +155,7 @@ def existing(text: str, complaint: str) -> str:
 
 
 def _root(paths: tuple[str, ...]) -> Path:
-    """The folder that ids start from: the project's, or else the working directory if it holds the paths."""
+    """Return the folder that ids start from: the project's, or else the working directory if it holds the paths."""
     common = Path(os.path.commonpath([entry.partition("::")[0] for entry in paths]))
     folder = common if common.is_dir() else common.parent
     projects = filter(is_project, (folder, *folder.parents))
@@ -162,6 +163,6 @@ def _root(paths: tuple[str, ...]) -> Path:
 
 
 def _root_option(select: tuple[str, ...]) -> tuple[str, ...]:
-    """For tests outside any project, pytest's ids would hold the path from the working directory to them."""
+    """Return a --rootdir for tests outside any project, whose ids would otherwise hold the way to them from here."""
     root = _root(select)
     return () if is_project(root) or root == Path.cwd() else (f"--rootdir={root}",)

@@ -1,4 +1,4 @@
-"""Programs that run as one case each, and how to tell one from a test file without running it."""
+"""Names the programs that run as one case each, and tells one from a test file without running it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from triton_compat.harness.protocol.job import Script
 from triton_compat.matrix.config.values import file_place
 from triton_compat.matrix.project import PROJECT_MARKS, is_readable
 
-# pytest's settings for the names of tests, as a TOML list or as the lines of an ini value.
+# These find pytest's settings, written as a TOML list or as the lines of an ini value.
 _NAMES_SETTING = re.compile(r"python_(?:functions|classes)\s*=\s*(\[[^\]]*\]|.*(?:\n[ \t]+[^\s=][^=\n]*$)*)", re.M)
 _ADDOPTS = re.compile(r"^addopts\s*=\s*(\[[^\]]*\]|\"{3}[^\"]*|.*(?:\n[ \t]+\S.*)*)", re.M)
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
@@ -25,7 +25,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def as_script(command: Sequence[str], path: str, root: Path) -> tuple[str, Script]:
-    """With its case id. `path` is the absolute one of its file."""
+    """Return the case id and the script of a command, whose file has the absolute `path`."""
     argv, words = list(command), [shlex.quote(SECRETS.hide_argument(word)) for word in command]
     if (place := file_place(command)) is not None:
         argv[place] = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
@@ -34,7 +34,7 @@ def as_script(command: Sequence[str], path: str, root: Path) -> tuple[str, Scrip
 
 
 def holds_no_tests(path: Path, pytest_args: Sequence[str]) -> bool:
-    """Importing a script would run it, so this reads it. What cannot be read as Python is left to pytest."""
+    """Tell from a file's source that it has no tests, since importing a script would run it. pytest gets any doubt."""
     if path.suffix != ".py" or not path.is_file():
         return False
     source = path.read_bytes()
@@ -53,7 +53,7 @@ def holds_no_tests(path: Path, pytest_args: Sequence[str]) -> bool:
 
 
 def added_options(path: Path) -> list[str]:
-    """The words of `addopts` in pytest's settings for the tests at `path`."""
+    """Return the words of `addopts` in pytest's settings for the tests at `path`."""
     values = _ADDOPTS.findall("\n".join(_settings_above(path / "test" if path.is_dir() else path)))
     return re.findall(r"""[^\s"',\[\]]+""", " ".join(values))
 
@@ -64,7 +64,7 @@ def _settings_above(path: Path) -> list[str]:
 
 
 def _every_name(tree: ast.Module) -> Iterator[str]:
-    """A file that is named like a test file may also import, assign or generate its tests."""
+    """Yield every name that the file binds. One that is named like a test file may import or generate its tests."""
     for node in ast.walk(tree):
         match node:
             case ast.alias(name="*") | ast.Name(id="globals" | "setattr" | "exec"):
@@ -80,7 +80,10 @@ def _every_name(tree: ast.Module) -> Iterator[str]:
 
 
 def _possible_tests(tree: ast.Module) -> Iterator[str]:
-    """A training script often has a `test(model, data)`. It calls that with arguments, as no file does a test."""
+    """Yield the names of the functions and methods that may be tests, in a file that is not named like a test file.
+
+    A training script often has a `test(model, data)`. It calls that with arguments, which no file does to a test.
+    """
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and (node.args or node.keywords))
     called = {call.func.id for call in calls if isinstance(call.func, ast.Name)}
     for node in _definitions(tree):
@@ -92,7 +95,7 @@ def _possible_tests(tree: ast.Module) -> Iterator[str]:
 
 
 def _definitions(node: ast.AST) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef]:
-    """Those of the module, also under an `if` or a `try`."""
+    """Yield the functions and classes of the module, also those under an `if` or a `try`."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, (*_FUNCTIONS, ast.ClassDef)):
             yield child

@@ -1,4 +1,4 @@
-"""The builds that can be had: on the user's indexes, on nightly indexes, as files, or here already."""
+"""Finds the builds that can be had: on the user's indexes, on nightly indexes, as files, or in the store."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _FAR_OFF = Version("9999")  # only a range with no end holds it
 
 
 class NotListed(UsageError):
-    """An index that answered has no such build: most likely a typing mistake."""
+    """An index answered, and has no such build. That is most likely a typing mistake."""
 
     def __init__(self, name: str, mistake: UsageError | str) -> None:
         super().__init__(str(mistake))
@@ -62,7 +62,7 @@ class Catalogue:
         self._commits: dict[git.GitUrl, str] = {}
 
     def versions(self, name: str) -> list[Version]:
-        """The releases of `name` from 2.0 on, oldest first. Offline, those that are built count too."""
+        """Return the releases of `name` from 2.0 on, oldest first. Offline, those that are built count too."""
         if error := self.index.error(name):
             self.notes.append(f"Only what is on this machine counts as a release of {name}: {error}")
         return self._versions(name)
@@ -78,7 +78,11 @@ class Catalogue:
         return sorted(found)
 
     def matching(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
-        """The newest patch of each minor version in a range, or the latest release. Anything else stays as it is."""
+        """Turn a range into the newest patch of each of its minor versions, and `latest` into the newest release.
+
+        Any other spec stays as it is. `also` are releases that need no index, such as the system's own. `NoAnswer` is
+        raised if there may be newer releases than this machine can see.
+        """
         if spec.form in ("range", "latest"):
             self._check_listed(spec, also)
         elif spec.form == "exact":
@@ -86,7 +90,7 @@ class Catalogue:
         return self.matching_here(spec, also)
 
     def matching_here(self, spec: Spec, also: Sequence[Version] = ()) -> list[Spec]:
-        """The same, though there may be newer releases than can be seen from this machine."""
+        """Do as `matching` does, among the releases that this machine can see, though there may be newer ones."""
         if spec.form not in ("range", "latest"):
             return [spec]
         if self.index.pip.no_index:
@@ -102,7 +106,7 @@ class Catalogue:
         return [Spec("exact", spec.name, str(version)) for version in allowed]
 
     def listings(self, spec: Spec) -> list[Listing]:
-        """The builds that one version, file or URL stands for: several if torch comes in flavours."""
+        """Return the builds that one version, file or URL stands for. A torch may have several, such as +cpu."""
         if (url := git.parse(spec.value)) and not url.is_commit:
             return [self._from_git(spec, url)]
         if spec.form != "exact":
@@ -118,7 +122,7 @@ class Catalogue:
         raise self._absent(spec, sorted({wheel.version for wheel in wheels}))
 
     def newest_nightly(self, name: str, interpreters: Sequence[Interpreter]) -> Listing:
-        """Raises `NotAhead` for one that would say nothing of the next release."""
+        """Return the newest nightly of `name`. Raise `NotAhead` if it would say nothing of the next release."""
         listing = self.nightlies.newest(name, interpreters)
         build = listing.package
         branch = self.nightlies.branch_of(listing, interpreters) if name == "triton" else None
@@ -137,7 +141,10 @@ class Catalogue:
         return listing
 
     def _is_ahead(self, build: Package, branch: str | None, name: str, latest: Version) -> bool:
-        """The version on main may lag behind the releases, so the date decides, except for an older release branch."""
+        """Tell whether a nightly has something that the latest release lacks.
+
+        The version on main may lag behind the releases, so the date decides, except for an older release branch.
+        """
         version = Version(build.version)
         if branch and version.release[:2] < latest.release[:2]:
             return False
@@ -147,7 +154,7 @@ class Catalogue:
         return version >= latest
 
     def _check_not_dropped(self, spec: Spec, also: Sequence[Version]) -> None:
-        """Old advice still names the nightlies that PyPI had before Triton 2.0.0. A mirror may have kept one."""
+        """Refuse a nightly from before 2.0.0, which old advice names and PyPI dropped, unless a mirror kept it."""
         version = Version(spec.value)
         if spec.name != "triton" or not version.is_devrelease or version > Version("2.0.0") or version in also:
             return
@@ -163,6 +170,7 @@ class Catalogue:
             )
 
     def _nightly(self, spec: Spec) -> list[Listing]:
+        """Return the listings of a nightly that is named by its version, from the first nightly index that has it."""
         others, errors = [], []
         for url in self.nightlies.urls:
             try:
@@ -183,7 +191,7 @@ class Catalogue:
         return [listing for listing in self._built if listing.package.name == name]
 
     def releases(self) -> list[str]:
-        """Triton's, or none unless every index has answered just now. One that is slow is not waited for."""
+        """Return Triton's releases, or none unless every index has answered just now."""
         pip, index = self.index.pip, self.index
         if "triton" not in index.listed:  # the run does not depend on the answer, so it waits 5 seconds at most
             impatient = {"retries": "0", "timeout": str(min(5, pip.number("timeout", 5)))}
@@ -191,7 +199,10 @@ class Catalogue:
         return [] if pip.no_index or index.error("triton") else list(map(str, _releases_in(index, "triton")))
 
     def _check_listed(self, spec: Spec, also: Sequence[Version]) -> None:
-        """With no index, a folder of wheels may stand for a range that has an end, and never for the newest of all."""
+        """Raise `NoAnswer` unless the indexes can say which releases a range or `latest` stands for.
+
+        With no index, a folder of wheels may stand for a range that has an end, and never for the newest of all.
+        """
         is_endless = spec.form == "latest" or _FAR_OFF in SpecifierSet(spec.value)
         unasked = "pip is set to use no index" if self.index.pip.no_index and is_endless else None
         if why := self.index.error(spec.name) or unasked or (is_endless and self._why_stale(spec.name)):
@@ -200,7 +211,11 @@ class Catalogue:
             raise NoAnswer(f"the newest {spec.name}{spec.value} cannot be looked up: {why}{advice}")
 
     def _why_stale(self, name: str) -> str | None:
-        """A mirror that lags behind is still the user's index. Other sources do not stand in for one that is silent."""
+        """Return why the newest Triton that was seen cannot count as the latest, if it is older than one we know of.
+
+        A mirror that only lags behind is still the user's index, and gets a note. But pip's other sources do not stand
+        in for an index that lists no Triton at all.
+        """
         newest = max(self._versions(name), default=None)
         if name != "triton" or newest is None or newest >= max(PUBLISHED):
             return None
@@ -210,7 +225,7 @@ class Catalogue:
         return None
 
     def _from_git(self, spec: Spec, url: git.GitUrl) -> Listing:
-        """At the commit that its branch stands at, or else at the one that was built last."""
+        """Return the build of the commit that a branch stands at, or of the one last built if git gets no answer."""
         if url not in self._commits:
             try:
                 commit = url.commit_now(self.index.pip.number("timeout", 15))
@@ -232,6 +247,7 @@ class Catalogue:
         return listings
 
     def _absent(self, spec: Spec, versions: Sequence[Version]) -> Exception:
+        """Return the error for a build that was not found: a mistake if the index answered, or else `Unavailable`."""
         wanted = spec.name + {"exact": f" {spec.value}", "range": spec.value}.get(spec.form, "")
         listed = [str(version) for version in versions if version.major >= 2 or spec.name != "triton"]
         if error := self.index.error(spec.name):
@@ -264,7 +280,7 @@ def _releases_in(index: Index, name: str) -> list[Version]:
 
 
 def _of_version(spec: Spec, listings: list[Listing]) -> list[Listing]:
-    """A version of torch stands for each of its flavours, such as +cpu."""
+    """Return the listings of the spec's version. A version of torch stands for each of its flavours, such as +cpu."""
     wanted = Version(spec.value)
     versions = ((listing, Version(listing.package.version)) for listing in listings)
     return [
@@ -275,7 +291,7 @@ def _of_version(spec: Spec, listings: list[Listing]) -> list[Listing]:
 
 
 def direct(spec: Spec) -> Listing:
-    """A wheel file or a URL. A file is known by its members' checksums, so that a rebuilt wheel is another build."""
+    """Describe a wheel file or a URL. A file is known by its members' checksums, so a rebuilt one is another build."""
     if spec.form == "url":
         wheel = wheel_at(spec.value)
         version, content = str(wheel.version) if wheel else "", files.digest(without_login(spec.value))
@@ -294,7 +310,7 @@ def direct(spec: Spec) -> Listing:
 
 
 def _nearest(written: str, versions: Sequence[Version]) -> str | None:
-    """A patch of the same minor version, or else the version that is spelt most alike."""
+    """Return the newest patch of the same minor version, or else the version that is spelt most alike."""
     bare = written.lstrip("<>=~!")
     same = [version for version in versions if f"{version}.".startswith(".".join(bare.split(".")[:2]) + ".")]
     return str(same[-1]) if same else closest(bare, map(str, versions), cutoff=0.7) or str(versions[-1])

@@ -1,4 +1,4 @@
-"""Whether a build of torch or a release of Triton can use this machine's cards, told before anything is fetched."""
+"""Tells whether a build of torch or a release of Triton can use this machine's cards, before anything is fetched."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ _RUNTIME = re.compile(r"(?:nvidia-cuda-runtime|cuda-toolkit)[^=;]*== *(\d+\.\d+)
 
 
 def cuda_of(torch: Version, requirements: Iterable[str]) -> Version | None:
-    """The CUDA that a wheel of torch was built for, as its name or its requirements show."""
+    """Return the version of CUDA that a wheel of torch was built for, as its name or its requirements show."""
     if flavour := re.match(r"cu(\d+)(\d)", torch.local or ""):
         return Version(f"{flavour[1]}.{flavour[2]}")
     return next((Version(found[1]) for found in map(_RUNTIME.match, requirements) if found), None)
 
 
 def why_torch_is_unfit(torch: Version, cuda: Version | None, gpu: Gpu) -> str | None:
-    """Why that build cannot use the card or one beside it, and what would serve."""
+    """Return why a build of torch cannot use one of the cards, and what would serve. Return None if it can use all."""
     if cuda is None or not (lacks := _lacks(torch, cuda, gpu)):
         return None
     listed = (other for other, torches in defaults.TORCH_FLAVOURS if torch.base_version in torches)
@@ -42,7 +42,11 @@ def why_triton_is_too_old(release: Version, gpu: Gpu) -> str | None:
 
 
 def why_driver_is_too_old(triton: Version, gpu: Gpu, variables: Collection[str]) -> str | None:
-    """Why the driver cannot load what this Triton's own ptxas makes. One of `variables` may name another ptxas."""
+    """Return why the driver cannot load what this Triton's own ptxas makes, or None if it can.
+
+    A driver loads no binary of a newer major version of CUDA than its own. Nothing is refused if one of `variables`
+    names another ptxas.
+    """
     unfit = {card: cuda for card in gpu.kinds if (cuda := _ptxas(triton, card)) > newest_cuda(card)}
     if not unfit or not {"TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"}.isdisjoint(variables):
         return None
@@ -60,18 +64,19 @@ def why_driver_is_too_old(triton: Version, gpu: Gpu, variables: Collection[str])
 
 
 def newest_cuda(gpu: Gpu) -> int:
-    """The major version. With NVIDIA's package for forward compatibility, a driver runs a newer CUDA than its own."""
+    """Return the newest major CUDA that the driver runs. NVIDIA's package for forward compatibility raises it."""
     return max([gpu.cuda, *(cuda for cuda, driver in defaults.DRIVERS.items() if gpu.driver_series >= driver)])
 
 
 def _ptxas(triton: Version, card: Gpu) -> int:
-    """A nightly may be from before the change that the release with its number has."""
+    """Return the major CUDA of Triton's ptxas for the card. A nightly may predate a change in its own release."""
     age = Version(f"{triton.base_version}.dev0") if triton.local else triton
     is_newer = any(age >= Version(first) and card.capability >= least for first, least in defaults.CUDA_13_PTXAS)
     return 13 if is_newer else 12
 
 
 def _lacks(torch: Version, cuda: Version, gpu: Gpu) -> dict[Gpu, str]:
+    """Return the cards that this build of torch cannot use, each with the reason."""
     floors = [
         least for cudas, torches, least in defaults.TORCH_FLOORS if cuda in cudas and torch.base_version in torches
     ]
@@ -85,5 +90,6 @@ def _lacks(torch: Version, cuda: Version, gpu: Gpu) -> dict[Gpu, str]:
 
 
 def _apart(gpu: Gpu, unfit: Collection[Gpu]) -> str:
+    """Return advice on testing one card alone, if there is one that is not among the `unfit`."""
     card = next((card for card in gpu.kinds if card not in unfit), None)
     return f". To test on the {card.name} alone, set CUDA_VISIBLE_DEVICES={card.index}" if card else ""

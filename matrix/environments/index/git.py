@@ -23,19 +23,19 @@ class GitUrl(NamedTuple):
 
     @property
     def is_commit(self) -> bool:
-        """A shorter one may be a branch, such as `20260501`."""
+        """Tell whether the reference is a whole commit. A shorter one may be a branch, such as `20260501`."""
         return bool(re.fullmatch("[0-9a-f]{40}", self.reference))
 
     @property
     def memo(self) -> Path:
-        """The file that holds the commit which was last built for it."""
+        """Return the file that holds the commit which was last built for this URL."""
         return files.home() / "choices" / f"git-{files.digest(without_login(self.at(self.reference)))}.json"
 
     def at(self, commit: str) -> str:
         return f"git+{self.repository}@{commit}{self.fragment}"
 
     def commit_now(self, seconds: float) -> str:
-        """As in uv, a branch goes before a tag of the same name."""
+        """Ask the repository which commit the reference is. As in uv, a branch goes before a tag of the same name."""
         name = unquote(self.reference) or "HEAD"
         wanted = [f"refs/heads/{name}", f"refs/tags/{name}^{{}}", f"refs/tags/{name}", name]
         try:

@@ -22,7 +22,7 @@ from triton_compat.matrix.environments import defaults, files
 from triton_compat.matrix.environments.index.wheels import Wheel
 from triton_compat.matrix.environments.packages import InstalledPackage, installed
 
-OLDEST_MINOR = 9  # the workers' code needs it
+OLDEST_MINOR = 9  # the harness runs on Python 3.9 and later
 _SITES = """
 import glob, json, os, site, sys
 sites = [*site.getsitepackages(), site.getusersitepackages()]
@@ -67,15 +67,15 @@ class Interpreter(msgspec.Struct, frozen=True):
 
 
 class Interpreters:
-    """python-discovery finds them, and keeps what it learns in `folder`."""
+    """This finds Pythons through python-discovery, which keeps what it learns in `folder`. None is downloaded."""
 
     def __init__(self, folder: Path, requires_python: str = "") -> None:
         self._cache = DiskCache(folder)
-        self.requires_python = requires_python.strip(",")  # of the user's project
+        self.requires_python = requires_python.strip(",")  # what the projects of --with require
         self.with_torch = cache(self._with_torch)
 
     def in_order(self, first: str | None = None) -> Iterator[Interpreter]:
-        """One for each minor version, from the one asked for."""
+        """Yield one Python of each minor version: `first`, our default, the one that runs us, then from the newest."""
         found = [self.named(first)] if first else []
         yield from found
         for minor in self._minors():
@@ -96,7 +96,7 @@ class Interpreters:
         raise unknown("Python", word, [each.version if word.count(".") > 1 else each.minor for each in self.in_order()])
 
     def _with_torch(self, word: str | None) -> Interpreter | None:
-        """The first that has a torch of its own: ours, the one that ours was made from, then those on PATH."""
+        """Return the first Python with a torch: ours, the one that ours was made from, then those on PATH."""
         active = [f"{os.environ[name]}/bin" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if name in os.environ]
         names = ("python3", "python", f"python{word or 3}")
         on_path = [f"{folder}/{name}" for folder in [*os.get_exec_path(), *active] for name in names]
@@ -117,11 +117,12 @@ class Interpreters:
         yield from (f"3.{minor}" for minor in sorted(minors, reverse=True))
 
     def _of_version(self, version: str) -> Interpreter | None:
-        """One with Python.h if there is one, since Triton needs that to launch a kernel."""
+        """Return a Python of this version, and rather one with Python.h, which Triton needs to launch a kernel."""
         with_headers = (each for each in self._discover(version) if Path(each.system_include, "Python.h").exists())
         return _describe(next(with_headers, None) or next(self._discover(version), None))
 
     def _discover(self, versions: str) -> Iterator[PythonInfo]:
+        """Search PATH, and all the Pythons of pyenv and of GitHub's tool cache. A shim shows only the active one."""
         pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
         runner = Path(os.environ.get("RUNNER_TOOL_CACHE") or "/opt/hostedtoolcache")
         managed = sorted(map(str, [*pyenv.glob("versions/3*/bin"), *runner.glob("Python/*/*/bin")]), reverse=True)
@@ -145,6 +146,7 @@ def _describe(python: PythonInfo | None) -> Interpreter | None:
 
 
 def _sites(executable: str) -> tuple[str, ...]:
+    """Return the folders from which a Python imports installed packages, in the order of its `sys.path`."""
     answer = subprocess.run([os.path.abspath(executable), "-c", _SITES], capture_output=True, cwd="/")
     return () if answer.returncode else tuple(msgspec.json.decode(answer.stdout.splitlines()[-1]))
 

@@ -23,7 +23,7 @@ from triton_compat.matrix.environments.packages import Origin, Package
 
 @dataclass(frozen=True)
 class Listing:
-    """A build, and the wheels in which it comes. With none, only the installer can tell where it runs."""
+    """A listing is a build with the wheels in which it comes. With none, only the installer can tell where it runs."""
 
     package: Package
     wheels: Sequence[Wheel] = ()
@@ -39,7 +39,7 @@ class Nightlies:
         self._indexes = {url: Index(pip.only(url)) for url in self.urls}
 
     def listings(self, url: str, names: Sequence[str]) -> list[Listing]:
-        """May raise `Unavailable`."""
+        """Return the nightlies of these distributions on one index. Raise `Unavailable` if it does not answer."""
         index = self._indexes[url]
         if error := next(filter(None, map(index.error, names)), None):
             raise Unavailable(error)
@@ -47,9 +47,10 @@ class Nightlies:
         return as_listings((wheel for wheel in wheels if looks_nightly(wheel.name, wheel.version)), url)
 
     def newest(self, name: str, interpreters: Sequence[Interpreter]) -> Listing:
-        """Across the indexes. Raises `Unavailable` if there is none to be had."""
+        """Return the newest nightly of `name` across the indexes. Raise `Unavailable` if there is none to be had."""
         found, problems, undated = [], [], []
-        for url in self.urls if self.are_named else self.urls[-1:]:  # our others have stopped, and only keep old builds
+        # Of the default indexes, only the last still gets new builds.
+        for url in self.urls if self.are_named else self.urls[-1:]:
             try:
                 listings = self.listings(url, defaults.NIGHTLY_NAMES if name == "triton" else [name])
                 listings = [listing for listing in listings if any(map(listing.runs_on, interpreters))]
@@ -71,7 +72,7 @@ class Nightlies:
         raise Unavailable("; ".join(problems) or "pip is set to use no index, and no --nightly-index is given")
 
     def torch_for(self, triton: Package, interpreter: Interpreter) -> Listing | None:
-        """The newest nightly torch that pins this nightly Triton, on the index that it came from."""
+        """Return the newest nightly torch that pins this nightly Triton, from the index that the Triton came from."""
         if triton.location in self._indexes:
             for torch in self._torches(triton.location, interpreter):
                 if self._declares(triton.location, torch, triton, interpreter):
@@ -79,7 +80,7 @@ class Nightlies:
         return None
 
     def branch_of(self, triton: Listing, interpreters: Sequence[Interpreter]) -> str | None:
-        """No index names a branch. But PyTorch's pin follows the release branch of the pinned version."""
+        """Return a nightly's branch if PyTorch pins it, since that pin follows a release branch. No index names one."""
         with suppress(Unavailable):
             if self._pinned_by_newest_torch(triton.package.location, [triton], interpreters):
                 return "release/{}.{}.x".format(*Version(triton.package.version).release)
@@ -88,7 +89,7 @@ class Nightlies:
     def _pinned_by_newest_torch(
         self, url: str, listings: list[Listing], interpreters: Sequence[Interpreter]
     ) -> Listing | None:
-        """PyTorch's index dates its torches, and each of them pins the Triton of its day."""
+        """Return the Triton that the newest torch pins. PyTorch's index dates its torches, and not its Tritons."""
         for interpreter in interpreters if listings else []:
             if torches := self._torches(url, interpreter):
                 pinned = (each for each in listings if self._declares(url, torches[0], each.package, interpreter))
@@ -96,7 +97,7 @@ class Nightlies:
         return None
 
     def _dated(self, url: str, triton: Listing, torches: list[Listing], interpreter: Interpreter) -> Listing:
-        """A pin may stand for months, so the build is as old as the first torch that has it."""
+        """Give an undated Triton the date of the first torch that pins it, since a pin may stand for months."""
         if triton.package.built:
             return triton
         count = bisect(torches, False, key=lambda torch: not self._declares(url, torch, triton.package, interpreter))
@@ -137,13 +138,13 @@ def age(listing: Listing) -> tuple[str, Version]:
 
 
 def commit_in(version: str) -> str | None:
-    """As in 3.7.0+git1a2b3c4d and 2.1.0+e650d3708b."""
+    """Return the commit in a version such as 3.7.0+git1a2b3c4d or 2.1.0+e650d3708b."""
     found = re.search(r"\+(?:git)?([0-9a-f]{7,40})\b", version)
     return found[1] if found else None
 
 
 def date_in(version: Version) -> str | None:
-    """As in 2.1.0.dev20230822000928 and 3.0.0.post20240716052845."""
+    """Return the time in a version such as 2.1.0.dev20230822000928 or 3.0.0.post20240716052845."""
     if digits := re.search(r"(?:dev|post)(20\d{6})(\d{6})?(?!\d)", version.public):
         with suppress(ValueError):
             return datetime.strptime(digits[1] + (digits[2] or "000000"), "%Y%m%d%H%M%S").isoformat() + "Z"
@@ -151,7 +152,7 @@ def date_in(version: Version) -> str | None:
 
 
 def _date(version: Version, wheels: list[Wheel]) -> str | None:
-    """A mirror's upload times are those of the copy, so a date in the version comes first."""
+    """Return when a nightly was built. A mirror's upload times are the copy's, so a date in the version comes first."""
     if not looks_nightly(wheels[0].name, version):
         return None
     return date_in(version) or min(filter(None, (in_utc(wheel.uploaded or "") for wheel in wheels)), default=None)
@@ -166,7 +167,10 @@ def in_utc(uploaded: str) -> str | None:
 
 
 def _newest_by_date(listings: list[Listing]) -> Listing | None:
-    """None if another could be as new: one uploaded in the same second, or undated and of no older release."""
+    """Return the newest nightly, or None if another could be as new.
+
+    That is one which was uploaded in the same second, or which is undated and of no older release.
+    """
     dated = sorted((listing for listing in listings if listing.package.built), key=age)
     if not dated:
         return None

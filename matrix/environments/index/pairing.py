@@ -1,4 +1,4 @@
-"""Which torch goes with a Triton, according to the requirements of torch's own wheels."""
+"""Finds the torch that goes with a Triton, according to the requirements of torch's own wheels."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _READING = threading.Lock()  # so that columns which are built at once do not al
 
 
 def of_releases(index: Index, interpreter: Interpreter) -> Pins:
-    """The Triton that each release of torch declares. May raise `Unavailable`."""
+    """Return the Triton that each release of torch declares. Raise `Unavailable` if a wheel cannot be read."""
     with _READING, ThreadPoolExecutor(8) as pool:
         wheels = {
             wheel.version: wheel
@@ -36,7 +36,7 @@ def triton_pins(requirements: Iterable[str] | None, interpreter: Interpreter) ->
 
 
 def declares(pins: Sequence[Requirement], triton: Package) -> bool:
-    """A pin on a release does not vouch for the nightlies that share its number."""
+    """Tell whether a torch with these pins ships this Triton. A pin on a release does not cover its nightlies."""
     return any(
         pin.name == triton.name
         and pin.specifier.contains(triton.version or "0", prereleases=True)
@@ -50,7 +50,7 @@ def paired(pins: Pins, triton: Package) -> Version | None:
 
 
 def nearest(pins: Pins, triton: Package) -> Version | None:
-    """The torch of the newest Triton that is not newer than this one, or else that of the oldest."""
+    """Return the torch of the newest Triton that is not newer than this one, or else that of the oldest."""
     pairs = sorted(
         (release, torch)
         for torch, declared in pins.items()

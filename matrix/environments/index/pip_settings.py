@@ -1,4 +1,4 @@
-"""The user's pip settings, which hold for our own look-ups and for uv."""
+"""Reads the user's pip settings, which hold for our own look-ups and for uv."""
 
 from __future__ import annotations
 
@@ -53,12 +53,12 @@ class PipSettings:
         return cls(options)
 
     def only(self, index: str) -> PipSettings:
-        """The same settings, with `index` as the one place that packages come from."""
+        """Return the same settings, with `index` as the one place that packages come from."""
         kept = {name: value for name, value in self.options.items() if name not in _WHERE_FROM}
         return replace(self, options={**kept, "index-url": index})
 
     def adding(self, settings: Iterable[tuple[str, str]]) -> PipSettings:
-        """With those that a requirements file makes."""
+        """Return these settings together with those that a requirements file makes."""
         options = dict(self.options)
         for name, value in settings:
             is_list = name not in ("index-url", "no-index", "pre")
@@ -83,7 +83,7 @@ class PipSettings:
         return [] if self.no_index else [self.options.get("index-url", PYPI), *self.several("extra-index-url")]
 
     def constraint(self, name: str) -> SpecifierSet:
-        """What pip's constraints files, where they are local, allow of `name`."""
+        """Return the versions of `name` that pip's constraints allow. Only local files are read."""
         allowed = SpecifierSet()
         for file in filter(os.path.isfile, self.several("constraint")):
             lines = Path(file).read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -126,7 +126,7 @@ def uv_is_offline() -> bool:
 
 
 def _configuration_files() -> list[Path]:
-    """In pip's order, the one that wins last."""
+    """Return pip's configuration files in the order in which it reads them, so that the last one wins."""
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []
@@ -139,7 +139,7 @@ def _configuration_files() -> list[Path]:
 
 
 def _absolute(name: str, value: str) -> str:
-    """Installers run in another folder."""
+    """Make the paths in a setting absolute, since installers run in another folder."""
     places = value.split() if name in ("extra-index-url", "find-links", "constraint") else [value]
     return " ".join(place if "://" in place else os.path.abspath(os.path.expanduser(place)) for place in places)
 
@@ -149,5 +149,5 @@ def path_of(place: str) -> str:
 
 
 def _is_there(link: str) -> bool:
-    """pip passes over a folder that is missing, and uv stops at it."""
+    """Tell whether a place of find-links can be given to uv, which stops at a missing folder where pip does not."""
     return link.startswith("http") or os.path.exists(path_of(link))

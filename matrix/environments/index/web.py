@@ -22,7 +22,7 @@ from unearth.fetchers import PyPIClient
 
 from triton_compat.matrix.environments.index.pip_settings import PipSettings
 
-LARGEST = 100 * 2**20
+_LARGEST = 100 * 2**20  # bytes; a wheel of torch is not downloaded whole only for its requirements
 _TEMPORARY = (408, 429, 500, 502, 503, 504)
 _UNCOMPRESSED = {"Accept-Encoding": "identity"}
 
@@ -39,7 +39,7 @@ class Client(PyPIClient):
             follow_redirects=True,
             headers={"User-Agent": "triton-compat (unearth)"},
             proxy=re.sub(r"^(?!\w+://)(?=.)", "http://", pip.options.get("proxy", "")) or None,
-            timeout=pip.number("timeout", 15),
+            timeout=pip.number("timeout", 15),  # pip's default, in seconds
             trusted_hosts=pip.several("trusted-host"),
             verify=context,
         )
@@ -52,7 +52,7 @@ class Client(PyPIClient):
         self._silent: dict[bytes, str] = {}  # hosts that are not waited for twice
 
     def links(self, place: str) -> Iterator[tuple[Link, str | None]]:
-        """The files on a page or in a folder, each with the time of its upload."""
+        """Return the files on a page or in a folder, each with the time of its upload."""
         # unearth sends a token with no password only if a colon follows it.
         link = Link(re.sub(r"(://[^/:@]+)@", r"\1:@", place)) if "://" in place else Link.from_path(place)
         times = {}
@@ -68,7 +68,7 @@ class Client(PyPIClient):
         return ((each, each.upload_time.isoformat() if each.upload_time else times.get(each)) for each in found)
 
     def archive(self, url: str) -> zipfile.ZipFile:
-        """Only the parts that are read are fetched, if the server sends parts."""
+        """Open a wheel on a server. If the server sends ranges, only the parts that are read are fetched."""
         first = self.get(url, headers={"Range": "bytes=0-0", **_UNCOMPRESSED})
         if first.status_code != httpx2.codes.PARTIAL_CONTENT:
             return zipfile.ZipFile(io.BytesIO(first.content))
@@ -86,7 +86,7 @@ class Client(PyPIClient):
     def _send_once(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
         response = super().send(request, **{**options, "stream": True})
         status = response.status_code
-        if response.is_success and int(response.headers.get("Content-Length", 0)) <= LARGEST:
+        if response.is_success and int(response.headers.get("Content-Length", 0)) <= _LARGEST:
             response.read()
             return response
         response.close()
@@ -102,7 +102,7 @@ class _Busy(OSError):
 
 @dataclass(frozen=True)
 class _Session:
-    """Our client, in the shape of the session of `requests` that remotezip expects."""
+    """This gives our client the shape of the session of `requests` that remotezip expects."""
 
     client: Client
     size: str  # known already, since a signed URL may refuse HEAD
@@ -116,7 +116,7 @@ class _Session:
 
 
 def _trusting(bundle: str | None) -> ssl.SSLContext:
-    """As pip does, it trusts the system's authorities and Mozilla's, unless others are named."""
+    """Return a context that trusts `bundle`, or else the system's authorities and Mozilla's, as pip does."""
     if bundle:
         context = ssl.create_default_context(**{"capath" if os.path.isdir(bundle) else "cafile": bundle})  # type: ignore[arg-type]
     else:

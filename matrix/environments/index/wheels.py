@@ -62,17 +62,17 @@ class Index:
         return self.listed[name]
 
     def error(self, name: str) -> str | None:
-        """Of the first place that did not answer, and may hold more wheels of `name`."""
+        """Return the error of the first place that did not answer, and so may hold more wheels of `name`."""
         self.wheels(name)
         return self._errors.get(name)
 
     def main_lists(self, name: str) -> bool:
-        """A page that is not there, or one that asks for a login, is an answer with no wheel in it."""
+        """Tell whether the main index has a wheel of `name`. A missing page or a login page answers with none."""
         self.wheels(name)
         return name in self._in_main
 
     def requirements(self, wheel: Wheel) -> list[str]:
-        """A wheel's requirements never change, so they are read once and kept."""
+        """Return a wheel's requirements. They never change, so they are read once and kept."""
         url = wheel.url.partition("#")[0]
         path = Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
         key = files.digest(without_login(wheel.url), path and files.stamp(path))
@@ -109,7 +109,7 @@ class Index:
 
 
 def wheel_at(url: str) -> Wheel | None:
-    """None if `url` leads to anything but a wheel."""
+    """Return the wheel that `url` names, or None if it names anything else."""
     try:
         name, version, _, tags = parse_wheel_filename(unquote(urlsplit(url).path.rpartition("/")[2]))
     except (InvalidWheelFilename, InvalidVersion):

@@ -1,1 +1,1 @@
-"""What to build: the columns that the settings ask for."""
+"""Decides what to build: the columns that the settings ask for."""

@@ -1,4 +1,4 @@
-"""The builds that `bisect` searches: releases, dated nightlies, or a folder of wheels."""
+"""Lists the builds that `bisect` searches: releases, dated nightlies, or a folder of wheels."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Line = list[tuple[str, Spec]]  # versions and their builds, oldest first
 
 
 def builds_between(settings: Settings, mode: str, gpu: Gpu | None, good: str, bad: str) -> list[Column]:
-    """Both ends included, oldest first. A build that cannot be had is there too, and `provide` says why."""
+    """Return the columns from one end to the other, oldest first, with those that cannot be built."""
     planner = Planner(settings, mode, gpu)
     ends = [_end(planner, text, settings.wheels) for text in (good, bad)]
     folder = settings.wheels or next((Path(end.value).parent for end in ends if end.form == "wheel"), None)
@@ -73,7 +73,10 @@ def _published(catalogue: Catalogue, ends: list[Spec]) -> Line:
 
 
 def _wheels(folder: Path) -> Line:
-    """By the dates in their versions, if all have one. Otherwise by version, and commits of one by the file's time."""
+    """Order a folder's wheels by the dates in their versions, if all have one, and otherwise by version.
+
+    Commits of one version are ordered by the times of their files.
+    """
     found = {file: wheel for file in sorted(folder.glob("*.whl")) if (wheel := wheel_at(file.absolute().as_uri()))}
     found = {file: wheel for file, wheel in found.items() if "triton" in wheel.name}
     if not found:

@@ -23,7 +23,7 @@ from triton_compat.matrix.environments.packages import Package, installed
 from triton_compat.matrix.environments.planning.columns import Choice
 from triton_compat.matrix.gpus import Gpu
 
-_OLDEST_FOR_INDUCTOR = (2, 10)  # that compile mode has stand-ins for
+_OLDEST_FOR_INDUCTOR = (2, 10)  # the first torch whose Inductor works in compile mode
 
 
 class NoInterpreter(Unavailable):
@@ -40,7 +40,7 @@ class Chooser:
         self._built_torches = cache(_built_torches)
 
     def key(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> str | None:
-        """None for a request whose answer moves, or is found without an index anyway."""
+        """Return the key under which a request's choice is kept, or None if its answer may change or needs no index."""
         if any(spec.form != "exact" for spec in triton) or torch.form not in ("exact", "paired"):
             return None
         asked = self._interpreters.named(python).base if python else self._interpreters.requires_python
@@ -49,14 +49,17 @@ class Chooser:
         return files.digest(triton, torch, asked, cards or self._on_gpu, platform.machine(), length=16)
 
     def choose(self, triton: Sequence[Spec], torch: Spec, python: str | None) -> Choice:
-        """Raises `Unavailable`, or `UsageError` for a mistake."""
+        """Choose the builds and the Python for a request. Raise `Unavailable`, or `UsageError` for a mistake."""
         key = self.key(triton, torch, python)
         if key and (choice := _recall(key)):
             return choice
         return self._over_system(triton, python) if torch.form == "system" else self._from_wheels(triton, torch, python)
 
     def with_own_torch(self, choice: Choice) -> Choice | None:
-        """With the torch that ships this Triton, if the index has its CPU build. A CUDA build is several GB."""
+        """Return the choice with the torch that ships its Triton, since Inductor writes other kernels in each torch.
+
+        Return None if that is the default torch, or if the index has no CPU build of it. A CUDA build is several GB.
+        """
         catalogue, interpreter = self._catalogue, choice.interpreter
         listed = {wheel.version for wheel in catalogue.index.wheels("torch")}
         cheap = {each.public for each in listed if pairing.is_cpu(each) and each.release >= _OLDEST_FOR_INDUCTOR}
@@ -71,6 +74,7 @@ class Chooser:
         return None if torch is None else Choice(choice.triton, torch, interpreter, choice.notes)
 
     def failed(self, triton: Sequence[Spec], torch: Spec, python: str | None, reason: str) -> Choice:
+        """Return a choice that holds only what was asked for, and the reason why it cannot be built."""
         packages = tuple(_as_asked(spec) for spec in triton)
         return Choice(packages, _as_asked(torch), next(self._interpreters.in_order(python)), error=reason)
 
@@ -139,6 +143,7 @@ class Chooser:
     def _torch(
         self, spec: Spec, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
     ) -> Package | None:
+        """Return the newest usable build of a torch, and rather a CPU build exactly where no GPU is used."""
         if spec.form == "paired":
             return self._paired(triton, interpreter, note)
 
@@ -156,7 +161,7 @@ class Chooser:
         return next((listing.package for listing, reason in zip(usable, reasons, strict=True) if not reason), None)
 
     def _why_unfit(self, torch: Version, interpreter: Interpreter) -> str | None:
-        """Why that build of torch cannot use the cards."""
+        """Return why a build of torch cannot use the cards, or None if it can."""
         if self._gpu is None:
             return None
         index, requirements = self._catalogue.index, self._built_torches(interpreter.abi).get(torch, [])
@@ -168,6 +173,7 @@ class Chooser:
     def _paired(
         self, triton: Sequence[Package], interpreter: Interpreter, note: Callable[[str], None]
     ) -> Package | None:
+        """Return the newest torch that pins this Triton and can use the cards, or else, if allowed, the nearest."""
         # What is installed over a release is meant for that release's torch.
         base, catalogue = triton[-1], self._catalogue
         if base.origin == "nightly" and (nightly := catalogue.nightlies.torch_for(base, interpreter)):
@@ -195,7 +201,7 @@ class Chooser:
 
 
 def _recall(key: str) -> Choice | None:
-    """What a request resolved to before, if that is still here."""
+    """Return what a request resolved to before, if its Python and its layers are still here."""
     choice = files.load(files.home() / "choices" / f"{key}.json", Choice)
     if choice and choice.layers and choice.interpreter.stamp == files.stamp(choice.interpreter.base):
         return choice if all(Layer(files.home() / "layers" / name).manifest for name in choice.layers) else None
@@ -203,7 +209,7 @@ def _recall(key: str) -> Choice | None:
 
 
 def _built_torches(abi: str) -> dict[Version, list[str]]:
-    """Of the torches in the store, which may have been built for another machine. No index need answer for them."""
+    """Return the requirements of each torch in the store, so that no index need answer for them."""
     return {
         Version(package.version): installed(layer.sites)["torch"].requires or []
         for layer in layers_in(files.home() / "layers")

@@ -1,4 +1,4 @@
-"""A column: what was asked for, what that resolved to, and the names of both."""
+"""Defines a column: what was asked for, what that resolved to, and the names of both."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from triton_compat.matrix.settings import Variables
 
 
 class Choice(msgspec.Struct, frozen=True):
-    """The builds and the interpreter that answer a request."""
+    """A choice holds the builds and the interpreter that answer a request."""
 
     triton: tuple[Package, ...]  # the topmost first
     torch: Package
@@ -53,6 +53,7 @@ class Column:
 
     @property
     def series(self) -> str:
+        """Return what the column has beside its Triton. Columns of one series differ only in their Triton."""
         is_default = self.torch == Spec("exact", "torch", defaults.TORCH)
         return ", ".join(([] if is_default else [f"torch {self.torch}"]) + self._others)
 
@@ -78,16 +79,16 @@ class Column:
 
     @property
     def _shown_variables(self) -> dict[str, str]:
-        """Names are made from these, so that they stay the same when a secret is changed."""
+        """Return the variables without secrets. Names are made from these, so a changed secret changes no name."""
         return {name: SECRETS.hide_argument(value) for name, value in self.variables}
 
     @property
     def _named_extras(self) -> list[Extra]:
-        """A library is a row of the table, and no part of a column's name."""
+        """Return the extras that appear in the column's name. A library does not, since it is a row of the table."""
         return [extra for extra in self.extras if not extra.library]
 
     def record(self, error: str | None = None) -> Environment:
-        """With the versions that were asked for."""
+        """Return the environment as it was planned, before anything is installed."""
         top = self.choice.triton[0]
         return Environment(
             id=self.id,
@@ -112,9 +113,12 @@ class Column:
         return "nightly" if self.triton[0].form == "nightly" else self.choice.triton[0].kind
 
     def _options(self) -> list[str]:
+        """Return the options that ask for exactly this environment again."""
         triton = OVER.join(map(_exactly, self.triton, self.choice.triton))
         torch = str(self.torch) if self.torch.form != "nightly" else _exactly(self.torch, self.choice.torch)
-        if self.torch.form == "exact" and not self.choice.torch.version.startswith(torch):  # see `with_own_torch`
+        if self.torch.form == "exact" and not self.choice.torch.version.startswith(
+            torch
+        ):  # `with_own_torch` chose another
             torch = self.choice.torch.version.partition("+")[0]
         assignments = " ".join(f"{name}={shlex.quote(value)}" for name, value in self._shown_variables.items())
         uses_nightly = any(package.origin == "nightly" for package in (*self.choice.triton, self.choice.torch))
@@ -153,7 +157,7 @@ def _exactly(spec: Spec, package: Package) -> str:
 
 
 def _assignment(name: str, value: str) -> str:
-    """A name of a column holds no path or host."""
+    """Write a variable for a column's name. A digest stands for any value that could hold a path or a host."""
     is_plain = re.fullmatch(r"[\w,=+-]{0,24}|\d+\.\d+", value) or REFERENCE.fullmatch(value)
     return f"{name}={value}" if is_plain else f"{name}=#{digest(value, length=6)}"
 

@@ -61,7 +61,7 @@ class Planner:
             self.catalogue, self.interpreters, mode == "gpu", self._gpu, must_pair=bool(settings.torch)
         )
         self._torches = list(map(parse_torch, settings.torch or [self._default_torch()]))
-        # `bisect` changes nothing but Triton.
+        # For `torch.compile`, each release gets its own torch. `bisect` does not, since it changes nothing but Triton.
         self._compiles = (
             mode == "compile" and not (settings.torch or settings.keep_launches) and _names_torch_compile(settings)
         )
@@ -79,7 +79,7 @@ class Planner:
                 yield from self._resolved(stack, exact_torch, python, one_of_many=len(stacks) > 1)
 
     def _matching(self, spec: Spec, also: Sequence[Version]) -> list[Spec]:
-        """On a box that is set up with no index, a list that we chose ends at the newest release that is there."""
+        """Expand a range or `latest`. With no index, a list that we chose ends at the newest release that is there."""
         if self.lenient and self.catalogue.index.pip.no_index:
             return self.catalogue.matching_here(spec, also)
         return self.catalogue.matching(spec, also)
@@ -107,7 +107,7 @@ class Planner:
         return self._columns(stack, torch, python, choice)
 
     def _check_driver(self, stack: Stack, torch: Spec, python: str | None) -> None:
-        """Nothing tells which ptxas a fork, a wheel or the system's own Triton has."""
+        """Refuse a Triton whose ptxas is too new. That of a fork, a wheel or the system's own Triton is not known."""
         top = stack[0]
         if self._gpu is None or top.name not in defaults.NIGHTLY_NAMES or top.form not in ("exact", "nightly"):
             return
@@ -155,7 +155,7 @@ class Planner:
 
 
 def _names_torch_compile(settings: Settings) -> bool:
-    """Whether the tests' or scripts' own files do. This only chooses a torch, and decides no verdict."""
+    """Tell whether the tests or scripts name `torch.compile`. This only chooses a torch, and decides no verdict."""
     tests = [Path(word.partition("::")[0]) for word in settings.paths]
     named = chain(tests, *map(project.walk, tests), map(Path, chain(*settings.scripts)))
     return any(
@@ -164,7 +164,7 @@ def _names_torch_compile(settings: Settings) -> bool:
 
 
 def distinct(columns: Sequence[Column]) -> list[Column]:
-    """Each environment once, under a label of its own."""
+    """Return each environment once, under a label of its own."""
     unique = {column.id: column for column in columns}
     for column in columns:
         if column.choice.interpreter != unique[column.id].choice.interpreter:
@@ -177,7 +177,7 @@ def distinct(columns: Sequence[Column]) -> list[Column]:
 
 
 def _to_fill(columns: Sequence[Column], releases: list[Version], required: str | None) -> list[str]:
-    """The pin reaches from the oldest release that is tested, and `--require` as far as it says."""
+    """Return the releases that --fill adds: those above the oldest that is tested, and those in `required`."""
     tested = {version for column in columns if (version := release_of(column.record()))}
     final = (version for version in releases if version not in tested and not version.is_prerelease)
     return [

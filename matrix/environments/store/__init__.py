@@ -1,1 +1,1 @@
-"""Building it: layers that uv installs, joined into virtual environments."""
+"""Builds environments: uv installs layers, and a nearly empty virtual environment puts them on its path."""

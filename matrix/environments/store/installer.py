@@ -34,7 +34,7 @@ _CAUSE = re.compile(r"(?:^\s*(?=[\w.]+(?:Error|Exception): )|\s(?=Because ))(.+)
 
 
 class InstallError(Exception):
-    """The message ends with what the installer printed."""
+    """An install failed. The message ends with what the installer printed."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Installer:
     layer: Layer
     interpreter: Interpreter
     pip: PipSettings
-    lock: int | None  # the layer's, which the processes hold too
+    lock: int | None  # the descriptor of the layer's lock, which the processes hold too
     stopped: threading.Event
     below: Sequence[Path] = ()  # packages that need not be installed again
 
@@ -50,7 +50,7 @@ class Installer:
         self.run([self.interpreter.base, "-I", "-m", "venv", "--without-pip", str(self.layer.folder)])
 
     def install(self, arguments: Sequence[str], index: str | None = None) -> list[str]:
-        """Returns what uv says that it added. With `index`, nothing else is consulted."""
+        """Run `uv pip install`, and return the packages that it added. With `index`, no other place is consulted."""
         pip = self.pip.only(index) if index else self.pip
         command = [find_uv_bin(), "pip", "install", "--color=never", "--no-sources", f"--python={self.layer.python}"]
         command += [*pip.uv_options(), *["--no-config"] * bool(index), *arguments]
@@ -68,11 +68,11 @@ class Installer:
                 raise error from None
 
     def look_up(self, requirements: Sequence[str], excluded: Iterable[str]) -> list[str]:
-        """What `resolve` would install today, with versions and commits. It installs nothing."""
+        """Return what `resolve` would install today, with versions and commits, and install nothing."""
         return self.resolve(["--dry-run", *["--refresh"] * (not uv_is_offline()), *requirements], excluded)
 
     def resolve(self, requirements: Sequence[str], excluded: Iterable[str], overrides: Sequence[str] = ()) -> list[str]:
-        """Installs them with their dependencies, except for `excluded` and for what the layers below provide."""
+        """Install requirements with their dependencies, except for `excluded` and for what the layers below provide."""
         (self.layer.folder / "overrides.txt").write_text("\n".join(overrides))
         requirements = [*["--overrides=../overrides.txt"] * bool(overrides), *requirements]
         (self.layer.folder / "excluded.txt").write_text("\n".join(sorted(excluded)))
@@ -84,7 +84,7 @@ class Installer:
         return added
 
     def _declare_below(self) -> None:
-        """uv does not see other layers, so each of their packages gets a .dist-info here that lists no files."""
+        """Give each package of the layers below a .dist-info here that lists no files, since uv does not see them."""
         for name, package in installed(self.below).items():
             with suppress(InvalidVersion, KeyError, TypeError):  # a system may hold packages that are broken
                 folder = self.layer.sites[0] / f"{name.replace('-', '_')}-{Version(package.version)}.dist-info"
@@ -96,6 +96,7 @@ class Installer:
                 (folder / "RECORD").touch()
 
     def run(self, command: Sequence[str], variables: Mapping[str, str | None] | None = None) -> list[str]:
+        """Run a command that ends when we do, even after `kill -9`. Return the packages that it says it added."""
         _LOG.info("$ %s", shlex.join(command))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         with tempfile.TemporaryDirectory(dir=self.layer.folder) as scratch, tempfile.TemporaryFile() as output:
@@ -125,6 +126,6 @@ class Installer:
 
 
 def _reason(output: str) -> str:
-    """Summaries show the first line alone, so a traceback's exception or the resolver's conclusion is put there."""
+    """Return the end of an installer's output, headed by its conclusion, since summaries show only one line."""
     lines = [line for line in output.strip().splitlines() if not line.startswith("Using Python")]
     return "\n".join([*_CAUSE.findall(output)[-1:], *lines[-_REASON_LINES:]])

@@ -1,4 +1,4 @@
-"""Packages that are compiled against one torch, such as torchvision. Their requirement of torch says which."""
+"""Matches packages that are compiled against one torch, such as torchvision, to the torch under test."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Matcher:
     interpreter: Interpreter
 
     def better(self, index: Index) -> dict[str, Version]:
-        """The versions to install in the place of those that are for another torch."""
+        """Return the versions to install in the place of those that require another torch."""
         lines = [line for each in installed(self.sites).values() for line in each.requires or []]
         limits, found = [*self.asked, *parse_requirements(lines, self.interpreter.markers)], {}
         for name, package, needs in self._compiled():
@@ -47,7 +47,7 @@ class Matcher:
                 yield f"{title} takes the place of the version that was named, to suit torch {self.torch}."
 
     def _compiled(self) -> Iterator[tuple[str, InstalledPackage, SpecifierSet]]:
-        """What a package of pure Python requires of torch is ignored."""
+        """Yield each compiled package with what it requires of torch. What pure Python requires of it is ignored."""
         for name, package in sorted(installed(self.sites).items()):
             if "Root-Is-Purelib: false" in (package.read_text("WHEEL") or ""):
                 yield name, package, self._needs(package.requires or [])
@@ -60,12 +60,18 @@ class Matcher:
         return needs.contains(self.torch.base_version)
 
     def _fits(self, name: str, version: Version, needs: SpecifierSet) -> bool:
-        """PyTorch's own indexes mark each build, as `+cpu`. One from PyPI does not load beside a CPU build."""
+        """Tell whether a build loads beside this torch.
+
+        PyTorch's own indexes mark each build, as `+cpu`. A torchvision from PyPI does not load beside a CPU build.
+        """
         is_alike = version.local == self.torch.local or not (version.local or is_cpu(self.torch))
         return self._allows(needs) and (is_alike or name not in defaults.COME_WITH_TORCH)
 
     def _newest(self, name: str, allowed: SpecifierSet, index: Index) -> Version | None:
-        """The search ends at a version for an older torch, since the first versions often asked for none."""
+        """Return the newest allowed version that suits this torch.
+
+        The search ends at a version for an older torch, since a package's first versions often required none.
+        """
         wheels = [each for each in index.wheels(name) if self.interpreter.loads(each) and is_release(each)]
         ranked = []
         for wheel in sorted(wheels, key=lambda each: each.version, reverse=True):

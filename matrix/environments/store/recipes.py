@@ -1,4 +1,4 @@
-"""What goes into each layer of an environment. A recipe's name changes whenever its contents should."""
+"""Says what goes into each layer of an environment. A recipe's name changes whenever its contents should."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from triton_compat.matrix.environments.store.installer import Installer, Install
 from triton_compat.matrix.environments.store.matching import Matcher
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "requirements/*.txt")
-_WRITING_IN_PROJECT = threading.Lock()  # setuptools puts its .egg-info there
+_WRITING_IN_PROJECT = threading.Lock()  # setuptools writes its .egg-info into the project's folder
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def torch(choice: Choice) -> Recipe:
 
 
 def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe:
-    """The packages of --with, as `look_up` resolved them. They depend on the torch alone, so all Tritons share them."""
+    """Return the recipe for the packages of --with. They depend on the torch alone, so all Tritons share them."""
     interpreter = column.choice.interpreter
 
     def build(installer: Installer) -> Manifest:
@@ -99,7 +99,7 @@ def extras(column: Column, below: Layer, resolved: Sequence[str] = ()) -> Recipe
 
 
 def look_up(column: Column, below: Layer, installer: Installer) -> list[str]:
-    """What the layer of `extras` would hold if it were built now. The installer's own layer is only a scratch one."""
+    """Return what the layer of `extras` would hold if it were built now. The installer's layer is a scratch one."""
     installer = _for_extras(installer, column, below)
     usual, files_only = _requirements(column)
     with _WRITING_IN_PROJECT:
@@ -118,7 +118,7 @@ def _settings(column: Column) -> list[tuple[str, str]]:
 
 
 def _install_matching(lines: list[str], installer: Installer, excluded: frozenset[str]) -> None:
-    """uv is not told which torch there is, so a package that is built for another is then put right."""
+    """Install the packages. uv is not told which torch there is, so any that is built for another is then replaced."""
     installer.resolve(lines, excluded)
     sites, interpreter = installer.layer.sites, installer.interpreter
     torch = Version(installed(installer.below)["torch"].version)
@@ -134,7 +134,7 @@ def _install_matching(lines: list[str], installer: Installer, excluded: frozense
 
 
 def _requirements(column: Column) -> tuple[list[str], list[str]]:
-    """Those for uv, and those of which only the files are taken."""
+    """Return the requirements for uv, and those of which only the files are taken."""
     roots = [line for line in _for_old(column.choice.torch) if line.startswith("numpy")]
     lines = list(dict.fromkeys([*roots, *map(_requirement, column.extras)]))
     usual = [line for line in lines if not line.startswith(FILES_ONLY)]
@@ -146,7 +146,7 @@ def _forks(column: Column) -> list[str]:
 
 
 def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Recipe | None:
-    """What this Triton or a worker needs and the layers `below` lack, which is usually nothing."""
+    """Return the recipe for what this Triton or a worker needs and the layers `below` lack. Usually there is none."""
     interpreter, own = column.choice.interpreter, installed(triton_layer.sites)
     top = own[column.choice.triton[0].name]
     lines = _for_triton(top.version, column.interprets)
@@ -208,7 +208,7 @@ def _meets(package: InstalledPackage | None, requirement: Requirement) -> bool:
 
 
 def _install(package: Package, installer: Installer) -> None:
-    """Without its dependencies. It may be newer than uv's own listing of the index."""
+    """Install a build without its dependencies. uv's listing of the index is refreshed, since the build may be new."""
     # `==3.7.0` would also take a 3.7.0+git1a2b3c4.
     by_origin = {"wheel": package.location, "url": f"{package.name} @ {package.location}"}
     requirement = by_origin.get(package.origin, f"{package.name}==={package.version}")
@@ -217,7 +217,7 @@ def _install(package: Package, installer: Installer) -> None:
 
 
 def _requirement(extra: Extra) -> str:
-    """A folder is linked, so that edits count. It is given as a URL, since `a[b]` would mean an extra."""
+    """Write an extra for uv. A folder is editable, and a path is a URL, since `a[b]` would name an extra."""
     if extra.path is None:
         return extra.text
     url = extra.path.as_uri() + (f"[{','.join(extra.extras)}]" if extra.extras else "")
@@ -225,7 +225,7 @@ def _requirement(extra: Extra) -> str:
 
 
 def _drop_other_copies(layer: Layer) -> None:
-    """Removes a Triton or torch that came as a file, or under a name that we do not know."""
+    """Remove a Triton or torch that came as a file, or under a name that we do not know."""
     for name, distribution in installed(layer.sites).items():
         record = f"\n{distribution.read_text('RECORD')}"
         taken = [package for package in ("triton", "torch") if f"\n{package}/__init__.py," in record]
@@ -235,7 +235,7 @@ def _drop_other_copies(layer: Layer) -> None:
 
 
 def _module_in(layer: Layer, title: str) -> str:
-    """The name that this Triton is imported under."""
+    """Return the name under which a layer's Triton is imported. A fork may have its own."""
     names = [folder.name for site in layer.sites for folder in sorted(site.iterdir()) if any(folder.glob("language*"))]
     if not names:
         raise InstallError(f"{title} is not a Triton: none of its packages has a module `language`")
@@ -243,7 +243,7 @@ def _module_in(layer: Layer, title: str) -> str:
 
 
 def _is_triton(entry: str, distributions: Iterable[str]) -> bool:
-    """Whether an entry of site-packages is the package `triton`, or belongs to one of these distributions of it."""
+    """Tell whether an entry of site-packages is the package `triton`, or belongs to one of these distributions."""
     name = "|".join(distributions).replace("-", "[-_]")
     return bool(re.fullmatch(rf"triton|(__editable__\.|__editable___)?({name})(\.libs|\.egg-link|[-_]\d.*)", entry))
 
@@ -253,7 +253,7 @@ def _entries(site: str) -> list[Path]:
 
 
 def _link(interpreter: Interpreter, layer: Layer, wanted: Callable[[str], bool]) -> None:
-    """Shows some of the interpreter's own packages, and copies none."""
+    """Link the wanted entries of the interpreter's own site-packages into the layer. Nothing is copied."""
     for position, site in enumerate(interpreter.sites):
         view = layer.folder / "lib" / f"{position:02}" / "site-packages"
         view.mkdir(parents=True)

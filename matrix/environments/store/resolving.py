@@ -1,4 +1,4 @@
-"""What the packages of --with stand for today. A layer is named for the answer, so a new release gets a new layer."""
+"""Finds what the packages of --with stand for today. The answer names their layer, so a new release is installed."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from triton_compat.matrix.environments.store.installer import Installer, Install
 
 _NO_INDEX = "pip is set to use no index"
 _OFFLINE = "uv is set to be offline"
-# What uv and git say when they reach no server, or are not let to try. Any other failure is the package's own.
+# uv and git say these things when they reach no server, or may not try. Any other failure is the package's own.
 _NO_ANSWER = re.compile(
     r".*(error sending request|HTTP status (server error|client error \((408|429))|[Tt]imed out|network timeout"
     r"|unable to access|Could not read from remote|network was disabled|connectivity is disabled"

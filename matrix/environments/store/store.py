@@ -55,7 +55,7 @@ class _NotBuilt(Exception):
 
 
 class Store:
-    """Safe to use from several threads, and beside other runs."""
+    """A store is safe to use from several threads, and beside other runs."""
 
     def __init__(self, folder: Path, *, look_for_newer: bool = True) -> None:
         self.folder = folder
@@ -64,7 +64,7 @@ class Store:
         self._resolver = Resolver(folder, self._stopped, look_for_newer)
 
     def is_built(self, column: Column) -> bool:
-        """With the packages of --with as they last resolved."""
+        """Tell whether the column's environment exists, with the packages of --with as they last resolved."""
 
         def existing(layer: Layer, recipe: Recipe) -> None:
             if layer.manifest is None:
@@ -77,7 +77,7 @@ class Store:
 
     @contextmanager
     def provide(self, column: Column) -> Iterator[Built]:
-        """Builds what is missing. Until the block ends, `prune` leaves the environment alone."""
+        """Lend a column's environment, and build what is missing. Until the block ends, `prune` leaves it alone."""
         with ExitStack() as held:
             with _building(column):
                 built = self._provide(column, held)
@@ -85,7 +85,7 @@ class Store:
 
     @contextmanager
     def provide_triton(self, column: Column) -> Iterator[Built]:
-        """Only the layer with its Triton, and so no torch. That is enough to ask which names it has."""
+        """Lend only the layer with a column's Triton, and no torch. That is enough to ask which names it has."""
         choice, recipe = column.choice, recipes.triton(column.choice)
         with ExitStack() as held:
             if choice.error or choice.triton[0].origin == "system":  # such a layer has no Python of its own
@@ -99,7 +99,7 @@ class Store:
             yield Built(layer.python, record, {}, recipe.name, manifest.module, layer.folder / "triton-cache")
 
     def stop(self) -> None:
-        """Ends the installs that are under way in any thread."""
+        """End the installs that are under way in any thread."""
         self._stopped.set()
 
     def layers(self) -> list[Layer]:
@@ -138,7 +138,7 @@ class Store:
     def _assemble(
         self, column: Column, obtain: Callable[[Layer, Recipe], None], resolve: Callable[[Column, Layer], Resolution]
     ) -> tuple[Layer, list[Layer]]:
-        """The environment, and its layers in the order of `sys.path`."""
+        """Return the environment, and its layers in the order of `sys.path`. `obtain` is called for each of them."""
 
         def get(recipe: Recipe, group: str = "layers") -> Layer:
             obtain(layer := self._layer(recipe, group), recipe)
@@ -157,6 +157,7 @@ class Store:
         return get(Recipe(f"{column.id[:120]}-{key}", partial(self._join, column, layers)), "environments"), layers
 
     def _join(self, column: Column, layers: list[Layer], installer: Installer) -> Manifest:
+        """Build the environment that has the layers on its path, and note which torch and Triton go together."""
         installer.create()
         lines = [f"import site; site.addsitedir({str(site)!a})\n" for layer in layers for site in layer.sites]
         if column.choice.torch.origin == "system":  # one of its .pth files may lead back to its own Triton
@@ -209,7 +210,7 @@ class Store:
 
 
 def describe(plan: Plan, store: Store) -> list[tuple[str, ...]]:
-    """A row for each column: its label, Triton, torch, Python, and whether it exists."""
+    """Return a row for each column: its label, Triton, torch and Python, and whether it exists."""
     rows: list[tuple[str, ...]] = []
     for column in plan.columns:
         choice = column.choice
@@ -228,6 +229,7 @@ def _building(column: Column) -> Iterator[None]:
 
 
 def _inspect(column: Column, environment: Layer, layers: list[Layer], resolution: Resolution) -> Built:
+    """Describe an environment by what is really installed in it."""
     manifest, triton_manifest = environment.manifest, layers[0].manifest
     assert manifest and triton_manifest
     present = installed(site for layer in (environment, *layers) for site in layer.sites)
@@ -238,7 +240,7 @@ def _inspect(column: Column, environment: Layer, layers: list[Layer], resolution
     paired_torch = manifest.paired_torch or (Version(torch).public if declared else None)
     record = replace(column.record(), triton=triton.version, torch=torch, declared=declared, paired_torch=paired_torch)
     record.paired_triton = next((each.version for pin in pins for each in pin.specifier), None)
-    # Those that were named, wherever they lie, and all that came with them.
+    # The record lists the packages that were named, in whichever layer they lie, and all that came with them.
     sites = [site for layer in layers if layer.folder.name.startswith("with-") for site in layer.sites]
     names = {*(extra.name for extra in column.extras), *installed(sites)}
     names |= {each.name for each in column.choice.triton if git.parse(each.location)}

@@ -61,7 +61,7 @@ def unpack(requirement: str, pip: PipSettings, site: Path) -> None:
 
 
 def look_up(requirement: str, pip: PipSettings) -> str:
-    """The name of the archive that `unpack` would take."""
+    """Return the name of the archive that `unpack` would take."""
     with _fetching(parsed := Requirement(requirement), pip) as finder:
         return without_login(parsed.url) if parsed.url else _newest(parsed, pip, finder).filename
 
@@ -89,7 +89,7 @@ def _fetching(requirement: Requirement, pip: PipSettings) -> Iterator[PackageFin
 
 
 def _newest(requirement: Requirement, pip: PipSettings, finder: PackageFinder) -> Link:
-    """Each place is asked alone, since one that lacks the package would end the search."""
+    """Return the newest source archive. Each place is asked alone, since one that lacks it would end the search."""
     places: list[Source] = [{"url": url, "type": "index"} for url in pip.indexes]
     places += [{"url": url, "type": "find_links"} for url in pip.several("find-links")]
     found: list[tuple[Version, Link]] = []
