@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import gzip
 import hmac
 import os
 import zlib
 from collections.abc import Callable, Mapping
-from itertools import chain, islice
-from operator import attrgetter
-from typing import Any, get_args
+from functools import cache
+from typing import Any
 
 import msgspec
-from msgspec.structs import fields, replace
+from msgspec.structs import asdict, replace
 
 from triton_compat.core.model import Results
 from triton_compat.core.secrets import SECRETS
@@ -21,14 +19,13 @@ from triton_compat.core.secrets import SECRETS
 Hide = Callable[[str], str]
 # These fields quote programs. The last is in the launches that earlier releases stored.
 _OUTPUT = ("message", "notes", "remarks", "error", "text", "machine_fault", "obstacle")
-_NOT_TEXT = frozenset({type(None), bool, int, float})
 
 
 def hide_in_results(results: Results) -> Results:
     """Return the same cells in the same order, without secrets. Results that hold none are returned as they are."""
     cases = _hidden_cases([result.case for result in results.results])
     by_field = _by_field() | {"case": lambda case: cases.get(case) or SECRETS.hide_case(case)}
-    hidden: Results = _hidden([results], SECRETS.hide, by_field)[0]
+    hidden: Results = _hidden(results, by_field)
     if functions := {case.partition("[")[0] for case, shown in cases.items() if case != shown}:
         key = os.urandom(16)
         runs = [
@@ -46,7 +43,7 @@ def hide_in_attachment(data: bytes, suffix: str) -> bytes:
             return SECRETS.hide_output(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         if suffix == "json":
             record = msgspec.json.decode(data)
-            (hidden,) = _hidden([record], SECRETS.hide, _by_field())
+            hidden = _hidden(record, _by_field())
             return data if hidden is record else msgspec.json.encode(hidden)
         if suffix == "json.gz":
             plain = gzip.decompress(data)
@@ -80,47 +77,25 @@ def _keyed(order: tuple[str, str, str], key: bytes) -> tuple[str, str, str]:
     return function, parameters, places
 
 
-def _hidden(values: list[Any], hide: Hide, by_field: Mapping[str, Hide]) -> list[Any]:
-    """Return the values without secrets, or the same list if they hold none.
+def _hidden(value: Any, by_field: Mapping[str, Hide]) -> Any:
+    """Return a copy of `value` without secrets, or `value` itself if it holds none.
 
-    Every string is visited, so a field that is added later is covered too. Values of one type are taken together, a
-    field at a time. That keeps the loops out of Python, and reads a string once however many cells have it.
+    Every string is visited, so a field that is added later is covered too. `by_field` says how to hide the text of
+    some fields. Many cells have the same strings, so each is read once.
     """
-    for kind in set(map(type, values)) - _NOT_TEXT:
-        own = [value for value in values if type(value) is kind]
-        if (new := _hidden_alike(own, hide, by_field)) is not own:
-            replacements = iter(new)
-            values = [next(replacements) if type(value) is kind else value for value in values]
-    return values
+    usual = cache(SECRETS.hide)
+    cached = {name: cache(hide) for name, hide in by_field.items()}
 
+    def visit(item: Any, hide: Hide) -> Any:
+        if isinstance(item, str):
+            return hide(item)
+        if isinstance(item, msgspec.Struct):
+            return replace(item, **{name: visit(each, cached.get(name, usual)) for name, each in asdict(item).items()})
+        if isinstance(item, dict):
+            return {visit(key, hide): visit(each, cached.get(key, hide)) for key, each in item.items()}
+        if isinstance(item, list | tuple | set | frozenset):
+            return type(item)(visit(each, hide) for each in item)
+        return item
 
-@functools.cache
-def _fields_with_text(kind: type[msgspec.Struct]) -> list[str]:
-    return [field.name for field in fields(kind) if not _NOT_TEXT.issuperset(get_args(field.type) or [field.type])]
-
-
-def _hidden_alike(values: list[Any], hide: Hide, by_field: Mapping[str, Hide]) -> list[Any]:
-    """Do the work of `_hidden` for values that all have one type."""
-    kind: Any = type(values[0])
-    if issubclass(kind, str):
-        changed = {text: hidden for text in set(values) if (hidden := hide(text)) != text}
-        return [changed.get(text, text) for text in values] if changed else values
-    if issubclass(kind, msgspec.Struct):
-        for name in _fields_with_text(kind):
-            old = list(map(attrgetter(name), values))
-            if (new := _hidden(old, by_field.get(name, SECRETS.hide), by_field)) is not old:
-                values = [replace(value, **{name: item}) for value, item in zip(values, new, strict=True)]
-        return values
-    old = list(chain.from_iterable(values))
-    new = _hidden(old, hide, by_field)
-    if kind is dict:
-        items = shown = list(chain.from_iterable(map(dict.values, values)))
-        for name in by_field.keys() & set(old):
-            shown = [
-                _hidden([item], by_field[name], by_field)[0] if key == name else item
-                for key, item in zip(old, shown, strict=True)
-            ]
-        shown = _hidden(shown, hide, by_field)
-        new = old if new is old and shown == items else list(zip(new, shown, strict=True))
-    rest = iter(new)
-    return values if new is old else [kind(islice(rest, len(value))) for value in values]
+    hidden = visit(value, usual)
+    return value if hidden == value else hidden
