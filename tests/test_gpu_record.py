@@ -19,7 +19,6 @@ ONLY_A_GPU_KNOWS = {
     "test_huge_allocation",
     "test_kernel_that_only_a_made_up_value_reaches",
     "test_method_named_like_a_tensors",
-    "test_missing_package",
     "test_older_profiler_has_events",
     "test_profile_has_the_kernel",
 }
