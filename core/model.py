@@ -138,6 +138,7 @@ class Timing(Struct):
     slower_than: str | None = None  # an environment that was faster by more than the noise
     slowdown: float | None = None  # this time over that one's
     compared: bool | None = None  # with an earlier release or the baseline; null in results that did not record it
+    kernel: str | None = None  # that lost the most time, where the kernels were timed on both
 
 
 OLD_VERSION = "old version"  # of a kernel, under `check --against`. It stands where the id of an environment would.
@@ -189,6 +190,21 @@ class Tensors(Struct):
     variant_outputs: str | None = None  # with another number of warps
 
 
+LaunchOutcome = Literal["agrees", "compiled", "drifted", "unjudged", "failed", "wrong"]  # from best to worst
+
+
+class LaunchSummary(Struct, omit_defaults=True):
+    """One distinct launch of a cell, and what came of it."""
+
+    kernel: str
+    file: str  # that defines the kernel
+    arguments: str  # its kinds of tensor, and the values that are compiled in
+    outcome: LaunchOutcome
+    site: str = ""  # the file and line of the call
+    calls: int = 1
+    text: str = ""  # why it has that outcome
+
+
 class Launches(Struct):
     """The comparison of a cell's distinct launches."""
 
@@ -201,6 +217,7 @@ class Launches(Struct):
     unjudged: list[str] = []  # the kernels of those
     tensors: list[Tensors] = []
     overruled: Verdict | None = None  # the verdict that the cell had before a launch made it `wrong`
+    case_passed: bool = False  # the cell is `partial` only because a launch could not be judged
 
 
 class Cell(NamedTuple):
@@ -237,6 +254,7 @@ class Result(Struct):
     not_found: bool = False  # it is a node id that was asked for, and that no test has
     foreign_torch: bool = False  # it rests on the Inductor of a torch that does not ship this Triton, and was not named
     times: list[LaunchTime] = []
+    launch_list: list[LaunchSummary] = []  # empty in results that did not record it
     remarks: dict[Topic, list[str]] = {}  # those of its notes that come of a comparison with other cells
 
     def remark(self, topic: Topic, *notes: str) -> None:
@@ -328,6 +346,7 @@ class Run(Struct):
     seconds: float = 0.0
     root: str | None = None  # pytest's root folder, relative to the working directory; null for the built-in suite
     options: list[str] = []  # the arguments of `run` that bear on every cell, such as --seed, where not the default
+    comparing: list[str] = []  # the arguments that bear on how cells are compared, such as --anchor
     pytest_args: list[str] = []
     orders: list[tuple[str, str, str]] = []  # a test function, a digest of its parameters, and one of their order
     notes: list[str] = []  # what the plan left out or chose, and why

@@ -34,7 +34,8 @@ def begin(run_id: str, started: datetime, settings: Settings, suites: Sequence[S
         shard=settings.shard and "{}/{}".format(*settings.shard),
         planned=0,
         complete=False,
-        options=_cell_options(settings),
+        options=settings.cell_options,
+        comparing=settings.comparing_options,
         pytest_args=list(map(spelt, settings.pytest_args)),
         scripts={case: spelt(shlex.join(_without_secrets(script.argv))) for case, script in scripts.items()},
         asked=list(map(spelt, _asked(settings))),
@@ -68,13 +69,6 @@ def project_root(batches: Sequence[Batch]) -> Path | None:
 
 def loaded_files(batches: Sequence[Batch]) -> set[str]:
     return {name for batch in batches for name in batch.loaded}
-
-
-def _cell_options(settings: Settings) -> list[str]:
-    """Return the options that a command must repeat to give a cell's verdict again."""
-    names = ("seed", "configs", "timeout", "memory", "stop_after")
-    given = [name for name in names if getattr(settings, name) != getattr(Settings(), name)]
-    return [f"--{name.replace('_', '-')}={getattr(settings, name)}" for name in given]
 
 
 def _asked(settings: Settings) -> list[str]:

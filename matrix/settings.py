@@ -54,3 +54,17 @@ class Settings:
     keep_launches: bool = False  # `bisect` asks for every kernel's launch record
     known_good: bool = False  # `bisect` and `workaround` trust the anchor against any evidence
     trial: Path | None = None  # the folder that holds the changes which `workaround` is trying
+
+    @property
+    def cell_options(self) -> list[str]:
+        """Return the options that bear on every cell, where they are not the default."""
+        return self._options("seed", "configs", "timeout", "memory", "stop_after")
+
+    @property
+    def comparing_options(self) -> list[str]:
+        """Return the options that bear on how cells are compared with each other."""
+        return self._options("anchor", "against") + ["--no-compare-launches"] * (not self.compare_launches)
+
+    def _options(self, *names: str) -> list[str]:
+        given = [name for name in names if getattr(self, name) != getattr(Settings(), name)]
+        return [f"--{name.replace('_', '-')}={getattr(self, name)}" for name in given]

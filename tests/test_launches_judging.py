@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from triton_compat.core.model import OLD_VERSION, Environment, Failure, Launches, Result
+from triton_compat.core.model import OLD_VERSION, Environment, Failure, Finding, Kernel, Launches, Result
 from triton_compat.harness.protocol.launches import Launch, Offer, Storage, Tried, View
 from triton_compat.matrix.launches import case_cell, pairing
 from triton_compat.matrix.launches.comparing import Comparison
@@ -135,8 +135,29 @@ def test_which_launch_of_another_release_is_the_same_one(known, offered, expecte
 )
 def test_a_launch_that_was_made_and_never_tried_is_counted_as_not_judged(compares, covered, verdict):
     own = Result(case="test_k", environment="a", target="sm_90", mode="gpu", verdict="passed", run="r")
-    cell = case_cell.cell(case_cell.Ended(own, {"1": 1}, {"1": 1}, 0, covered, {"1": "k"}), [], compares=compares)
+    cell = case_cell.cell(case_cell.Ended(own, {"1": Launch(name="k")}, covered, {"1": "k"}), [], compares=compares)
     assert (cell.verdict, cell.launches.seen, cell.launches.unjudged) == (verdict, 1, ["k"])
+    assert [(each.kernel, each.outcome) for each in cell.launch_list] == [("k", "unjudged")]
+
+
+@pytest.mark.parametrize(("wrong", "named"), [("b", "b"), ("ab", None)])
+def test_a_failed_check_names_a_kernel_only_if_no_other_is_wrong(wrong, named):
+    kernels = [Kernel(name, {}, "compiled", 0) for name in "abc"]
+    own = Result("case", "run", "e", "sm_90", "gpu", "wrong", Failure("wrong-numbers", "check", "grad q"), kernels)
+
+    def tried(name):
+        verdict, counts = "wrong" if name in wrong else "passed", Launches(1, None, compared=1)
+        result = Result("", "run", "e", "sm_90", "gpu", verdict, None, [Kernel(name, {}, verdict, 0)], launches=counts)
+        if name in wrong:
+            result.failure = Failure("miscompiled", "launch", "differs", kernel=name, config={})
+            counts.findings = [Finding("wrong", name, name, {}, "differs")]
+        return case_cell.OfLaunch(Launch(name=name), result, True)
+
+    cell = case_cell.cell(case_cell.Ended(own, {}, set(), {}), list(map(tried, "abc")), compares=True)
+    assert (cell.failure.message, cell.failure.kernel) == ("grad q", named)
+    assert f"wrong results in {', '.join(wrong)}." in cell.failure.advice
+    assert [each.name for each in cell.failed_kernels] == list(wrong)
+    assert [each.outcome == "wrong" for each in cell.launch_list] == [name in wrong for name in "abc"]
 
 
 @pytest.mark.parametrize(("earlier", "compiled"), [(0, [{}, {"num_warps": 2}]), (1, [{}])])
@@ -159,5 +180,5 @@ def test_a_compiled_case_that_is_wrong_with_every_launch_in_agreement_points_at_
     own = Result("case", "run", "a", "sm_90", "gpu", "wrong", Failure("wrong-numbers", "test", "not close"))
     tried = Result("", "run", "a", "sm_90", "gpu", "passed", launches=Launches(1, None, compared=1, drifted=drifted))
     launches = [case_cell.OfLaunch(Launch(name="k", generated=generated), tried, False)]
-    cell = case_cell.cell(case_cell.Ended(own, {}, {}, 0, set(), {}), launches, compares=True)
+    cell = case_cell.cell(case_cell.Ended(own, {}, set(), {}), launches, compares=True)
     assert (cell.verdict, "points at torch" in (cell.failure.advice or "")) == ("wrong", blamed)

@@ -59,6 +59,13 @@ def test_a_wrong_configuration_fails_the_case(run):
     cell = run.cell("test_wrong_configuration")
     assert cell.verdict == "wrong"
     assert {kernel.config["BLOCK"]: kernel.verdict for kernel in cell.kernels} == {64: "passed", 48: "wrong"}
+    assert (cell.failure.kernel, cell.failure.config["BLOCK"]) == ("add_rows", 48)
+
+
+def test_a_right_kernel_is_not_blamed_for_what_another_did_while_its_configurations_were_forced(run):
+    cell = run.cell("test_right_kernel_after_a_wrong_one")
+    assert cell.verdict == "wrong" and any("double" in (output.config or "") for output in cell.outputs)
+    assert "double" not in [cell.failure.kernel, *(each.name for each in cell.failed_kernels)]
 
 
 def test_a_tests_own_checks_are_recorded_on_a_gpu_and_decide_nothing(run):

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from triton_compat.core.model import Kernel, Launches, Result, Tensors
-from triton_compat.core.wording import counted
+from triton_compat.core.model import Failure, Kernel, Launches, LaunchSummary, Result, Tensors
+from triton_compat.core.wording import counted, listed
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches import cells
-from triton_compat.matrix.verdicts import verdict
+from triton_compat.matrix.verdicts import summaries, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import launches_in
+from triton_compat.matrix.verdicts.writer import shorten
 
 _MOST_NOTES = 5
 _TORCH = (
@@ -30,23 +31,19 @@ class Ended:
     """A case on one release, as its own process saw it."""
 
     result: Result
-    calls: dict[str, int]  # by the launch's id
-    runs: dict[str, int]
-    other_calls: int
+    launches: dict[str, Launch]  # by id, with the counts of their calls
     covered: set[str]  # the ids of the launches whose output the test has checked
     made: dict[str, str]  # the kernel of each launch that ran to its end
 
     @classmethod
-    def of(cls, result: Result, facts: Facts) -> Ended:
-        launches = {each.id: each for each in launches_in(facts, str)}
+    def of(cls, result: Result, facts: Facts, root: str) -> Ended:
+        launches = {each.id: each for each in launches_in(facts, lambda file: shorten(file, root))}
         made = {key: each.name for key, each in launches.items() if not (each.failed or each.ahead)}
         ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched"]
         unrecorded = [] if launches else ran
         return cls(
             result,
-            {key: each.calls for key, each in launches.items()},
-            {key: each.runs for key, each in launches.items()},
-            sum(each.other_calls for each in launches.values()),
+            launches,
             {launch for event in facts.all(events.Covered) for launch in event.launches},
             made | ({} if result.outputs else {name: name for name in unrecorded}),
         )
@@ -76,14 +73,17 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
     wrong = [each for each in results if each.verdict == "wrong"]
     overrun = next((each for each in wrong if not each.found("wrong")), None)
     counts = cells.counts(results)
-    result = replace(own, launches=counts, kernels=[_marked(each, results, own) for each in own.kernels])
+    result = replace(own, launches=counts, kernels=[_marked(each, results) for each in own.kernels])
+    result.launch_list = _listed(ended, launches, results)
     if first := overrun or (wrong[0] if wrong and own.verdict in _OVERRULED else None):
         counts.overruled = None if overrun else own.verdict
         result.verdict, result.failure = "wrong", first.failure
     elif own.verdict == "passed" and open_ones and (compares or ended.result.idle):
-        result.verdict = "partial"
+        result.verdict, counts.case_passed = "partial", True
     elif own.verdict == "passed" and counts.drifted:
         result.verdict = "drifted"
+    elif own.failure and own.verdict == "wrong" and wrong:
+        result.failure = _traced(own.failure, wrong)
     elif own.failure and own.verdict == "wrong" and _only_torch_differs(launches, counts, compares):
         result.failure = replace(own.failure, advice=_TORCH)
     told = [each.message for each in counts.findings if not (result.failure and each.message == result.failure.message)]
@@ -92,10 +92,34 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
         reasons[_MOST_NOTES:] = [
             f"{counted(len(reasons) - _MOST_NOTES, 'more reason')} kept a launch from being judged"
         ]
-    sampled = [f"Its launches are a sample: {cells.other_calls(ended.other_calls)}"] if ended.other_calls else []
+    others = sum(each.other_calls for each in ended.launches.values())
+    sampled = [f"Its launches are a sample: {cells.other_calls(others)}"] if others else []
     first_notes = reasons if result.verdict != own.verdict else []
     result.notes = list(dict.fromkeys([*first_notes, *own.notes, *told, *reasons, *sampled]))
     return result
+
+
+def _listed(ended: Ended, launches: Sequence[OfLaunch], results: Sequence[Result]) -> list[LaunchSummary]:
+    """Sum up every launch. `results` begins with those of `launches`, and the case's other launches were not tried."""
+    mode = ended.result.mode
+    found = {key: summaries.as_observed(launch, mode) for key, launch in ended.launches.items()}
+    for tried, result in zip(launches, results, strict=False):
+        launch = ended.launches.get(key := tried.launch.id, tried.launch)
+        if result.verdict == "wrong" or not launch.failed:
+            found[key] = summaries.as_tried(launch, result)
+    return list(found.values())
+
+
+def _traced(failure: Failure, wrong: Sequence[Result]) -> Failure:
+    """Trace a failed check to the launches that are wrong. Of several kernels, none is named for the check."""
+    found = [each.failure for each in wrong if each.failure]
+    names = dict.fromkeys(each.kernel for each in found)
+    advice = (
+        f"The comparison of launches finds wrong results in {listed(names)}. `triton-compat workaround` searches for"
+        " launch options that avoid them, and `triton-compat reproduce` writes a file that shows the first."
+    )
+    kernel, config = (found[0].kernel, found[0].config) if len(names) == 1 else (None, None)
+    return replace(failure, kernel=kernel, config=config, advice=advice)
 
 
 def _only_torch_differs(launches: Sequence[OfLaunch], counts: Launches, compares: bool) -> bool:
@@ -137,7 +161,7 @@ def _unjudged(own: Result, name: str, why: str, tensors: Sequence[Tensors] = ())
     return replace(own, verdict="partial", kernels=[], notes=[why], launches=launches)
 
 
-def _marked(kernel: Kernel, results: Sequence[Result], own: Result) -> Kernel:
+def _marked(kernel: Kernel, results: Sequence[Result]) -> Kernel:
     """A try may have compiled it before the case came to it, and then has the time that this took."""
     tried = [
         each
@@ -145,6 +169,6 @@ def _marked(kernel: Kernel, results: Sequence[Result], own: Result) -> Kernel:
         for each in result.kernels
         if (each.name, each.config) == (kernel.name, kernel.config)
     ]
-    is_wrong = own.verdict in _OVERRULED and any(each.verdict == "wrong" for each in tried)
+    is_wrong = any(each.verdict == "wrong" for each in tried)
     seconds = kernel.compile_seconds or next(filter(None, (each.compile_seconds for each in tried)), None)
     return replace(kernel, verdict="wrong" if is_wrong else kernel.verdict, compile_seconds=seconds)

@@ -23,7 +23,7 @@ import msgspec
 from triton_compat.core.model import SEVERITY, LaunchTime, Result
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch, Offer
-from triton_compat.matrix.launches import case_cell, connection, findings, pairing, times
+from triton_compat.matrix.launches import case_cell, cells, connection, findings, pairing, times
 from triton_compat.matrix.launches.comparing import Comparison
 from triton_compat.matrix.launches.connection import Connection
 from triton_compat.matrix.launches.judging import Trust
@@ -99,7 +99,8 @@ class CaseLaunches:
     def observe(self, result: Result, facts: Facts) -> None:
         for each in self._listening:
             each.raise_faults()
-        self._cases[result.case].ended[result.environment] = case_cell.Ended.of(result, facts)
+        ended = case_cell.Ended.of(result, facts, self._roots[result.case])
+        self._cases[result.case].ended[result.environment] = ended
 
     def was_crowded(self, case: str, environment: str) -> bool:
         """Whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
@@ -130,7 +131,7 @@ class CaseLaunches:
                 found = times.on_each_side(measures, findings.results(measures, trust))
                 sides = found | sides if measures.unfit else sides | found
             launch = shared.records.get(environment)
-            runs = state.ended[environment].runs.get(launch.id, launch.runs) if launch else 0
+            runs = state.ended[environment].launches.get(launch.id, launch).runs if launch else 0
             timed.append(times.Timed(launch or next(iter(shared.records.values())), runs, sides))
         failing = {name for name, each in state.ended.items() if each.result.standing == "fails"}
         earlier = [name for name in order[: order.index(environment)] if name in self._teams.usable()]
@@ -141,11 +142,12 @@ class CaseLaunches:
         every = shared.measures_of(environment)
         for measures in [each for each in every if not each.unfit] or every:
             results = findings.results(measures, trust)
-            own = findings.unless_blank(results[environment], measures, ended.calls.get(launch.id, 1))
+            own = findings.unless_blank(results[environment], measures, ended.launches.get(launch.id, Launch()).calls)
             if why := self._lacking_others(environment, results):
                 own = findings.without_answer(own, f"{launch.name} could not be run on {why}")
             found.append(own)
-        worst = max(found, key=lambda each: SEVERITY[each.verdict], default=None)
+        # The first release to come to a launch may have tried it alone, and again beside each later one.
+        worst = max(found, key=lambda each: (SEVERITY[each.verdict], cells.counts([each]).compared), default=None)
         return case_cell.OfLaunch(launch, worst, shared.referenced)
 
     def _lacking_others(self, environment: str, results: Mapping[str, Result]) -> str | None:

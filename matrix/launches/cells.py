@@ -11,6 +11,7 @@ from triton_compat.core.causes.evidence import COMPILER_STAGES
 from triton_compat.core.model import SEVERITY, Kernel, Launches, Mode, Result
 from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.launches import Launch
+from triton_compat.matrix.verdicts import summaries
 
 Place = tuple[str, str, Mode]  # an environment, a target and a mode
 Tries = Mapping[Place, Result]  # of one launch
@@ -51,6 +52,7 @@ def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
     groups: dict[str | None, list[Result]] = defaultdict(list)
     for launch, result in launches:
         groups[launch.tuning].append(result)
+    listing = [summaries.as_tried(launch, result) for launch, result in launches]
     results = [_as_tuned(result, groups[launch.tuning]) if launch.tuning else result for launch, result in launches]
     worst = max(results, key=lambda each: (SEVERITY[each.verdict] * (each.standing != "holds"), _depth(each)))
     notes = list(dict.fromkeys([*worst.notes, *(note for result in results for note in result.notes)]))
@@ -68,6 +70,7 @@ def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
         notes=notes,
         seconds=round(sum(result.seconds for result in results), 3),
         launches=None if worst.mode == "compile" else counted_launches,
+        launch_list=listing,
         idle=False,
     )
 

@@ -8,14 +8,13 @@ import re
 
 from triton_compat.core.model import Result, Source
 from triton_compat.harness.protocol.launches import Launch, source_of
+from triton_compat.matrix.verdicts.summaries import file_of
 
-GENERATED = "torch.compile"  # in place of a file, whose name would be a digest
 _COPY = re.compile(r"launch_[0-9a-f]{16}\.py$")
 
 
 def case_of(launch: Launch) -> str:
-    place = launch.defined_at or launch.site
-    return f"{GENERATED if launch.generated else place.file if place else 'unknown'}::{launch.name}"
+    return f"{file_of(launch)}::{launch.name}"
 
 
 def source_of_kernel(launch: Launch) -> Source | None:

@@ -210,6 +210,8 @@ class Tryout:
             complete=complete,
             seconds=round(time.time() - self._started.timestamp(), 1),
             root=".",
+            options=self._settings.cell_options,
+            comparing=self._settings.comparing_options,
             command=command,
             records_launches=True,
         )

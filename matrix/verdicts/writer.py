@@ -15,7 +15,7 @@ from triton_compat.core.causes.location import GENERATED
 from triton_compat.harness.protocol import events
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.targets import Platform
-from triton_compat.matrix.verdicts import recorded, verdict
+from triton_compat.matrix.verdicts import forced, recorded, summaries, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.reports.folder import attach
 
@@ -60,9 +60,9 @@ class Writer:
         result.kernels = self.kernels(result, facts, root)
         result.outputs = [self._output(check, facts.folder) for check in checks]
         result.timings = [model.Timing(time.name, time.seconds, time.noise) for time in facts.all(events.Timing)]
-        result.recorded = recorded.save_launches(
-            self.folder, recorded.launches_in(facts, lambda file: shorten(file, root))
-        )
+        launches = recorded.launches_in(facts, lambda file: shorten(file, root))
+        result.recorded = recorded.save_launches(self.folder, launches)
+        result.launch_list = [summaries.as_observed(each, self.platform.mode) for each in launches]
         result.gpu = gpu.name if gpu else None
         result.sampled = verdict.only_sampled(result, facts)
         result.idle = verdict.is_idle(result, facts)
@@ -111,8 +111,10 @@ class Writer:
             kernel.verdict, kernel.failure = self._diagnose(fault, facts, root)
         elif case.verdict in ("crash", "timeout") and blamed:
             kernel.verdict, kernel.failure = case.verdict, case.failure
-        elif checks:
-            kernel.verdict = "passed" if all(checks) else "wrong"
+        elif checks and all(checks):
+            kernel.verdict = "passed"
+        elif checks and any(verdict.identity(check.kernel) == own for check in forced.incriminating(facts)):
+            kernel.verdict = "wrong"
         elif event.reached == "launched" and case.verdict == "passed" and not event.tuned:
             kernel.verdict = "passed"
         elif event.reached != "nothing" and self.platform.mode != "interpret":
@@ -131,7 +133,7 @@ class Writer:
     def _diagnose(self, fault: verdict.Fault, facts: Facts, root: str) -> tuple[model.Verdict, model.Failure]:
         """Return the verdict that the cause implies, and the failure. CUDA reports faults late, and limits vaguely."""
         raised = fault.raised
-        named = raised.kernel or _first_outside(facts)
+        named = raised.kernel or forced.culprit(facts)
         evidence = self._evidence(fault, named, facts)
         failure = causes.diagnose(evidence)
         failure.source = _source(evidence, raised, root, facts)
@@ -189,10 +191,6 @@ def _tidy(log: str, root: str) -> str:
 
 def _blames(failure: model.Failure, kernel: events.KernelId) -> bool:
     return (failure.kernel, failure.config) == (kernel.name, kernel.config)
-
-
-def _first_outside(facts: Facts) -> events.KernelId | None:
-    return next((check.kernel for check in facts.all(events.Numbers) if not check.within), None)
 
 
 def _source(evidence: causes.Evidence, raised: events.Raised, root: str, facts: Facts) -> model.Source | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from triton_compat.core.model import Environment, Result, Results, Timing
 from triton_compat.core.ordering import age, describe, environments_in_order
@@ -18,12 +19,19 @@ _LEAST_SECONDS = 2e-6
 Timed = dict[tuple[str, str, str | None], dict[str, Result]]  # by case, target and GPU model; then by environment
 
 
+class _Rival(NamedTuple):
+    environment: str
+    description: str
+    timing: Timing
+    cell: Result
+
+
 def apply(results: Results, baseline: Results | None) -> None:
     """Flag each slowdown, against whichever of the two was the faster. No verdict changes."""
     for result in results.results:
         result.forget("slowdown")
         for timing in result.timings:
-            timing.slower_than, timing.slowdown, timing.compared = None, None, False
+            timing.slower_than, timing.slowdown, timing.kernel, timing.compared = None, None, None, False
     now, then = _timed(results), _timed(baseline) if baseline else {}
     newest_first = environments_in_order(results)[::-1]
     for environment in results.environments:
@@ -53,23 +61,35 @@ def precedes(other: Environment, environment: Environment) -> bool:
     return other.kind == "release" and other.series == environment.series and age(other) < age(environment)
 
 
-def _first(environments: list[Environment], cells: dict[str, Result], mark: str) -> Iterator[tuple[str, str, Timing]]:
-    """The times of the first of `environments` that has any, each with that one's id and description."""
+def _first(environments: list[Environment], cells: dict[str, Result], mark: str) -> Iterator[_Rival]:
+    """Yield the times of the first of `environments` that has any."""
     for environment in [each for each in environments if each.id in cells][:1]:
         for timing in cells[environment.id].timings:
-            yield environment.id + mark, describe(environment) + mark, timing
+            yield _Rival(environment.id + mark, describe(environment) + mark, timing, cells[environment.id])
 
 
-def _flag(result: Result, rivals: list[tuple[str, str, Timing]]) -> None:
+def _flag(result: Result, rivals: list[_Rival]) -> None:
     for timing in result.timings:
-        timing.compared = any(other.name == timing.name for *_, other in rivals)
-        faster = [
-            (other.seconds, identifier, description)
-            for identifier, description, other in rivals
-            if other.name == timing.name and other.seconds > 0 and is_slower(timing, other)
-        ]
-        if faster:
-            seconds, timing.slower_than, description = min(faster)
-            timing.slowdown = timing.seconds / seconds
-            ratio = f"{timing.slowdown:.2f} times as long as on {description}"
-            result.remark("slowdown", f"Slower: {timing.name} takes {ratio}")
+        alike = [each for each in rivals if each.timing.name == timing.name]
+        timing.compared = bool(alike)
+        if faster := [each for each in alike if each.timing.seconds > 0 and is_slower(timing, each.timing)]:
+            rival = min(faster, key=lambda each: each.timing.seconds)
+            timing.slower_than, timing.slowdown = rival.environment, timing.seconds / rival.timing.seconds
+            timing.kernel = _most_slowed(result, rival.cell)
+            ratio = f"{timing.slowdown:.2f} times as long as on {rival.description}"
+            where = f". The kernel that loses the most is {timing.kernel}" if timing.kernel else ""
+            result.remark("slowdown", f"Slower: {timing.name} takes {ratio}{where}")
+
+
+def _most_slowed(cell: Result, before: Result) -> str | None:
+    """Return the kernel whose time has risen the most, if that rise is a marked one."""
+    now, then = _kernel_seconds(cell), _kernel_seconds(before)
+    slower = [name for name in now if name in then and now[name] > (1 + _LEAST_SHARE) * then[name]]
+    return max(slower, key=lambda name: now[name] - then[name], default=None)
+
+
+def _kernel_seconds(cell: Result) -> dict[str, float]:
+    found: dict[str, float] = defaultdict(float)
+    for time in (each for each in cell.times if each.seconds):
+        found[time.kernel] += time.runs * (time.seconds or 0.0)
+    return found

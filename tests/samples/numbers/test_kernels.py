@@ -100,6 +100,22 @@ def test_wrong_configuration(compare):
     compare(column_sums(64, 48), lambda x: x.sum(0), normal(256, 32))
 
 
+@triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 32)], key=[])
+@triton.jit
+def double(X, Y, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(Y + at, 2 * tl.load(X + at))
+
+
+def test_right_kernel_after_a_wrong_one(compare):
+    def kernel(x, sums=column_sums(48)):  # noqa: B008
+        total = sums(x)
+        double[lambda meta: (32 // meta["BLOCK"],)](total, doubled := torch.empty_like(total))
+        return doubled
+
+    compare(kernel, lambda x: 2 * x.sum(0), normal(256, 32))
+
+
 @triton.jit
 def product(A, B, C, factor, N: tl.constexpr):
     at = tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
