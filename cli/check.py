@@ -6,6 +6,7 @@ import argparse
 
 from triton_compat.cli import launches
 from triton_compat.cli.options import add_options
+from triton_compat.core.secrets import SECRETS
 from triton_compat.matrix.launches.check import Check
 from triton_compat.matrix.launches.command import check_exists
 
@@ -19,6 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    check_exists(command := arguments.pytest_args)
     settings = launches.settings_from(arguments, _OPTIONS)
+    check_exists(command := list(map(SECRETS.restore, arguments.pytest_args)))
     return launches.run(Check(settings, command, launches.tell), settings)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+import shlex
 import tempfile
 from collections import defaultdict
 from contextlib import suppress
@@ -12,6 +14,7 @@ from pathlib import Path
 from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.core.model import Results
 from triton_compat.core.wording import listed
+from triton_compat.harness.protocol.filenames import spelt
 from triton_compat.harness.protocol.launches import Offer
 from triton_compat.matrix import environments
 from triton_compat.matrix.execution.concurrency import in_thread, run_until_interrupted
@@ -52,7 +55,8 @@ class Replay:
             self._tryout = Tryout(self._settings, self._platforms, Path(scratch), self._tell)
             with suppress(KeyboardInterrupt):
                 run_until_interrupted(self._run(plan))
-        results = self._tryout.results(None, self._recording.unseen, f"replay {self._folder.name}", self._complete)
+        command = shlex.join(["replay", spelt(os.path.relpath(self._folder))])
+        results = self._tryout.results(None, self._recording.unseen, command, self._complete)
         run, recording = results.runs[0], self._recording
         run.notes, run.releases, run.code, run.cases_left_out = (
             plan.notes,

@@ -200,6 +200,7 @@ class Tryout:
             if unseen:
                 found.append(writer.blank(REST, "untested", *unseen))
         gpus = self.live.gpus if self.live else ()
+        aim = [f"--mode={platforms[0].mode}", *(f"--arch={it.target.name}" for it in platforms if it.mode != "gpu")]
         run = Run(
             id=self._id,
             started=self._started.isoformat(timespec="seconds"),
@@ -210,7 +211,7 @@ class Tryout:
             complete=complete,
             seconds=round(time.time() - self._started.timestamp(), 1),
             root=".",
-            options=self._settings.cell_options,
+            options=[*aim, *self._settings.cell_options],
             comparing=self._settings.comparing_options,
             command=command,
             records_launches=True,

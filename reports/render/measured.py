@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from triton_compat.core.model import Result, Results
+from triton_compat.core.model import Output, Result, Results
 from triton_compat.core.wording import counted, percent
 from triton_compat.reports.analysis.drift import IN_BASELINE
+from triton_compat.reports.render.by_kernel import compared, judged
 from triton_compat.reports.render.labels import names
+
+OUTCOMES = {
+    "agrees": "agree",
+    "drifted": "drifted",
+    "wrong": "wrong",
+    "unjudged": "not compared",
+    "failed": "failed to compile or run",
+    "compiled": "compiled, and not run",
+}
 
 
 class Movement(NamedTuple):
@@ -17,19 +27,26 @@ class Movement(NamedTuple):
     text: str
 
 
+def has_moved(output: Output) -> bool:
+    """Whether it is within tolerance, and yet further from the anchor's than rounding and noise explain."""
+    return output.within and output.drift_allowed is not None and (output.drift or 0) > output.drift_allowed
+
+
+def anchored(results: Results) -> list[Output]:
+    return [each for result in results.results for each in result.outputs if each.anchor is not None]
+
+
 def of_numbers(results: Results) -> str:
     """A launch or an output counts once in each cell."""
-    launches = [result.launches for result in results.results if result.launches]
-    outputs = [each for result in results.results for each in result.outputs if each.anchor is not None]
+    launches = judged(results.results)
+    outputs = anchored(results)
     sentences = []
-    if launches:
-        counts = ((cell.seen, cell.compared, cell.drifted, cell.wrong) for cell in launches)
-        seen, compared, drifted, wrong = map(sum, zip(*counts, strict=True))
-        rest = f"; {seen - compared:,} could not be judged" if seen > compared else ""
-        sentences.append(f"Launches: {compared:,} compared, {drifted:,} drifted, {wrong:,} wrong{rest}.")
+    if compared(launches) or launches["unjudged"]:
+        rest = f"; {launches['unjudged']:,} could not be judged" if launches["unjudged"] else ""
+        drifted, wrong = launches["drifted"], launches["wrong"]
+        sentences.append(f"Launches: {compared(launches):,} compared, {drifted:,} drifted, {wrong:,} wrong{rest}.")
     if outputs:
-        moved = sum((each.drift or 0) > each.drift_allowed for each in outputs if each.drift_allowed is not None)
-        same = sum(bool(each.identical) for each in outputs)
+        moved, same = sum(map(has_moved, outputs)), sum(bool(each.identical) for each in outputs)
         sentences.append(f"Outputs: {len(outputs):,} compared, {moved:,} drifted, {same:,} identical bit for bit.")
     if sentences:
         if failing := sum(result.own_verdict == "wrong" for result in results.results):
@@ -78,7 +95,8 @@ def slowdowns(results: Results) -> list[Movement]:
                 text = (
                     f"{each.name} takes {each.seconds * 1e6:,.0f} µs, {each.slowdown:.2f} times as long as on {faster}"
                 )
-                found.append(Movement(each.slowdown, result, text))
+                where = f", mostly in {each.kernel}" if each.kernel else ""
+                found.append(Movement(each.slowdown, result, text + where))
     return sorted(found, key=lambda each: -each.size)
 
 

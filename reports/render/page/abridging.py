@@ -8,7 +8,7 @@ from triton_compat.core.model import STANDING, Output, Result
 from triton_compat.reports.analysis import speed
 
 NOTE = "To keep this page small, some kernels or figures of this cell are left out; results.json has them all."
-MOST_FAILING = 10  # kernels, and outputs
+MOST_FAILING = 10  # kernels, launches and outputs
 
 
 def _fewer_figures(cell: Result) -> Result:
@@ -24,7 +24,9 @@ def _extremes_alone(cell: Result) -> Result:
     outputs = [each for each in cell.outputs if not each.within] or list(map(_bare, cell.outputs[:1]))
     times = sorted(cell.times, key=lambda each: speed.total([each]).rise)[-1:]
     kernels = failing[:MOST_FAILING] + largest
-    return _noting(cell, replace(cell, kernels=kernels, outputs=outputs[:MOST_FAILING], times=times))
+    launches = [each for each in cell.launch_list if each.outcome not in ("agrees", "compiled")][:MOST_FAILING]
+    abridged = replace(cell, kernels=kernels, outputs=outputs[:MOST_FAILING], times=times, launch_list=launches)
+    return _noting(cell, abridged)
 
 
 def _bare(output: Output) -> Output:

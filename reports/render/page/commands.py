@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import shlex
+from collections.abc import Container
 from itertools import chain
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from triton_compat.reports.analysis.judgement import is_bad_end
 from triton_compat.reports.render.grid import Grid, GridColumn, Row
 
 _BESIDE_THE_REPORT = ("--fresh", "--out", "compat-report/again")  # one cell's report must not replace the whole
+_OF_LAUNCHES = ("--triton", "--torch", "--env", "--nightly-index")  # `check` takes the rest from the program
 
 
 class Commands:
@@ -22,6 +24,7 @@ class Commands:
         self.folder = _as_argument(os.path.relpath(folder))
         self._runs = {run.id: run for run in results.runs}
         self._columns = grid.columns
+        self._environments = {each.id: each for each in results.environments}
 
     def of(self, row: Row, index: int) -> dict[str, str]:
         """By the subcommand's name. Paths start from where the report was written; a page on disk puts in its own."""
@@ -30,7 +33,7 @@ class Commands:
         run = self._runs[cell.run]
         for_pytest = ["--", *run.pytest_args] if run.pytest_args and cell.case not in run.scripts else []
         settings = [*_aim(cell), *run.options, *for_pytest]
-        commands = {"run": [*self._node(cell), *column.environment.options, *_BESIDE_THE_REPORT, *settings]}
+        commands = self._again(row, cell, settings)
         failures = [cell.failure] if cell.failure else [kernel.failure for kernel in cell.kernels if kernel.skipped]
         where = [self.folder, _as_argument(cell.case), "--triton", column.environment.column, "--arch", cell.target]
         if any(failure and failure.launch for failure in failures):
@@ -40,14 +43,26 @@ class Commands:
         if is_slower or (cause and cause.tunable and cell.standing == "fails" and cell.mode != "interpret"):
             commands["workaround"] = where
         if run.command is not None:  # its cases are kernels, which have no test to run again
-            commands.pop("run")
-            commands["replay"] = [self.folder, "--triton", _split_triton(column.environment)[0], "--arch", cell.target]
             return _spelt_out(commands)
         if is_bad_end(cell) and (good := self._nearest_good(row, index)):
             bad, others = _split_triton(column.environment)
             ends = ["--good", _split_triton(good.environment)[0], "--bad", bad]
             commands["bisect"] = [*self._node(cell), *ends, *others, *settings]
         return _spelt_out(commands)
+
+    def _again(self, row: Row, cell: Result, settings: list[str]) -> dict[str, list[str]]:
+        """Return the command that gives the cell's verdict again, with the releases that it was compared with."""
+        run, own = self._runs[cell.run], self._environments[cell.environment]
+        if run.command is None and not (run.comparing or _rests_on_others(cell)):
+            return {"run": [*self._node(cell), *own.options, *_BESIDE_THE_REPORT, *settings]}
+        cells = [each for each in row.cells if each and each.run == cell.run]
+        environments = [*(self._environments[each.environment] for each in cells), *run.beside]
+        if run.command is None:
+            columns = _selecting(environments)
+            return {"run": [*self._node(cell), *columns, *run.comparing, *_BESIDE_THE_REPORT, *settings]}
+        words = [*_selecting(environments, _OF_LAUNCHES), *run.comparing, *run.options, *_BESIDE_THE_REPORT[1:]]
+        first, *rest = shlex.split(run.command)
+        return {"replay": [*rest, *words]} if first == "replay" else {"check": [*words, "--", first, *rest]}
 
     def _node(self, cell: Result) -> list[str]:
         run = self._runs[cell.run]
@@ -70,6 +85,21 @@ class Commands:
 
 def _spelt_out(commands: dict[str, list[str]]) -> dict[str, str]:
     return {name: shlex.join(["triton-compat", name, *words]) for name, words in commands.items()}
+
+
+def _rests_on_others(cell: Result) -> bool:
+    """Whether the verdict may have come of a comparison with another environment."""
+    lacks_package = cell.failure is not None and cell.failure.cause == "missing-package"
+    return lacks_package or cell.verdict != cell.own_verdict or (cell.verdict == "partial" and bool(cell.launches))
+
+
+def _selecting(environments: list[Environment], among: Container[str] | None = None) -> list[str]:
+    """Return the options that select all these environments. Where some set variables, so does an empty --env."""
+    every = [list(zip(each.options[::2], each.options[1::2], strict=True)) for each in environments]
+    pairs = dict.fromkeys(pair for own in every for pair in own if among is None or pair[0] in among)
+    if len({"--env" in dict(own) for own in every}) > 1:
+        pairs["--env", ""] = None
+    return [word for pair in pairs for word in pair]
 
 
 def _aim(cell: Result) -> list[str]:

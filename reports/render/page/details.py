@@ -15,13 +15,16 @@ import msgspec
 from triton_compat.core.model import LaunchTime, Output, Result, Results, Timing
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.analysis.summary import FailureGroup
+from triton_compat.reports.render.by_kernel import KernelRow, judged
 from triton_compat.reports.render.grid import Grid, Row
 from triton_compat.reports.render.page.abridging import ABRIDGEMENTS
 from triton_compat.reports.render.page.commands import Commands
+from triton_compat.reports.render.page.kernels import opened
 from triton_compat.reports.render.page.logs import excerpts
 
 CELLS_A_BLOCK = 500
 LOGS_A_BLOCK = 50
+KERNELS_A_BLOCK = 20
 # Outputs and timings are most of the page, so they go as lists of values, and without hashes, which do not compress.
 FIELDS = {
     "outputs": [name for name in Output.__struct_fields__ if name not in ("input_digest", "digest", "saved")],
@@ -31,12 +34,13 @@ VALUES_OF = {kind: attrgetter(*names) for kind, names in FIELDS.items()}
 
 
 def pack_details(
-    results: Results, grid: Grid, groups: Sequence[FailureGroup], folder: Path, room: int
+    results: Results, grid: Grid, groups: Sequence[FailureGroup], kernel_rows: list[KernelRow], folder: Path, room: int
 ) -> dict[str, Any]:
     """Where all of it would take more than `room` bytes, the largest blocks are abridged until it fits."""
-    logs = {name: index for index, name in enumerate({each.log: None for each in results.results if each.log})}
-    texts = excerpts(list(logs), groups, folder)
-    log_blocks = [_compress(texts[at : at + LOGS_A_BLOCK]) for at in range(0, len(texts), LOGS_A_BLOCK)]
+    failures = {each.log: each.failure for each in results.results if each.log}
+    logs = {name: index for index, name in enumerate(failures)}
+    log_blocks = _in_blocks(excerpts(failures, groups, folder), LOGS_A_BLOCK)
+    kernel_blocks = _in_blocks(list(map(opened, kernel_rows)), KERNELS_A_BLOCK)
     commands = Commands(results, grid, folder)
     per_block = max(1, CELLS_A_BLOCK // max(1, len(grid.columns)))
     batches = [grid.rows[at : at + per_block] for at in range(0, len(grid.rows), per_block)]
@@ -44,13 +48,16 @@ def pack_details(
     def pack(rows: list[Row], abridge: Callable[[Result], Result] = lambda cell: cell) -> str:
         return _compress(
             [
-                [cell and _cell(abridge(cell), logs, commands.of(row, column)) for column, cell in enumerate(row.cells)]
+                [
+                    cell and _cell(abridge(cell), logs, cell, commands.of(row, column))
+                    for column, cell in enumerate(row.cells)
+                ]
                 for row in rows
             ]
         )
 
     blocks = [pack(batch) for batch in batches]
-    room -= sum(map(len, log_blocks))
+    room -= sum(map(len, log_blocks + kernel_blocks))
     for abridge in ABRIDGEMENTS:
         for at in sorted(range(len(blocks)), key=lambda at: -len(blocks[at])):
             if sum(map(len, blocks)) > room:
@@ -61,18 +68,26 @@ def pack_details(
         "folder": shlex.quote(commands.folder),
         "rows": {"perBlock": per_block, "blocks": blocks},
         "logs": {"perBlock": LOGS_A_BLOCK, "blocks": log_blocks},
+        "kernels": {"perBlock": KERNELS_A_BLOCK, "blocks": kernel_blocks},
     }
+
+
+def _in_blocks(items: Sequence[object], size: int) -> list[str]:
+    return [_compress(items[at : at + size]) for at in range(0, len(items), size)]
 
 
 def _compress(block: object) -> str:
     return base64.b64encode(zlib.compress(msgspec.json.encode(block))).decode()
 
 
-def _cell(cell: Result, logs: dict[str, int], commands: dict[str, str]) -> dict[str, Any]:
+def _cell(cell: Result, logs: dict[str, int], whole: Result, commands: dict[str, str]) -> dict[str, Any]:
+    """`cell` may be an abridgement of `whole`, whose counts still hold."""
     return {
         "run": cell.run,
         "failure": cell.failure,
         "kernels": cell.kernels,
+        "launches": cell.launch_list,
+        "judged": judged([whole]),
         "outputs": [_rounded(VALUES_OF["outputs"](output)) for output in cell.outputs],
         "timings": [_rounded(VALUES_OF["timings"](timing)) for timing in cell.timings],
         "times": [_launch(time) for time in cell.times],

@@ -2,37 +2,45 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from triton_compat.core.model import Failure
 from triton_compat.reports.analysis.summary import FailureGroup
 
 LONGEST_EXCERPT = 12_000  # bytes of one log
 ALL_EXCERPTS = 5_000_000  # bytes, before compression
 FAVOURED_GROUPS = 100
-COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+LONGEST_SOUGHT = 50  # characters of a message
+COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
 
-def excerpts(names: Sequence[str], groups: Sequence[FailureGroup], folder: Path) -> list[dict[str, str | None]]:
+def excerpts(
+    logs: Mapping[str, Failure | None], groups: Sequence[FailureGroup], folder: Path
+) -> list[dict[str, str | None]]:
     """The logs share a budget, but the first log of each of the larger groups always gets the longest excerpt."""
-    share = min(LONGEST_EXCERPT, ALL_EXCERPTS // max(1, len(names)))
+    share = min(LONGEST_EXCERPT, ALL_EXCERPTS // max(1, len(logs)))
     favoured = {group.results[0].log for group in groups[:FAVOURED_GROUPS]}
     return [
-        {"file": name, "text": _excerpt(folder / name, LONGEST_EXCERPT if name in favoured else share)}
-        for name in names
+        {"file": name, **_excerpt(folder / name, LONGEST_EXCERPT if name in favoured else share, failure)}
+        for name, failure in logs.items()
     ]
 
 
-def _excerpt(path: Path, size: int) -> str | None:
-    """The compiler's diagnostic comes before its dump of the IR, and an abort after it: so both ends are kept."""
+def _excerpt(path: Path, size: int, failure: Failure | None) -> dict[str, str | None]:
+    """Keep the place of the error, and both ends: a diagnostic comes before a dump of the IR, and an abort after it."""
     if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        left_out = path.stat().st_size - size
-        data = file.read(size if left_out <= 0 else size // 2)
-        if left_out > 0:
-            file.seek(left_out, os.SEEK_CUR)
-            data += f"\n\n[… {left_out:,} bytes left out …]\n\n".encode() + file.read()
-    return COLOURS.sub("", data.decode(errors="replace"))
+        return {"text": None}
+    data = COLOURS.sub(b"", path.read_bytes())
+    # A message may begin with a type of exception that the log spells otherwise, and may have been cut at its end.
+    line = failure.message.partition("\n")[0] if failure else ""
+    tried = (each[:LONGEST_SOUGHT].rstrip("…") for each in (line, line.partition(": ")[2]))
+    error = next((each for each in tried if each and each.encode(errors="replace") in data), None)
+    at = data.find(error.encode(errors="replace")) if error else 0
+    third, pieces, end = size // 3, [], 0
+    for start in (0, max(0, at - third // 2), max(0, len(data) - third)) if len(data) > size else ():
+        if start > end:
+            pieces.append(f"\n\n[… {start - end:,} bytes left out …]\n\n".encode())
+        pieces.append(data[max(start, end) : (end := max(end, start + third))])
+    return {"text": (b"".join(pieces) or data).decode(errors="replace"), "error": error}

@@ -12,17 +12,23 @@ from triton_compat.core.ordering import describe
 from triton_compat.reports.analysis.summary import FailureGroup, group_key
 from triton_compat.reports.merge import disagreements
 from triton_compat.reports.render import labels, targets
+from triton_compat.reports.render.by_kernel import KernelRow, unexplained
 from triton_compat.reports.render.grid import Grid, Row
+from triton_compat.reports.render.measured import has_moved
 from triton_compat.reports.render.page.highlights import highlights
+from triton_compat.reports.render.page.kernels import describe_kernels, describe_unexplained
 
 LONGEST_SEARCHED = 400  # characters of a failure's message
 ALL_MESSAGES = 4_000_000
 
 
-def describe_table(results: Results, grid: Grid, groups: Sequence[FailureGroup]) -> dict[str, Any]:
+def describe_table(
+    results: Results, grid: Grid, groups: Sequence[FailureGroup], kernel_rows: list[KernelRow]
+) -> dict[str, Any]:
     names = labels.names(grid.environments)
     places = {environment.id: index for index, environment in enumerate(grid.environments)}
-    rows = _Rows(results, grid, groups)
+    open_cells = unexplained(results, grid)
+    rows = _Rows(results, grid, groups, {cell.cell for own in open_cells for cell in own})
     described = [rows.describe(row) for row in grid.rows]
     longest = min(LONGEST_SEARCHED, ALL_MESSAGES // max(1, len(rows.messages)))
     return {
@@ -54,6 +60,9 @@ def describe_table(results: Results, grid: Grid, groups: Sequence[FailureGroup])
         "limits": {name: architecture.shared_bytes for name, architecture in ARCHITECTURES.items()},
         "targets": targets.titles(results),
         "rows": described,
+        "kernels": describe_kernels(kernel_rows, grid),
+        "unexplained": list(map(describe_unexplained, open_cells)),
+        "hasBaseline": results.comparison is not None,
         "messages": [message[:longest] for message in rows.messages],
         "highlights": highlights(grid),
     }
@@ -73,7 +82,8 @@ def _environment(environment: Environment, name: labels.Name) -> dict[str, Any]:
 
 
 class _Rows:
-    def __init__(self, results: Results, grid: Grid, groups: Sequence[FailureGroup]) -> None:
+    def __init__(self, results: Results, grid: Grid, groups: Sequence[FailureGroup], unexplained: set[Cell]) -> None:
+        self._unexplained = unexplained
         self._columns = [(column.environment.id, *column.platform) for column in grid.columns]
         self._groups = {group.key: index for index, group in enumerate(groups)}
         self.messages: dict[str, int] = {}  # each with its index
@@ -91,9 +101,9 @@ class _Rows:
             "verdicts": "".join(labels.MARKS[labels.verdict_of(cell)].letter for cell in row.cells),
             "groups": {at: self._groups[group_key(cell)] for at, cell in present.items() if cell.standing == "fails"},
             "messages": {
-                at: self.messages.setdefault(cell.failure.message, len(self.messages))
+                at: self.messages.setdefault(message, len(self.messages))
                 for at, cell in present.items()
-                if cell.failure
+                if (message := _message(cell))
             },
             "flags": {at: flags for at, cell in present.items() if (flags := self._flags(cell))},
             "changes": {
@@ -108,9 +118,17 @@ class _Rows:
             "r": cell.reused,
             "c": labels.skips_configurations(cell),
             "t": labels.is_slower(cell),
+            "u": cell.cell in self._unexplained,
+            "m": any(map(has_moved, cell.outputs)),
             "d": cell.cell in self._disputed,
         }
         return "".join(letter for letter, raised in flags.items() if raised)
+
+
+def _message(cell: Result) -> str:
+    """Return why the cell fails, or why it has no answer."""
+    why = cell.notes[:1] if cell.standing == "unknown" else []
+    return "\n".join([*why, *([cell.failure.message] if cell.failure else [])])
 
 
 def _change(difference: Difference) -> list[str | None]:

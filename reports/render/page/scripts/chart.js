@@ -1,6 +1,6 @@
 // One kind of chart: lines with markers, over named places, with limits drawn across.
 
-const CHART = { width: 560, height: 220, left: 58, right: 14, top: 14, bottom: 42 };
+const CHART = { widest: 560, height: 220, left: 58, right: 14, top: 14, bottom: 42 };
 const BAND = 34; // above the scale, for what is not a number
 const APART = 7; // between the series of one place, so that equal values do not hide each other
 const SHAPES = [
@@ -35,7 +35,8 @@ function linearScale(values) {
 // series: [{name, style (an index), dashed, points: for each place {value, spread, note, flagged, label} or nothing}]
 // limits: [{name, value}]
 function chart({ title, caption, places, series, limits = [], scale, format }) {
-  const { width, height, left, right, top, bottom } = CHART;
+  const { height, left, right, top, bottom } = CHART;
+  const width = Math.min(CHART.widest, innerWidth - 36); // so that a narrow screen does not shrink the labels
   const points = series.flatMap((each) => each.points.filter(Boolean));
   const values = [...points.map((point) => point.value + (point.spread ?? 0)), ...limits.map((limit) => limit.value)];
   const { ticks, place } = scale(values.filter(Number.isFinite));
@@ -59,7 +60,7 @@ function chart({ title, caption, places, series, limits = [], scale, format }) {
       across(tick, "rule"),
       svg("text", { x: left - 6, y: y(tick) + 4, class: "end" }, format(tick)),
     ]),
-    places.map((_, at) => placeLabel(places, at, x(at))),
+    places.map((_, at) => placeLabel(places, at, x(at), width)),
     limits.map((limit) => across(limit.value, "limit")),
     series.map((each) => seriesElement(each, places, beside(each), y, format)),
     limits.map((limit) => svg("text", { x: width - right, y: y(limit.value) - 4, class: "end named" }, limit.name)),
@@ -74,11 +75,11 @@ function chart({ title, caption, places, series, limits = [], scale, format }) {
   );
 }
 
-function placeLabel(places, at, x) {
+function placeLabel(places, at, x, width) {
   const { name, current } = places[at];
   const y = CHART.height - CHART.bottom + 16;
-  const crowded = places.length * highest(places, (each) => each.name.length).name.length > 72;
-  if (!current && at % Math.ceil(places.length / 24)) return null;
+  const crowded = places.length * highest(places, (each) => each.name.length).name.length > width / 8;
+  if (!current && at % Math.ceil((places.length * 24) / width)) return null;
   const attributes = { x, y, class: `${crowded ? "end" : "middle"}${current ? " named" : ""}` };
   if (!crowded) return svg("text", attributes, name);
   const text = name.length > 12 ? `${name.slice(0, 6)}…${name.slice(-5)}` : name;

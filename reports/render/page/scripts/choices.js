@@ -61,7 +61,7 @@ function drawLegend() {
     verdicts.map((verdict) => entry(markOf(verdict), spaced(verdict.name), verdict.meaning)),
     interpreted &&
       entry(markOf(verdictsByName.get("passed"), "interpret"), "interpreted: says nothing of the compiler"),
-    Object.values(FLAGS).map((flag) => occurring.verdict.has(flag.name) && entry(corner(flag.symbol), flag.title)),
+    Object.values(FLAGS).map((flag) => "symbol" in flag && occurring.verdict.has(flag.name) && entry(corner(flag.symbol), flag.title)),
     (change.has("regressed") || change.has("missing")) && entry(corner("▼"), "regressed or missing since the baseline"),
     change.has("fixed") && entry(corner("▲"), "fixed"),
     environments.some((each) => each.unofficial) && entry("† ", "an unofficial pair of torch and Triton"),

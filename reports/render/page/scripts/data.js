@@ -11,10 +11,13 @@ rows.forEach((row, index) => {
 });
 columns.forEach((column, index) => Object.assign(column, { index, environment: environments[column.environment] }));
 
+// A flag without a symbol is only a filter.
 const FLAGS = {
   c: { name: "skips-configurations", symbol: "!", title: "the autotuner skips a failing configuration" },
   t: { name: "slower", symbol: "+", title: "slower than an earlier build" },
   d: { name: "disputed", symbol: "≠", title: "merged runs disagree" },
+  m: { name: "moved", title: "a checked tensor drifted" },
+  u: { name: "unexplained", title: "no kernel is to blame" },
   r: { name: "reused", symbol: "", title: "taken from the interrupted run" },
 };
 
@@ -34,6 +37,7 @@ function changeAt(row, column) {
 
 // An interpreted pass is no evidence about a release, so it does not look like a GPU's.
 const looksOf = (verdict, mode) => `v-${verdict.name}${mode === "interpret" ? " interpreted" : ""}`;
+const signOf = (verdict) => (verdict.standing === "fails" ? "✕" : verdict.symbol);
 const markOf = (verdict, mode) =>
   html("span", { class: `mark ${looksOf(verdict, mode)}`, "aria-hidden": true }, verdict.symbol);
 

@@ -37,7 +37,7 @@ const highest = (items, measure) =>
   items.reduce((best, item) => (measure(item) > measure(best) ? item : best), items[0]);
 
 const whole = (number) => number.toLocaleString("en-US");
-const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : noun.endsWith("ch") ? "es" : "s"}`;
 const spaced = (name) => name.replace(/^(not|still)-/, "$1 ");
 const short = (number) => String(Number(number.toPrecision(3)));
 const kibibytes = (bytes) => `${short(bytes / 1024)} KiB`;

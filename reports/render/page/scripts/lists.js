@@ -1,4 +1,4 @@
-// The open cell's tables of kernels, outputs and times.
+// The open cell's tables of launches, binaries, outputs and times.
 
 const FEW_LINES = 12; // of a table; the rest are folded
 
@@ -16,10 +16,31 @@ function foldedList(headings, items, line, bad) {
   ];
 }
 
+function launchesPart({ launches, judged }, column) {
+  const { agrees = 0, drifted = 0, wrong = 0, unjudged = 0 } = judged;
+  const compared = agrees + drifted + wrong;
+  const share = `${whole(compared)} of ${counted(compared + unjudged, "launch")} that ran ${compared === 1 ? "was" : "were"} compared.`;
+  const line = ({ kernel, file, arguments: given, outcome, site, text }) => [
+    html(
+      "div",
+      { class: "prose" },
+      html("code", {}, html("a", { href: linkTo({ kernel: kernelId(file, kernel) }) }, kernel), ` ${given}`),
+      site && html("p", { class: "muted" }, `called at ${site}`),
+      text && html("p", {}, unbroken(text)),
+    ),
+    [markOf(verdictsByName.get(OUTCOMES[outcome].look), column.mode), OUTCOMES[outcome].word],
+  ];
+  const gravity = (launch) => Object.keys(OUTCOMES).indexOf(launch.outcome);
+  const inOrder = [...launches].sort((one, other) => gravity(other) - gravity(one));
+  const list = foldedList(["Launch", "Outcome"], inOrder, line, ({ outcome }) => ["wrong", "failed"].includes(outcome));
+  return compared + unjudged > 0 ? [html("p", { class: unjudged > 0 && "caution" }, share), list] : list;
+}
+
+// What came of running a binary is in the list of launches. So a binary that is not at fault has only compiled.
 function kernelsTable(kernels, column) {
   const limit = data.limits[column.target];
   const line = (kernel) => {
-    const verdict = verdictsByName.get(kernel.verdict);
+    const verdict = verdictsByName.get(kernel.verdict === "passed" ? "compiled" : kernel.verdict);
     const bytes = kernel.shared_bytes;
     return [
       html(
@@ -30,9 +51,7 @@ function kernelsTable(kernels, column) {
         kernel.failure && html("p", { class: kernel.skipped ? "caution" : "failing" }, unbroken(kernel.failure.message)),
       ),
       [
-        column.mode === "gpu" && verdict.name === "compiled" && kernel.ran !== false
-          ? `${kernel.ran ? "ran, and was " : ""}not checked by itself`
-          : [markOf(verdict, column.mode), verdict.name],
+        column.mode === "interpret" && verdict.standing !== "fails" ? "interpreted" : [markOf(verdict), verdict.name],
         kernel.skipped && html("p", { class: "caution" }, "the autotuner skips it"),
       ],
       !isNothing(bytes) && [
@@ -70,7 +89,7 @@ function outputsTable(outputs) {
         html("p", { class: !worst.within && "failing" }, inWords(worst), " ", whereWrong(checks)),
         html("p", { class: "muted" }, unbroken(statistics(worst))),
       ),
-      checks.map(driftOf).find(Boolean),
+      worst.within && checks.map(driftOf).find(Boolean),
     ];
   };
   const tensors = [...groupBy(outputs, (output) => output.name).values()];
@@ -90,12 +109,16 @@ function inWords(output) {
   return `Wrong: ${[spread, size].filter(Boolean).join(", and ") || "it does not match the reference"}.`;
 }
 
+// As `forced.py`: a configuration is at fault only if another of the same kernel makes the tensor right.
 function whereWrong(checks) {
-  const forced = [...groupBy(checks.filter((each) => each.config), (each) => each.config).values()];
-  const failing = forced.filter((own) => own.some((each) => !each.within));
-  if (!failing.length) return forced.length > 0 && `It is right with all ${forced.length} configurations forced.`;
-  const which = failing.length < forced.length ? `: ${failing.map(([each]) => each.config).join("; ")}` : "";
-  return `It is wrong with ${failing.length} of ${counted(forced.length, "forced configuration")}${which}.`;
+  const forced = checks.filter((each) => each.config);
+  const kernelOf = (check) => check.config.split("(")[0];
+  const mending = new Set(forced.filter((each) => each.within).map(kernelOf));
+  const failing = forced.filter((each) => !each.within);
+  const blamed = [...new Set(failing.filter((each) => mending.has(kernelOf(each))).map((each) => each.config))];
+  if (blamed.length) return `It is wrong with ${blamed.join("; ")}, and right with another configuration.`;
+  const count = counted(new Set(forced.map((each) => each.config)).size, "forced configuration");
+  return forced.length > 0 && `It is ${failing.length ? "wrong" : "right"} with ${mending.size && failing.length ? "some of" : "all"} ${count}.`;
 }
 
 function statistics(output) {
@@ -103,10 +126,11 @@ function statistics(output) {
     "largest difference": output.max_abs,
     "mean difference": output.mean_abs,
     "RMS difference over RMS value": output.relative_rms,
-    "the same between repeats": output.noise,
+    "distance between repeats": output.noise || null,
   };
   return [
     ...Object.entries(measures).map(([name, value]) => !isNothing(value) && `${name} ${figure(value)}`),
+    output.noise === 0 && "every repeat gave the same bits",
     output.worst_index && `worst at [${output.worst_index.join(", ")}]`,
   ]
     .filter(Boolean)

@@ -8,7 +8,7 @@ async function drawHighlights() {
     const plot = await PLOTS[name](row, column);
     const link = html(
       "a",
-      { class: "case", href: addressOf({ case: row.case, column: column.key, rows: "all", theme: state.theme }) },
+      { class: "case", href: linkTo({ case: row.case, column: column.key }) },
       row.case,
     );
     if (plot) byId("highlights").lastElementChild.append(html("div", {}, link, plot));
@@ -50,15 +50,29 @@ function drawAll() {
   drawFilters();
   drawPanel(open, { close, go });
   if (open) moveCursor(open);
+  return drawKernels();
 }
 
 function filter(changes) {
   const goesOnTyping = Boolean(state.q && changes.q);
   Object.assign(state, changes);
   writeAddress(!goesOnTyping);
-  scroller.scrollTop = 0;
+  startAtTheTop();
   drawTable();
   drawFilters();
+  drawKernels();
+}
+
+// With no cursor, `n` goes to the first failure.
+function startAtTheTop() {
+  scroller.scrollTop = 0;
+  view.cursor = null;
+}
+
+async function showKernels(changes) {
+  Object.assign(state, changes);
+  writeAddress(true);
+  await drawKernels();
 }
 
 function go(cell) {
@@ -82,24 +96,33 @@ function close() {
   table.focus({ preventScroll: true });
 }
 
-function followAddress() {
+function firstMatch() {
+  const [row] = view.rows;
+  return row && { row, column: view.columns.find((column) => cellMatches(row, column)) };
+}
+
+// A step that only opens or closes a cell leaves the table where it is.
+async function followAddress() {
+  const filters = () => [...TEXT_FILTERS, "rows"].map((name) => state[name]).join("\n");
+  const [before, wasOpen] = [filters(), !panel.hidden];
   readAddress();
-  scroller.scrollTop = 0;
-  drawAll();
-  if (openCell() || TEXT_FILTERS.some((name) => state[name])) {
+  const isFiltered = filters() !== before;
+  if (isFiltered) startAtTheTop();
+  const drawn = drawAll();
+  if (!openCell() && (state.launches || (state.kernel && !wasOpen))) {
+    await drawn;
+    byId("kernels").scrollIntoView();
+  } else if (openCell() || TEXT_FILTERS.some((name) => state[name])) {
     byId("cases").scrollIntoView();
     table.focus({ preventScroll: true });
-  }
-  const [row] = view.rows;
-  if (row && cellsAreFiltered() && !openCell()) {
-    moveCursor({ row, column: view.columns.find((column) => cellMatches(row, column)) });
+    if (isFiltered && firstMatch() && !openCell()) reveal(firstMatch());
   }
 }
 
 function onTableKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const opens = event.key === "Enter" || event.key === " ";
-  const cell = opens ? view.cursor : cellAfterKey(event.key);
+  const cell = opens ? (view.cursor ?? firstMatch()) : cellAfterKey(event.key);
   if (!cell) return;
   event.preventDefault();
   if (opens || !panel.hidden) go(cell);
@@ -162,10 +185,13 @@ table.addEventListener("click", ({ target }) => {
   if (cell) go(cell);
 });
 table.addEventListener("keydown", onTableKey);
-table.addEventListener("focus", () => {
-  const first = view.rows.length > 0 && { row: view.rows[0], column: view.columns[0] };
-  if (!view.cursor && first && table.matches(":focus-visible")) moveCursor(first);
+kernelTable.addEventListener("click", async ({ target }) => {
+  const { kernel } = target.closest("tr.kernel")?.querySelector("button").dataset ?? {};
+  if (kernel === undefined) return;
+  await showKernels({ kernel: kernel === state.kernel || state.launches ? "" : kernel, launches: "" });
+  kernelTable.querySelector(`[data-kernel="${CSS.escape(kernel)}"]`)?.focus();
 });
+byId("launches").addEventListener("input", ({ target }) => showKernels({ launches: target.value }));
 scroller.addEventListener("scroll", followScroll);
 byId("theme").addEventListener("click", () => {
   state.theme = isDark() ? "light" : "dark";
@@ -176,6 +202,7 @@ document.addEventListener("keydown", onPageKey);
 document.addEventListener("click", onPageClick);
 addEventListener("hashchange", followAddress);
 addEventListener("resize", drawTable);
+addEventListener("resize", drawKernels);
 
 drawChoices();
 drawLegend();

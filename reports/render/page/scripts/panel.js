@@ -3,6 +3,7 @@
 const panel = byId("panel");
 const COMMANDS = {
   run: "Run it again",
+  check: "Check the command again",
   replay: "Try its launches again",
   reproduce: "Write a file to send upstream",
   workaround: "Search for a workaround",
@@ -30,8 +31,9 @@ async function drawPanel(open, { close, go }) {
     platformStrip(row, column, go),
     cell?.failure && failurePart(cell.failure, groupAt(row, column)),
     part("Commands", ...Object.entries(cell?.commands ?? {}).map(commandElement)),
-    part("Numbers", cell && outputsTable(cell.outputs), error, length),
-    part("Kernels", cell && kernelsTable(cell.kernels, column), shared),
+    part("Launches", cell && launchesPart(cell, column)),
+    part("Checked tensors", cell && outputsTable(cell.outputs), error, length),
+    part("Binaries", cell && kernelsTable(cell.kernels, column), shared),
     part(
       "Time",
       cell && launchTimesTable(cell.times),
@@ -42,6 +44,8 @@ async function drawPanel(open, { close, go }) {
     html("p", { class: "muted" }, provenance(column.environment, cell)),
   );
   panel.scrollTop = 0;
+  const text = panel.querySelector(".log");
+  if (text) text.scrollTop = (text.querySelector("mark")?.offsetTop ?? text.scrollHeight) - text.clientHeight / 3;
   return undefined;
 }
 
@@ -58,8 +62,13 @@ function verdictPart(row, column, cell) {
       "Interpret mode checks the kernel's logic on the CPU. It says nothing of this release's compiler.",
     verdict.name === "passed" &&
       !cell.outputs.length &&
+      !cell.judged.agrees &&
       "No numbers were recorded, so this rests on the test's own checks.",
-    ...(cell?.notes ?? []),
+    verdict.name === "flaky" && "A run of the command below may show either verdict.",
+    verdict.name === "drifted" &&
+      cell.outputs.some((each) => each.anchor?.endsWith(" (baseline)")) &&
+      "It drifted from the baseline, so add that --baseline to the command below.",
+    ...(cell?.notes ?? []).filter((note) => !cell.launches.some((launch) => launch.text === note)),
     flagsAt(row, column).includes(FLAGS.r) &&
       "Taken from the interrupted run that this one went on from.",
     environment.unofficial && `† ${environment.unofficial}`,
@@ -113,7 +122,7 @@ function failurePart(failure, group) {
     Seen: group && [
       html(
         "a",
-        { href: addressOf({ cause: group.key, rows: "all", case: state.case, column: state.column, theme: state.theme }) },
+        { href: linkTo({ cause: group.key, case: state.case, column: state.column }) },
         counted(group.cells, "cell"),
       ),
       ` ${group.history}`,
@@ -133,7 +142,7 @@ function failurePart(failure, group) {
 // A report is often read far from where it was written. A page on disk knows where its folder is now.
 function withFolder(name, command) {
   const start = `triton-compat ${name} ${packed.folder} `;
-  if (location.protocol !== "file:" || !["replay", "reproduce", "workaround"].includes(name)) return command;
+  if (location.protocol !== "file:" || !["reproduce", "workaround"].includes(name)) return command;
   const folder = decodeURIComponent(new URL(".", location).pathname).replaceAll("'", "'\\''");
   return `triton-compat ${name} '${folder}' ${command.slice(start.length)}`;
 }
@@ -146,11 +155,14 @@ function commandElement([name, text]) {
   return [html("p", { class: "muted" }, COMMANDS[name]), line];
 }
 
-function logElement({ file, text }) {
+// The log opens at its error, or else at its end.
+function logElement({ file, text, error }) {
   if (isNothing(text)) return html("p", { class: "muted" }, `${file} was not in the folder.`);
   const link = html("a", { href: `./${file.split("/").map(encodeURIComponent).join("/")}` }, file);
+  const at = error ? text.indexOf(error) : -1;
+  const marked = at < 0 ? text : [text.slice(0, at), html("mark", {}, error), text.slice(at + error.length)];
   return [
-    html("pre", { class: "log", tabindex: 0 }, text),
+    html("pre", { class: "log", tabindex: 0 }, marked),
     html("p", { class: "muted" }, "All of it is in ", link, ", beside this page."),
   ];
 }

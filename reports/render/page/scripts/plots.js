@@ -101,16 +101,21 @@ async function lengthPlot(row, column) {
 
 async function sharedPlot(row, column) {
   const cells = await detailsOf(row);
-  const pointsIn = (each) =>
-    (cells[each.index]?.kernels ?? [])
-      .filter((kernel) => !isNothing(kernel.shared_bytes))
-      .map((kernel) => ({
-        name: each.target,
-        value: kernel.shared_bytes / 1024,
-        flagged: kernel.shared_bytes > data.limits[each.target],
-        label: each.target,
-        note: kernel.name + (kernel.skipped ? ", which the autotuner skips" : ""),
-      }));
+  const measured = (each) => (cells[each.index]?.kernels ?? []).filter((kernel) => !isNothing(kernel.shared_bytes));
+  const binary = (kernel) => `${kernel.name}(${configText(kernel.config)})`;
+  // A case that stopped early has a point only if it came to the largest binary, or to one that is over the limit.
+  const pointsIn = (each) => {
+    const largest = highest(onPlatformOf(each).flatMap(measured), (kernel) => kernel.shared_bytes);
+    const tells = (kernel) => binary(kernel) === binary(largest) || kernel.shared_bytes > data.limits[each.target];
+    const isWhole = verdictAt(row, each).standing === "holds" || measured(each).some(tells);
+    return (isWhole ? measured(each) : []).map((kernel) => ({
+      name: each.target,
+      value: kernel.shared_bytes / 1024,
+      flagged: kernel.shared_bytes > data.limits[each.target],
+      label: each.target,
+      note: kernel.name + (kernel.skipped ? ", which the autotuner skips" : ""),
+    }));
+  };
   const compiled = columns.filter((each) => each.mode !== "interpret");
   const places = releasesAround(column, compiled);
   const series = seriesOf(
@@ -123,10 +128,10 @@ async function sharedPlot(row, column) {
   );
   return chart({
     title: "Shared memory across releases",
-    caption: "Of the largest kernel and configuration. A ring marks one over its target's limit, and names the target.",
+    caption: "Of the largest binary, where the case came to it. A ring marks one over its target's limit.",
     places,
     series,
-    limits: [...limits].map(([bytes, targets]) => ({ name: `${targets.join(", ")} limit`, value: bytes / 1024 })),
+    limits: [...limits].map(([bytes, targets]) => ({ name: `${targets.join(", ")} limit, ${kibibytes(bytes)}`, value: bytes / 1024 })),
     scale: linearScale,
     format: (value) => kibibytes(value * 1024),
   });
@@ -164,7 +169,7 @@ function buildNamed(text) {
   return environmentsById.has(id) ? nameOf(environmentsById.get(id)) + text.slice(id.length) : text;
 }
 
-const slowdownText = ({ slower_than: faster, slowdown }) =>
-  faster ? `slower: ${figure(slowdown)}× the time of ${buildNamed(faster)}` : "";
+const slowdownText = ({ slower_than: faster, slowdown, kernel }) =>
+  faster ? `slower: ${figure(slowdown)}× the time of ${buildNamed(faster)}${kernel ? `, mostly in ${kernel}` : ""}` : "";
 
 const PLOTS = { error: errorPlot, length: lengthPlot, shared: sharedPlot, time: timePlot };

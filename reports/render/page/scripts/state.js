@@ -1,6 +1,6 @@
 // The filters and the open cell, which live in the page's address, and which rows and columns they select.
 
-const KEYS = ["q", "verdict", "cause", "change", "environment", "target", "rows", "case", "column", "theme"];
+const KEYS = ["q", "verdict", "cause", "change", "environment", "target", "rows", "case", "column", "kernel", "launches", "theme"];
 const MANY_ROWS = 100; // a longer table opens on the rows that fail or differ
 const CELL_FILTERS = ["verdict", "cause", "change"];
 const state = {};
@@ -16,6 +16,7 @@ function readAddress() {
 }
 
 const addressOf = (values) => `#${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
+const linkTo = (values) => addressOf({ rows: "all", theme: state.theme, ...values });
 
 // The browser's Back undoes a step.
 function writeAddress(isStep) {
@@ -47,7 +48,7 @@ function valuesAt(row, column) {
   return {
     verdict: [verdict.name, verdict.standing, ...flagsAt(row, column).map((flag) => flag.name)],
     cause: group ? [...new Set([group.cause, group.key])] : [],
-    change: change ? [change.name] : [],
+    change: change ? [change.name] : data.hasBaseline && verdict.name !== "not-observed" ? ["unchanged"] : [],
   };
 }
 
@@ -56,7 +57,9 @@ const cellMatches = (row, column) =>
 
 function textOf(row) {
   const messages = [...new Set(Object.values(row.messages))].map((index) => data.messages[index]);
-  return [row.case, row.kernels, ...messages].join("\n").toLowerCase();
+  const keys = new Set(Object.values(row.groups).map((index) => data.groups[index].cause));
+  const causes = [...keys].flatMap((key) => [key, causeOf(key).title]);
+  return [row.case, row.kernels, ...causes, ...messages].join("\n").toLowerCase();
 }
 
 function selectColumns() {

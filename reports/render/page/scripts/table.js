@@ -1,6 +1,8 @@
 // The table. In a long one only the lines near the screen are in the document, so every line has the same height.
 
-const LINE = 24; // pixels; `--line` in table.css
+const LINE = 24; // pixels, for a name of one line
+const TEXT_LINE = 15;
+const MOST_TEXT_LINES = 4;
 const ALL_AT_ONCE = 6000; // cells
 const SPARE_LINES = 30;
 const WIDTHS = { word: 124, alone: 58, beside: 26, shortestName: 220, longestName: 460, character: 7.3 };
@@ -8,7 +10,7 @@ const CHANGE_SYMBOLS = { regressed: "▼", missing: "▼", fixed: "▲" };
 
 const table = byId("table");
 const scroller = byId("scroller");
-const view = { candidates: [], rows: [], columns: [], lines: [], lineOf: new Map(), from: 0, to: 0, worded: false, cursor: null };
+const view = { candidates: [], rows: [], columns: [], lines: [], lineOf: new Map(), from: 0, to: 0, height: LINE, worded: false, cursor: null };
 
 // A line is a file's heading, the heading of a function with several cases, or a case.
 function linesOf(shown) {
@@ -33,8 +35,8 @@ function drawTable() {
   view.lines = linesOf(view.rows);
   view.lineOf = new Map(view.lines.map((line, index) => [line.row, index]));
   if (!view.lineOf.has(view.cursor?.row) || !view.columns.includes(view.cursor.column)) view.cursor = null;
-  const groups = [...groupBy(view.columns, (column) => column.environment)];
-  const widths = widthsOf(groups);
+  const widths = widthsOf([...groupBy(view.columns, (column) => column.environment)]);
+  fitNames(widths[0]);
   const top = scroller.scrollTop;
   table.style.width = `${widths.reduce((sum, width) => sum + width)}px`;
   table.setAttribute("aria-rowcount", view.lines.length + 2);
@@ -43,7 +45,8 @@ function drawTable() {
     {},
     widths.map((width) => html("col", { style: `width: ${width}px` })),
   );
-  replace(table, sizes, headOf(groups, Math.min(...widths) >= WIDTHS.alone), html("tbody"));
+  const corner = html("th", { rowspan: 2, id: "corner", class: "corner" });
+  replace(table, sizes, headOf(view.columns, Math.min(...widths) >= WIDTHS.alone, corner), html("tbody"));
   drawLines(top);
   byId("legend").classList.toggle("worded", view.worded);
   byId("nothing").hidden = view.rows.length > 0;
@@ -64,8 +67,23 @@ function widthsOf(groups) {
   return [name, ...widths];
 }
 
-function headOf(groups, roomy) {
-  const upper = groups.map(([environment, own]) =>
+// A long name loses its middle. Where two names would then look the same, every name gets more lines.
+function fitNames(width) {
+  const across = Math.max(8, Math.floor((width - 40) / WIDTHS.character));
+  const cases = view.lines.filter((line) => line.kind.startsWith("case"));
+  const cut = (text, room) => (text.length <= room ? text : `${text.slice(0, room >> 1)}…${text.slice(1 - (room >> 1))}`);
+  const distinct = (room) => new Set(cases.map((line) => cut(line.text, room))).size;
+  const all = distinct(Infinity);
+  let down = 1;
+  while (down < MOST_TEXT_LINES && distinct(across * down) < all) down += 1;
+  const pieces = new RegExp(`.{1,${across}}`, "gsu");
+  for (const line of cases) line.shown = cut(line.text, across * down).match(pieces).join("\n");
+  view.height = Math.max(LINE, down * TEXT_LINE + 4);
+  table.style.setProperty("--line", `${view.height}px`);
+}
+
+function headOf(shown, roomy, corner) {
+  const upper = [...groupBy(shown, (column) => column.environment)].map(([environment, own]) =>
     html(
       "th",
       { colspan: own.length, scope: "colgroup", class: "first", title: aboutEnvironment(environment) },
@@ -75,15 +93,14 @@ function headOf(groups, roomy) {
     ),
   );
   const modes = new Set(columns.map((column) => column.mode));
-  const lower = view.columns.map((column, at) =>
+  const lower = shown.map((column) =>
     html(
       "th",
-      { scope: "col", class: opensGroup(at) && "first", title: `${data.targets[column.target]}, ${column.mode} mode` },
+      { scope: "col", title: `${data.targets[column.target]}, ${column.mode} mode` },
       html("div", {}, roomy ? column.target : column.target.slice(3)),
       (modes.size > 1 || column.mode === "interpret") && html("div", {}, roomy ? column.mode : modeOf(column)),
     ),
   );
-  const corner = html("th", { rowspan: 2, id: "corner" });
   return html("thead", {}, html("tr", {}, corner, upper), html("tr", { class: "targets" }, lower));
 }
 
@@ -94,16 +111,16 @@ const aboutEnvironment = ({ full, torch, unofficial }) =>
   [full, unofficial || (torch && `torch ${torch}`)].filter(Boolean).join("\n");
 
 function visibleLines(top) {
-  return [Math.floor(top / LINE), Math.min(view.lines.length, Math.ceil((top + innerHeight) / LINE))];
+  return [Math.floor(top / view.height), Math.min(view.lines.length, Math.ceil((top + innerHeight) / view.height))];
 }
 
 function drawLines(top = scroller.scrollTop) {
   const { lines } = view;
-  const [first, last] = visibleLines(Math.min(top, Math.max(0, lines.length * LINE - innerHeight / 2)));
+  const [first, last] = visibleLines(Math.min(top, Math.max(0, lines.length * view.height - innerHeight / 2)));
   const all = lines.length * view.columns.length <= ALL_AT_ONCE;
   view.from = all ? 0 : Math.max(0, first - SPARE_LINES);
   view.to = all ? lines.length : Math.min(lines.length, last + SPARE_LINES);
-  const gap = (count) => count > 0 && html("tr", { style: `height: ${count * LINE}px`, "aria-hidden": true });
+  const gap = (count) => count > 0 && html("tr", { style: `height: ${count * view.height}px`, "aria-hidden": true });
   const drawn = lines.slice(view.from, view.to).map((line, at) => lineElement(line, view.from + at));
   replace(table.tBodies[0], gap(view.from), drawn, gap(lines.length - view.to));
   scroller.scrollTop = top;
@@ -116,7 +133,7 @@ function lineElement(line, index) {
   if (!line.kind.startsWith("case")) {
     return html("tr", attributes, html("th", { colspan: view.columns.length + 1 }, html("span", {}, line.text)));
   }
-  const name = html("th", { scope: "row", title: line.row.case }, line.text);
+  const name = html("th", { scope: "row", title: line.row.case }, line.shown);
   return html(
     "tr",
     attributes,
@@ -129,7 +146,7 @@ function cellElement(row, column, at) {
   const verdict = verdictAt(row, column);
   const flags = flagsAt(row, column);
   const change = changeAt(row, column);
-  const said = [spaced(verdict.name), change && spaced(change.name), ...flags.map((flag) => flag.title)];
+  const said = [spaced(verdict.name), change && spaced(change.name), ...flags.map((flag) => "symbol" in flag && flag.title)];
   const label = `${said.filter(Boolean).join(", ")}; ${nameOf(column.environment)}, ${platformOf(column)} mode`;
   const classes = [
     looksOf(verdict, column.mode),
@@ -148,7 +165,7 @@ function cellElement(row, column, at) {
       "aria-label": label,
       title: message ? `${label}\n${message}` : label,
     },
-    view.worded ? `${verdict.standing === "fails" ? "✕" : verdict.symbol} ${spaced(verdict.name)}` : verdict.symbol,
+    view.worded ? `${signOf(verdict)} ${spaced(verdict.name)}` : verdict.symbol,
   );
 }
 
@@ -159,7 +176,8 @@ function cellOf(element) {
   return row && { row: rows[row], column: columns[column] };
 }
 
-const cursorElement = () => view.cursor && byId(`cell-${view.cursor.row.index}-${view.cursor.column.index}`);
+const elementOf = (cell) => byId(`cell-${cell.row.index}-${cell.column.index}`);
+const cursorElement = () => view.cursor && elementOf(view.cursor);
 
 function showCursor() {
   table.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
@@ -184,11 +202,15 @@ function followScroll() {
 
 function moveCursor(cell) {
   view.cursor = cell;
-  if (!view.lineOf.has(cell.row) || !view.columns.includes(cell.column)) return showCursor();
-  if (!cursorElement()) drawLines(Math.max(0, view.lineOf.get(cell.row) * LINE - scroller.clientHeight / 2));
+  reveal(cell);
   showCursor();
-  scroller.style.scrollPadding = `${table.tHead.offsetHeight + LINE}px 0 ${LINE}px ${byId("corner").offsetWidth}px`;
-  cursorElement().scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
+function reveal(cell) {
+  if (!view.lineOf.has(cell.row) || !view.columns.includes(cell.column)) return;
+  if (!elementOf(cell)) drawLines(Math.max(0, view.lineOf.get(cell.row) * view.height - scroller.clientHeight / 2));
+  scroller.style.scrollPadding = `${table.tHead.offsetHeight + view.height}px 0 ${view.height}px ${byId("corner").offsetWidth}px`;
+  elementOf(cell).scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 // The cell that a key leads to, or undefined for a key that is not ours.
@@ -197,7 +219,7 @@ function cellAfterKey(key) {
   const down = view.rows.indexOf(view.cursor?.row);
   const across = view.columns.indexOf(view.cursor?.column);
   if (key === "n" || key === "p") return nextFailure(down, across, key === "n" ? 1 : -1);
-  const page = Math.max(1, Math.floor(scroller.clientHeight / LINE) - 4);
+  const page = Math.max(1, Math.floor(scroller.clientHeight / view.height) - 4);
   const step = {
     ArrowUp: [-1, 0],
     ArrowDown: [1, 0],
@@ -209,6 +231,7 @@ function cellAfterKey(key) {
     End: [0, Infinity],
   }[key];
   const within = (items, index) => items[Math.max(0, Math.min(items.length - 1, index))];
+  if (step && !view.cursor) return { row: view.rows[0], column: view.columns[0] };
   return step && { row: within(view.rows, down + step[0]), column: within(view.columns, across + step[1]) };
 }
 

@@ -1,0 +1,166 @@
+"""The results by kernel: for each kernel and column, whether it compiles and agrees, and what time it takes.
+
+A kernel is shown as holding only if all its launches were seen. A case that stopped early may have had more of them,
+unless it made every launch of that kernel which it makes on a release where it runs to its end.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from triton_compat.core.model import (
+    STANDING,
+    Kernel,
+    LaunchOutcome,
+    LaunchSummary,
+    LaunchTime,
+    Result,
+    Results,
+    Verdict,
+    worst,
+)
+from triton_compat.reports.analysis import speed
+from triton_compat.reports.render.grid import Grid, Row
+
+
+@dataclass
+class Part:
+    """What one cell has of one kernel."""
+
+    cell: Result
+    binaries: list[Kernel] = field(default_factory=list)
+    launches: list[LaunchSummary] = field(default_factory=list)
+    times: list[LaunchTime] = field(default_factory=list)
+    failures: list[Verdict] = field(default_factory=list)
+
+    @property
+    def seen(self) -> set[object]:
+        return {*map(speed.binary, self.binaries), *((each.site, each.arguments) for each in self.launches)}
+
+
+@dataclass
+class KernelCell:
+    parts: list[Part] = field(default_factory=list)
+    lacking: int = 0  # cases that reach the kernel on some release, and may have launches of it that were not seen here
+
+    @property
+    def failure(self) -> Verdict | None:
+        failing = [part for part in self.parts if part.failures and part.cell.standing == "fails"]
+        verdicts = ("flaky" if part.cell.verdict == "flaky" else worst(part.failures) for part in failing)
+        return worst(verdicts) if failing else None
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether it failed where the test expected that, or on a path that a GPU may never take."""
+        return any(part.failures for part in self.parts)
+
+    @property
+    def outcomes(self) -> Counter[LaunchOutcome]:
+        return Counter(each.outcome for part in self.parts for each in part.launches)
+
+    @property
+    def times(self) -> list[LaunchTime]:
+        return [each for part in self.parts for each in part.times]
+
+
+@dataclass
+class KernelRow:
+    name: str
+    file: str  # empty in results that do not list their launches
+    cells: list[KernelCell]  # one for each column
+    cases: list[int] = field(default_factory=list)  # the rows of the grid that reach it
+
+
+def kernel_rows(results: Results, grid: Grid) -> list[KernelRow]:
+    commands = {run.id for run in results.runs if run.command is not None}
+    found: dict[tuple[str, str], KernelRow] = {}
+    for number, row in enumerate(grid.rows):
+        for name, parts in _parts(row, commands).items():
+            file = ", ".join(sorted({each.file for part in parts.values() for each in part.launches}))
+            if (name, file) not in found:
+                found[name, file] = KernelRow(name, file, [KernelCell() for _ in grid.columns])
+            found[name, file].cases.append(number)
+            for platform in {grid.columns[at].platform for at in parts}:
+                alike = [at for at, column in enumerate(grid.columns) if column.platform == platform]
+                whole = [parts[at].seen for at in alike if at in parts and ran_to_its_end(parts[at].cell)]
+                for at in alike:
+                    own = found[name, file].cells[at]
+                    own.parts += [parts[at]] if at in parts else []
+                    own.lacking += not _saw_all(row.cells[at], parts.get(at), whole, commands)
+    return list(found.values())
+
+
+def ran_to_its_end(cell: Result) -> bool:
+    return STANDING[cell.own_verdict] == "holds" or bool(cell.launches and cell.launches.case_passed)
+
+
+def unexplained(results: Results, grid: Grid) -> list[list[Result]]:
+    """Return, for each column, the cells that fail or have no answer for a reason that no kernel's row shows."""
+    commands = {run.id for run in results.runs if run.command is not None}
+
+    def is_open(cell: Result) -> bool:
+        explained = cell.idle or ran_to_its_end(cell) or (cell.run in commands and cell.launch_list)
+        return not (explained or any(_failures(cell, commands)))
+
+    columns = zip(*(row.cells for row in grid.rows), strict=True) if grid.rows else [() for _ in grid.columns]
+    return [[cell for cell in cells if cell and is_open(cell)] for cells in columns]
+
+
+def judged(cells: Iterable[Result]) -> Counter[LaunchOutcome]:
+    """Count launches by their outcome. A launch counts once in each cell."""
+    found: Counter[LaunchOutcome] = Counter()
+    for cell in cells:
+        if cell.launch_list:
+            found.update(each.outcome for each in cell.launch_list)
+        elif own := cell.launches:
+            found["agrees"] += own.compared - own.drifted - own.wrong
+            found.update({"drifted": own.drifted, "wrong": own.wrong, "unjudged": own.seen - own.compared})
+    return found
+
+
+def compared(outcomes: Counter[LaunchOutcome]) -> int:
+    return outcomes["agrees"] + outcomes["drifted"] + outcomes["wrong"]
+
+
+def _parts(row: Row, commands: set[str]) -> dict[str, dict[int, Part]]:
+    """Split a row's cells by the kernel's name, and then by the column."""
+    found: dict[str, dict[int, Part]] = defaultdict(dict)
+
+    def part(name: str) -> Part:
+        assert cell is not None
+        return found[name].get(at) or found[name].setdefault(at, Part(cell))
+
+    for at, cell in enumerate(row.cells):  # noqa: B007
+        if cell is None:
+            continue
+        for kernel in cell.kernels:
+            part(kernel.name).binaries.append(kernel)
+        for launch in cell.launch_list:
+            part(launch.kernel).launches.append(launch)
+        for time in cell.times:
+            part(time.kernel).times.append(time)
+        for name, verdict in _failures(cell, commands):
+            part(name).failures.append(verdict)
+    return found
+
+
+def _failures(cell: Result, commands: set[str]) -> Iterator[tuple[str, Verdict]]:
+    """Yield each kernel that was seen to fail, with how. Under `check` and `replay`, the case is the kernel."""
+    yield from ((each.name, each.verdict) for each in cell.failed_kernels)
+    yield from ((each.kernel, "wrong") for each in cell.launch_list if each.outcome == "wrong")
+    if cell.standing == "fails":
+        blamed = [each.kernel for each in cell.launch_list] if cell.run in commands else []
+        blamed += [cell.failure.kernel] if cell.failure and cell.failure.kernel else []
+        yield from ((name, cell.verdict) for name in blamed)
+
+
+def _saw_all(cell: Result | None, part: Part | None, whole: list[set[object]], commands: set[str]) -> bool:
+    """`whole` has what the case shows of the kernel on each release where it runs to its end."""
+    if cell is None or ran_to_its_end(cell):
+        return cell is not None
+    if part is None or cell.run in commands or cell.verdict == "untested":
+        return False
+    is_built = cell.mode == "interpret" or all(each.verdict != "untested" for each in part.binaries)
+    return is_built and any(each <= part.seen for each in whole)
