@@ -1,5 +1,6 @@
 """A real browser, and the parts of the page in it."""
 
+import json
 import shutil
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -56,7 +57,11 @@ def cases(tab):
 
 
 def cell(tab, name, column):
-    return tab.locator("#table tr.case", has=tab.get_by_text(name, exact=True)).locator("td").nth(column)
+    return (
+        tab.locator("#table tr.case", has=tab.locator(f"th[title$={json.dumps(name, ensure_ascii=False)}]"))
+        .locator("td")
+        .nth(column)
+    )
 
 
 def opened(tab, name, column):

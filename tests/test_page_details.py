@@ -67,7 +67,7 @@ def test_wrong_numbers_are_said_once_for_each_tensor(show):
     rows = panel.locator(".prose", has_text="dq")
     expect(rows).to_have_count(1)
     expect(rows).to_contain_text("99%")
-    expect(rows).to_contain_text("wrong with 4 of 4 forced configurations")
+    expect(rows).to_contain_text("wrong with all 4 forced configurations")
     assert "not finite" in plotted(panel, "Error across")[-1][-1]
 
 
@@ -84,8 +84,8 @@ def test_the_first_screen_tells_none_drifted_from_not_measured(show):
     results = table("3.1.0 3.6.0", {"f.py::a": "passed passed"}, mode="gpu", gpu="H100")
     old, new = results.results
     new.launches = Launches(5, None, compared=4)
-    said = "Launches: 4 compared, 0 drifted, 0 wrong; 1 could not be judged."
-    expect(show(results).locator("#measured")).to_contain_text(said)
+    counts = show(results).locator("#launch-counts > *").all_text_contents()
+    assert counts == ["Launches", "4 agree", "0 drifted", "0 wrong", "1 not compared"]
     new.verdict = "drifted"
     new.outputs = [Output("out", 0.001, 0.002, drift=0.02, drift_allowed=0.001, anchor=old.environment)]
     old.timings, new.timings = [Timing("forward", 1e-3, 1e-6)], [Timing("forward", 2e-3, 1e-6)]

@@ -3,6 +3,7 @@
 const LINE = 24; // pixels, for a name of one line
 const TEXT_LINE = 15;
 const MOST_TEXT_LINES = 4;
+const FEW_CHARACTERS = 30; // too few for a name, as on a phone
 const ALL_AT_ONCE = 6000; // cells
 const SPARE_LINES = 30;
 const WIDTHS = { word: 124, alone: 58, beside: 26, shortestName: 220, longestName: 460, character: 7.3 };
@@ -74,7 +75,7 @@ function fitNames(width) {
   const cut = (text, room) => (text.length <= room ? text : `${text.slice(0, room >> 1)}…${text.slice(1 - (room >> 1))}`);
   const distinct = (room) => new Set(cases.map((line) => cut(line.text, room))).size;
   const all = distinct(Infinity);
-  let down = 1;
+  let down = across < FEW_CHARACTERS && cases.some((line) => line.text.length > across) ? 2 : 1;
   while (down < MOST_TEXT_LINES && distinct(across * down) < all) down += 1;
   const pieces = new RegExp(`.{1,${across}}`, "gsu");
   for (const line of cases) line.shown = cut(line.text, across * down).match(pieces).join("\n");
