@@ -70,9 +70,7 @@ class Catalogue:
     def _versions(self, name: str) -> list[Version]:
         found = set(_releases_in(self.index, name))
         if self.index.error(name) or self.index.pip.no_index:
-            found |= {
-                Version(listing.package.version) for listing in self.built(name) if listing.package.origin == "index"
-            }
+            found |= {Version(each.package.version) for each in self.built(name) if each.package.origin == "index"}
         if name == "torch":
             found = {Version(version.public) for version in found}
         return sorted(found)
@@ -281,13 +279,11 @@ def _releases_in(index: Index, name: str) -> list[Version]:
 
 def _of_version(spec: Spec, listings: list[Listing]) -> list[Listing]:
     """Return the listings of the spec's version. A version of torch stands for each of its flavours, such as +cpu."""
-    wanted = Version(spec.value)
-    versions = ((listing, Version(listing.package.version)) for listing in listings)
-    return [
-        listing
-        for listing, version in versions
-        if wanted == version or (spec.name == "torch" and wanted == Version(version.public))
-    ]
+
+    def matches(version: Version) -> bool:
+        return Version(spec.value) in (version, Version(version.public) if spec.name == "torch" else None)
+
+    return [listing for listing in listings if matches(Version(listing.package.version))]
 
 
 def direct(spec: Spec) -> Listing:
@@ -304,9 +300,8 @@ def direct(spec: Spec) -> Listing:
             content = files.digest([(member.filename, member.CRC, member.file_size) for member in archive.infolist()])
     except zipfile.BadZipFile:
         content = "unreadable"  # the installer will say so
-    return Listing(
-        Package(wheel.name, str(wheel.version), "wheel", str(path), content, date_in(wheel.version)), [wheel]
-    )
+    package = Package(wheel.name, str(wheel.version), "wheel", str(path), content, date_in(wheel.version))
+    return Listing(package, [wheel])
 
 
 def _nearest(written: str, versions: Sequence[Version]) -> str | None:
