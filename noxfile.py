@@ -11,7 +11,7 @@ DEFAULT_TRITONS = nox.project.load_toml("matrix/environments/defaults.toml")["tr
 
 
 def run(session: nox.Session, *arguments: str) -> None:
-    """nox itself exits only with 0 or 1, and says which code the command gave."""
+    """Call `triton-compat run`. nox itself exits only with 0 or 1, and says which code the command gave."""
     session.install("-e", ".")
     session.run("triton-compat", "run", *arguments)
 
@@ -36,6 +36,13 @@ def tests(session: nox.Session) -> None:
     # The tests start the command hundreds of times, and many containers set PYTHONDONTWRITEBYTECODE.
     session.run("python", "-m", "compileall", "-q", *PROJECT["tool"]["setuptools"]["package-dir"].values())
     session.run("pytest", "-n", "2", "--dist", "loadfile", *session.posargs)
+
+
+@nox.session
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no environment, in under a minute."""
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, "test"))
+    session.run("pytest", "--quick", "--quiet", "-n", "2", "--dist", "loadfile", *session.posargs)
 
 
 @nox.session(venv_backend="venv", venv_params=["--system-site-packages"])
