@@ -81,7 +81,7 @@ def settle(shared, alone=None, siblings=(), same=()):
     supply = {side: itertools.cycle(own) for side, own in shared.items()}
 
     def tried(side):
-        return launches.Tried(turn=launches.Turn([next(supply[side]) * US] * 9, "no card", busy=False))
+        return launches.Tried(turn=launches.TimedRuns([next(supply[side]) * US] * 9, "no card", busy=False))
 
     async def run(side):
         done.append(side)

@@ -1,1 +1,1 @@
-"""Launches as values: `program` sees them in a user's process, and `trying` makes one on this process's release."""
+"""Handles launches inside an environment. `program` sees those of a user's process, and `trying` tries one."""

@@ -15,11 +15,14 @@ _FILLERS = (1, 77)  # for what a mask keeps from being loaded
 
 
 class _Outside(BaseException):
-    """Ends the run before the access is made."""
+    """This ends the run before an access outside the storages is made."""
 
 
 def audit(interpreter: Any, memory: Memory, run: Callable[[], object]) -> Audit:
-    """This changes Triton, so the process must be a fork."""
+    """Run the launch, and return its undefined behaviour and how much of each storage it uses.
+
+    This changes Triton, so the process must be a fork.
+    """
     watch = _Watch(interpreter, memory)
     results = []
     for watch.filler in _FILLERS:
@@ -38,7 +41,7 @@ def audit(interpreter: Any, memory: Memory, run: Callable[[], object]) -> Audit:
 
 
 class _Watch:
-    """Each element has a mark of the access that last stored it, and one of the access that last loaded it.
+    """Marks each element with the access that last stored it, and with the one that last loaded it.
 
     An access is known by its program and its addresses. Two that are alike use the same threads, and keep their order.
     """

@@ -1,4 +1,4 @@
-"""What every Python process of a checked command runs first. It does nothing until torch or Triton is imported."""
+"""Every Python process of a checked command runs this first. It does nothing until torch or Triton is imported."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _marks: list[mmap.mmap] = []
 
 
 def start(folder: str) -> None:
-    """`folder` is on PYTHONPATH. It holds `sitecustomize`, which has called this and hides any other of that name."""
+    """Prepare to watch this process, and then run the `sitecustomize` that ours has hidden, if there is one.
+
+    `folder` is on PYTHONPATH, and holds our `sitecustomize`, which has called this.
+    """
     with open(os.path.join(folder, JOB), "rb") as job:  # `check` tells a watched process by this among its maps
         _marks.append(mmap.mmap(job.fileno(), 0, access=mmap.ACCESS_READ))
     sys.path[:] = [entry for entry in sys.path if entry != folder]
@@ -42,7 +45,7 @@ def lose(folder: str, why: str) -> None:
 
 
 def _pass_on(folder: str) -> None:
-    """A program that sets PYTHONPATH for its children would otherwise hide them."""
+    """Keep `folder` on the PYTHONPATH of child processes, even if the program sets that variable for them."""
     start_process = subprocess.Popen.__init__
 
     @functools.wraps(start_process)
@@ -57,7 +60,10 @@ def _pass_on(folder: str) -> None:
 
 
 class _AfterImport:
-    """Each of the two packages may import the other, so this waits until the outer import has ended."""
+    """Starts the watching once torch or Triton has been imported.
+
+    Each of the two may import the other, so it waits until the outer import has ended.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

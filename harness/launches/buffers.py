@@ -1,4 +1,4 @@
-"""Bytes that several processes share: GPU memory through CUDA IPC, and otherwise files.
+"""Shares bytes between processes: GPU memory through CUDA IPC, and other memory through files.
 
 The GPU's memory comes from the driver and not from torch, so a program that measures its memory does not see it.
 """
@@ -10,13 +10,12 @@ import functools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from triton_compat.harness.protocol.launches import Buffer, padded
+from triton_compat.harness.protocol.launches import Buffer, offsets_of
 
 Piece = tuple[int, int]  # an address and a size
 
@@ -42,7 +41,10 @@ class _Handle(ctypes.Structure):
 
 
 def lend(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[Buffer]:
-    """A program's storages. One that is too large to copy is read where it is, so the program must leave it alone."""
+    """Make a program's storages readable by other processes.
+
+    One that is too large to copy is read where it is, so the program must leave it alone.
+    """
     in_place = {}
     if folder is None and any(size > _PAGE for _, size in pieces):
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
@@ -58,13 +60,13 @@ def lend(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[B
 
 
 def share(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[Buffer]:
-    """Copies: in files of `folder`, or else on the current GPU until `held` is closed.
+    """Copy the pieces into files of `folder`, or else on the current GPU until `held` is closed.
 
-    There they lie in one block, because the driver serves one process at a time to make or map one.
+    On the GPU they lie in one block, because the driver makes or maps a block for only one process at a time.
     """
     if folder is not None or not pieces:
         return [_in_a_file(address, size, str(folder)) for address, size in pieces]
-    *offsets, end = accumulate((padded(size) for _, size in pieces), initial=0)
+    *offsets, end = offsets_of(size for _, size in pieces)
     text = str(reserve(end, held).handle)
     for (address, size), offset in zip(pieces, offsets):
         into = ctypes.c_uint64(_mapped[text] + offset)
@@ -74,7 +76,7 @@ def share(pieces: Sequence[Piece], folder: str | None, held: ExitStack) -> list[
 
 
 def reserve(size: int, held: ExitStack) -> Buffer:
-    """A block on the current GPU, until `held` is closed."""
+    """Allocate a block on the current GPU, which lasts until `held` is closed."""
     block, handle = ctypes.c_uint64(), _Handle()
     _call("cuMemAlloc_v2", ctypes.byref(block), ctypes.c_size_t(-(-size // _PAGE) * _PAGE))
     held.callback(_driver().cuMemFree_v2, block)
@@ -87,7 +89,10 @@ def reserve(size: int, held: ExitStack) -> Buffer:
 
 @contextmanager
 def mapped(buffers: Iterable[Buffer | None]) -> Iterator[None]:
-    """In here, they cost nothing to open. No kernel under test may run while a program's data are mapped."""
+    """Keep the buffers mapped, so that opening them costs nothing.
+
+    No kernel under test may run while a program's data are mapped, since it could write to them.
+    """
     with ExitStack() as stack:
         for text in {each.handle for each in buffers if each and each.handle} - _mapped.keys():
             address, handle = ctypes.c_uint64(), _Handle.from_buffer_copy(bytes.fromhex(text))
@@ -99,7 +104,7 @@ def mapped(buffers: Iterable[Buffer | None]) -> Iterator[None]:
 
 @contextmanager
 def opened(buffer: Buffer) -> Iterator[torch.Tensor]:
-    """Its bytes. Those of data and of outputs are only to be read."""
+    """Yield a buffer's bytes as a tensor. Those of data and of outputs must only be read."""
     if buffer.file is not None:
         yield torch.from_file(buffer.file, size=buffer.offset + buffer.size, dtype=torch.uint8)[buffer.offset :]
     else:
@@ -108,7 +113,7 @@ def opened(buffer: Buffer) -> Iterator[torch.Tensor]:
 
 
 def begins_blank(address: int, size: int, *, on_gpu: bool) -> bool:
-    """Whether the first mebibyte at `address` is all zeros."""
+    """Tell whether the first mebibyte at `address` is all zeros."""
     data = ctypes.create_string_buffer(min(size, _BEGINNING))
     if on_gpu:
         _call("cuMemcpyDtoH_v2", data, ctypes.c_uint64(address), ctypes.c_size_t(len(data)))
@@ -118,14 +123,17 @@ def begins_blank(address: int, size: int, *, on_gpu: bool) -> bool:
 
 
 def free_stacks() -> None:
-    """After a kernel that spills, the driver keeps that much stack for every thread of the card, which is gigabytes."""
+    """Free the stacks that the driver keeps after a kernel that spills.
+
+    It keeps one for every thread of the card, which comes to gigabytes.
+    """
     size = ctypes.c_size_t()
     if not _driver().cuCtxGetLimit(ctypes.byref(size), _STACK_SIZE) and size.value > _USUAL_STACK:
         _driver().cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(_USUAL_STACK))
 
 
 def device_id(index: int) -> str:
-    """The GPU's UUID, which unlike its number is the same in every process."""
+    """Return the GPU's UUID, which unlike its number is the same in every process."""
     device, found = ctypes.c_int(), ctypes.create_string_buffer(16)
     _call("cuDeviceGet", ctypes.byref(device), index)
     _call("cuDeviceGetUuid_v2", found, device)
@@ -133,7 +141,10 @@ def device_id(index: int) -> str:
 
 
 def _where_it_is(address: int, size: int) -> Buffer | None:
-    """None under an allocator that maps pages itself, as with expandable segments."""
+    """Return a buffer for the program's own memory, without a copy.
+
+    Return None under an allocator that maps pages itself, as with expandable segments.
+    """
     base, handle = ctypes.c_uint64(), _Handle()
     with suppress(CudaError):
         _call("cuMemGetAddressRange_v2", ctypes.byref(base), None, ctypes.c_uint64(address))

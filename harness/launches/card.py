@@ -16,7 +16,7 @@ _PASSING_ON = ("torch.cuda.", "triton.backends.", "triton_compat.harness.")
 
 
 def watch(triton: Any, tell: Callable[[str], None]) -> None:
-    """`tell` gets the place that asks first. torch and Triton also ask, for their own needs."""
+    """Call `tell` with the first line of the program that asks. What torch and Triton ask for themselves is ignored."""
     told = False
 
     def asked(original: Function, *args: Any, **kwargs: Any) -> Any:

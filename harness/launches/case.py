@@ -1,4 +1,4 @@
-"""The launches of a case of `run`. Each distinct one becomes an event and, where kernels run, is tried."""
+"""Watches the launches of a case of `run`. Each distinct one becomes an event and, where kernels run, is offered."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.capture import watcher
-from triton_compat.harness.launches.link import Link, blocks_of
+from triton_compat.harness.launches.link import Link, locations_of
 from triton_compat.harness.numbers import launches as checked
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
@@ -31,7 +31,7 @@ def install(job: Job) -> None:
 
 
 class _Recording:
-    """A fork that only looks ahead has no folder."""
+    """Turns launches into events. A fork that only looks ahead has no folder for events, and records nothing."""
 
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         if recorder.folder is not None:
@@ -46,7 +46,7 @@ class _Recording:
 
 
 class _Offering(Link):
-    """A launch is offered once it is compiled. So workers compile side by side, and fill the cache for the tries."""
+    """Offers each launch once it is compiled, so that workers compile side by side and fill the cache for the tries."""
 
     _recording = _Recording()
     _thread = threading.local()
@@ -54,7 +54,7 @@ class _Offering(Link):
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         self._follow_tables(launch, tensors)
         self._recording.begin(launch, tensors)
-        self._thread.compiling = None if launch.ahead else (launch, blocks_of(tensors))
+        self._thread.compiling = None if launch.ahead else (launch, locations_of(tensors))
 
     def offer_compiled(self) -> None:
         if compiled := vars(self._thread).pop("compiling", None):
@@ -65,12 +65,12 @@ class _Offering(Link):
         self._thread.compiling = None
         self._recording.end(launch)
 
-    def _placed(self, offer: Offer) -> Offer:
+    def _with_case(self, offer: Offer) -> Offer:
         return replace(offer, case=recorder.case, referenced=checked.is_referenced(), from_worker=True)
 
     @contextmanager
     def _waiting(self, use: Use) -> Iterator[None]:
-        """The tries take no lock on the GPU, so this worker holds it for them."""
+        """Hold the lock on the GPU for the tries, which take none themselves."""
         with recorder.using_gpu(use), recorder.stage("replay"):
             recorder.emit(events.Waiting())
             yield

@@ -1,4 +1,4 @@
-"""Changes to a tensor of floats that are the same in every process. The weights are a hash of the index."""
+"""Changes a tensor of floats in the same way in every process. The random weights are a hash of the index."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
 
 
 def nudge(flat: torch.Tensor, direction: int) -> None:
-    """Move each element by about one rounding, up or down at random. The other `direction` undoes each choice."""
+    """Move each element by about one rounding, up or down at random. The other `direction` reverses each choice."""
     step, most = direction * rounding(str(flat.dtype).removeprefix("torch.")), torch.finfo(flat.dtype).max
     factors = 1 + step * _weights(flat)
     for chunk in flat.split(_CHUNK):
@@ -21,14 +21,14 @@ def nudge(flat: torch.Tensor, direction: int) -> None:
 
 
 def scramble(flat: torch.Tensor) -> None:
-    """Fill it with small numbers of either sign."""
+    """Fill the tensor with small numbers of either sign."""
     values = _weights(flat) / 8
     for chunk in flat.split(_CHUNK):
         chunk.copy_(values[: len(chunk)])
 
 
 def _weights(flat: torch.Tensor) -> torch.Tensor:
-    """For one chunk. They are of either sign, and between a half and one and a half in size."""
+    """Return the weights for one chunk. They are of either sign, and between a half and one and a half in size."""
     hashes = torch.arange(1, min(len(flat), _CHUNK) + 1, device=flat.device)
     for multiplier in _MULTIPLIERS:
         hashes = (hashes ^ (hashes >> 29)) * multiplier

@@ -14,13 +14,14 @@ from triton_compat.harness.protocol.launches import Value, expressions
 
 
 class _Described(BaseException):
-    """Ends the compile after its front end."""
+    """This ends the compile after its front end."""
 
 
 def values(triton: ModuleType, compile: Callable[[], object]) -> dict[str, list[Value | None]]:
-    """By the function's name, in the order of `expressions`. This changes Triton, so the process must be a fork.
+    """Return the values of each function's expressions, by its name and in the order of `expressions`.
 
-    An expression has no value if it was not reached, or if it had several. The front end may fail on the way.
+    An expression has no value if it was not reached, or if it had several. The front end may fail on the way. This
+    changes Triton, so the process must be a fork.
     """
     seen: dict[str, list[list[Value | None]]] = {}
     found: dict[ast.AST, list[Value | None]] = {}

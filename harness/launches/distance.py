@@ -1,4 +1,4 @@
-"""How far apart two results of one launch are, element by element.
+"""Measures how far apart two results of one launch are.
 
 The distance is that of the worst run of 64 elements: the RMS of their difference, over the RMS of their values or of
 the whole tensor's, whichever is larger. So one wrong row of a large tensor counts as much as if all were wrong.
@@ -17,13 +17,13 @@ _LEAST_FILLER = 1e3  # masks are also filled with such numbers as -1e4 and -1e9
 
 
 def same(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Of two tensors of bytes."""
+    """Tell whether two tensors of bytes are equal."""
     words = [each if len(each) % 8 else each.view(torch.int64) for each in (one, other.to(one.device))]
     return all(map(torch.equal, *(each.split(4 * _CHUNK) for each in words)))
 
 
 def distance(one: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> float | None:
-    """None if every bit is the same. A NaN or an infinity on one side alone gives 1."""
+    """Return the distance, or None if every bit is the same. A NaN or an infinity on one side alone gives 1."""
     if same(one, other):
         return None
     squares, count = 0.0, 0
@@ -43,12 +43,16 @@ def distance(one: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> floa
 
 
 def typed(data: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """View a tensor of bytes as elements of `dtype`, without any bytes that are left over."""
     size = torch.empty(0, dtype=dtype, device="cpu").element_size()
     return data[: len(data) // size * size].view(dtype)
 
 
 def _chunks(one: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Where both have their largest value, and that may be a mask's, they get NaN, so that it sets no scale."""
+    """Yield both results in chunks of doubles.
+
+    Where both have their largest value, and that may be a mask's filler, they get NaN, so that it sets no scale.
+    """
     for pair in zip(typed(one, dtype).split(_CHUNK), typed(other, dtype).split(_CHUNK)):
         ours, theirs = (each.to(one.device).double() for each in pair)
         sizes = torch.where(_extremes(ours) == 0, ours.abs(), 0.0)
@@ -57,6 +61,7 @@ def _chunks(one: torch.Tensor, other: torch.Tensor, dtype: torch.dtype) -> Itera
 
 
 def _extremes(values: torch.Tensor) -> torch.Tensor:
+    """Return 1 for each NaN, 2 and 3 for each huge positive and negative value, and 0 for the rest."""
     return values.isnan().to(torch.int8) + 2 * (values > _HUGE).to(torch.int8) + 3 * (values < -_HUGE).to(torch.int8)
 
 

@@ -1,4 +1,4 @@
-"""What the first try of a launch finds out for the others: how to prepare its data, and what a difference means."""
+"""Finds out, in the first try of a launch, how to prepare its data and what a difference between results means."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from triton_compat.harness.adapters.identity import Call
 from triton_compat.harness.launches.memory import Memory
 from triton_compat.harness.protocol.launches import Launch, Start, Tried, Try, View, rounding
 
-# A race that shows in every second run goes unseen in 8 runs once in 256 times, and in 64 runs as good as never.
+# A race that shows in every second run goes unseen in 8 runs once in 256 times. A kernel with a loop and a dot is
+# pipelined, and so runs 64 times, which misses a race that shows in every tenth run about once in 850 times.
 _REPEATS, _REPEATS_IF_PIPELINED = 7, 63
 _MOST_REPEATED_ACCESSES = 100  # the interpreter has one thread, so repeats there are worth only a moment
 
@@ -20,7 +21,10 @@ _MOST_REPEATED_ACCESSES = 100  # the interpreter has one thread, so repeats ther
 def examine(
     launch: Launch, request: Try, memory: Memory, call: Call, views: Mapping[int, View], ttir: str | None
 ) -> Tried:
-    """`views` has that of each tensor in `call`, by its `id`. With no `ttir`, the kernel is interpreted once."""
+    """Return what the kernel reads and writes, and what follows from that for the other tries.
+
+    `views` has the view of each tensor in `call`, by the tensor's `id`. With no `ttir`, the kernel is interpreted once.
+    """
     memory.fill(Start())
     if ttir is None:
         storages = {str(number): {number} for number in range(len(memory.storages))}
@@ -59,7 +63,7 @@ def examine(
 
 
 def may_take_any_warps(call: Call, ttir: str) -> bool:
-    """As far as can be told with no data."""
+    """Tell whether the result should be the same with any number of warps, as far as that shows without data."""
     effects = ir.effects(ttir, call.runtime_arguments())
     apart = effects.written is not None and effects.loaded is not None and effects.written.isdisjoint(effects.loaded)
     return apart and not (effects.ambiguous or effects.knows_its_threads)
@@ -73,7 +77,10 @@ def _interpret(memory: Memory, call: Call) -> tuple[Effects, int]:
 
 
 def _find_zeros(tried: Tried, memory: Memory, read: list[int], written: list[int]) -> None:
-    """Weights that are not zero do not make up for activations that are, so each such input gets other numbers."""
+    """Note the inputs that are all zeros, and have those of floats filled with other numbers.
+
+    Each input counts by itself, since weights that are not zero do not make up for activations that are.
+    """
     floats = [number for number in read if memory.dtypes[number].is_floating_point]
     inputs = [number for number in floats if number not in written] or floats
     integers = [number for number in read if number not in floats]

@@ -1,4 +1,4 @@
-"""A program's end of the exchange about its launches. `matrix/launches/connection.py` is the other.
+"""This is a program's end of the exchange about its launches. `matrix/launches/connection.py` is the other end.
 
 Each message is a JSON line with a name and a value. The program offers a launch, and is asked for a copy of its data if
 it is to be tried. It waits while they are in use, and the copy is then freed, so that whatever the other releases need
@@ -37,8 +37,8 @@ from triton_compat.harness.protocol.launches import CASE, NO_MEMORY, SOCKET, Lau
 from triton_compat.harness.protocol.locks import Use
 
 
-class Block(NamedTuple):
-    """Where a storage lies. Holding its tensor would keep the program from using that memory again."""
+class Location(NamedTuple):
+    """A location says where a storage lies. Holding its tensor would keep the program from using that memory again."""
 
     address: int
     size: int
@@ -47,19 +47,19 @@ class Block(NamedTuple):
 
 
 class Link:
-    """The watcher's listener. Nothing that goes wrong in here reaches the program."""
+    """Listens to the watcher, and offers each launch. Nothing that goes wrong in here reaches the program."""
 
     def __init__(self, folder: str, mode: Mode) -> None:
         self.names: set[str] = set()  # of the kernels that were seen
         self._folder, self._mode = folder, mode
         self._stream: Any
-        self._captured: list[tuple[Launch, list[Block]]] = []  # into the graph that is being made
+        self._captured: list[tuple[Launch, list[Location]]] = []  # launched into the graph that is being made
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
         if mode == "gpu":
             self._watch_graphs()
 
-    def hear(self, event: events.Event) -> None:
+    def report_limit(self, event: events.Event) -> None:
         if isinstance(event, events.Limit):
             self._tell("limit", event)
 
@@ -72,10 +72,10 @@ class Link:
     def begin(self, launch: Launch, tensors: list[Any]) -> None:
         self.names.add(launch.name)
         self._follow_tables(launch, tensors)
-        self._offer(launch, blocks_of(tensors))
+        self._offer(launch, locations_of(tensors))
 
     def again(self, launch: Launch, tensors: list[Any]) -> None:
-        self._offer(launch, blocks_of(tensors), again=True)
+        self._offer(launch, locations_of(tensors), again=True)
 
     def end(self, launch: Launch) -> None:
         if self._stream is not None:
@@ -86,10 +86,12 @@ class Link:
             with suppress(Exception):  # it then has no table, and cannot be tried
                 tables.follow(launch, tensors)
 
-    def _offer(self, launch: Launch, blocks: list[Block], *, again: bool = False, after_graph: bool = False) -> None:
+    def _offer(
+        self, launch: Launch, locations: list[Location], *, again: bool = False, after_graph: bool = False
+    ) -> None:
         on_gpu, capturing = self._mode == "gpu", self._is_capturing()
         if capturing:
-            self._captured.append((launch, blocks))
+            self._captured.append((launch, locations))
             watcher.awaited.setdefault(id(launch), (launch, []))
             if again:
                 return
@@ -97,33 +99,34 @@ class Link:
             gpu.await_stream()  # a fault of earlier work is the program's to meet
         with self._lock, ExitStack() as held:
             try:
-                _, blank = watcher.awaited.get(id(launch), (launch, []))
-                if (
-                    again
-                    and blank
-                    and all(buffers.begins_blank(*blocks[number][:2], on_gpu=on_gpu) for number in blank)
-                ):
+                if again and self._is_still_blank(launch, locations):
                     return
-                held.enter_context(_alarm_put_off())
+                held.enter_context(_alarm_paused())
                 device = buffers.device_id(gpu.current_device()) if on_gpu else None
                 unfit = "it was only launched into a CUDA graph that was not replayed" if capturing else None
                 stale = after_graph and any(
-                    "int" in storage.dtype and block.storage.expired()
-                    for storage, block in zip(launch.storages, blocks)
+                    "int" in storage.dtype and location.storage.expired()
+                    for storage, location in zip(launch.storages, locations)
                 )
-                offer = Offer(launch, device, unfit or self._unfit(blocks), again, after_graph, stale)
-                answer = self._exchange(self._placed(offer), blocks, held)
+                offer = Offer(launch, device, unfit or self._unfit(locations), again, after_graph, stale)
+                answer = self._exchange(self._with_case(offer), locations, held)
                 if not capturing:
                     self._await_other_data(launch, answer)
             except BaseException as error:
                 self._give_up(error)
 
-    def _exchange(self, offer: Offer, blocks: list[Block], held: ExitStack) -> list[int]:
+    def _is_still_blank(self, launch: Launch, locations: list[Location]) -> bool:
+        _, numbers = watcher.awaited.get(id(launch), (launch, []))
+        blank, on_gpu = [locations[number] for number in numbers], self._mode == "gpu"
+        return bool(blank) and all(buffers.begins_blank(each.address, each.size, on_gpu=on_gpu) for each in blank)
+
+    def _exchange(self, offer: Offer, locations: list[Location], held: ExitStack) -> list[int]:
+        """Make the offer, do what is asked until it is answered, and return the numbers of the blank storages."""
         with self._waiting("none"):
             answer = self._ask("launch", offer)
             if isinstance(answer, str):
                 with self._waiting("shared"):
-                    answer = self._ask("data", _copies(blocks, None if self._mode == "gpu" else answer, held))
+                    answer = self._ask("data", _copies(locations, None if self._mode == "gpu" else answer, held))
                     while isinstance(answer, dict):
                         with self._waiting(answer["use"]):
                             answer = self._ask("taken", None)
@@ -136,8 +139,8 @@ class Link:
         else:
             watcher.awaited.pop(id(launch), None)
 
-    def _placed(self, offer: Offer) -> Offer:
-        """With the case of `run` that this process is part of."""
+    def _with_case(self, offer: Offer) -> Offer:
+        """Return the offer with the case of `run` that this process is part of."""
         return replace(offer, case=os.environ.get(CASE, ""))
 
     def _waiting(self, use: Use) -> AbstractContextManager[None]:
@@ -149,15 +152,15 @@ class Link:
     def _is_capturing(self) -> bool:
         return self._mode == "gpu" and gpu.is_capturing()
 
-    def _unfit(self, blocks: list[Block]) -> str | None:
-        if self._mode == "gpu" and any(each.device != gpu.current_device() for each in blocks):
+    def _unfit(self, locations: list[Location]) -> str | None:
+        if self._mode == "gpu" and any(each.device != gpu.current_device() for each in locations):
             return "one of its tensors is not on the GPU that it runs on"
         return None
 
     def _watch_graphs(self) -> None:
-        graphs: weakref.WeakKeyDictionary[Any, list[tuple[Launch, list[Block]]]] = weakref.WeakKeyDictionary()
+        """Offer the launches that were captured into a CUDA graph again, after the graph has been replayed."""
+        graphs: weakref.WeakKeyDictionary[Any, list[tuple[Launch, list[Location]]]] = weakref.WeakKeyDictionary()
         replays: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-
         counts: weakref.WeakKeyDictionary[Any, watcher.Counts] = weakref.WeakKeyDictionary()
 
         def capture_begin(original: Function, graph: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -175,8 +178,8 @@ class Link:
             if graphs.get(graph):
                 replays[graph] += 1
                 graphs[graph] = [each for each in graphs[graph] if id(each[0]) in watcher.awaited]
-                for launch, blocks in graphs[graph] if watcher.is_looked_at(replays[graph]) else ():
-                    self._offer(launch, blocks, again=True, after_graph=True)
+                for launch, locations in graphs[graph] if watcher.is_looked_at(replays[graph]) else ():
+                    self._offer(launch, locations, again=True, after_graph=True)
 
         wrap(torch.cuda.CUDAGraph, "capture_begin", capture_begin)
         wrap(torch.cuda.CUDAGraph, "capture_end", capture_end)
@@ -208,7 +211,10 @@ class Link:
         return self._stream
 
     def _give_up(self, error: BaseException) -> None:
-        """A signal's exception is the program's. The exchange that it broke off cannot go on, but a new one can."""
+        """Close the connection after an error. The exchange that it broke off cannot go on, but a new one can.
+
+        The exception of a signal is the program's, and is raised again.
+        """
         stream, self._stream = self._stream, None
         with suppress(OSError):
             if stream is not None:
@@ -222,20 +228,20 @@ class Link:
         self._lock = threading.RLock()
 
 
-def blocks_of(tensors: list[Any]) -> list[Block]:
+def locations_of(tensors: list[Any]) -> list[Location]:
     with torch._C.DisableTorchFunction():
         storages = [(each.untyped_storage(), each.get_device()) for each in tensors]
-    return [Block(each.data_ptr(), each.nbytes(), device, StorageWeakRef(each)) for each, device in storages]
+    return [Location(each.data_ptr(), each.nbytes(), device, StorageWeakRef(each)) for each, device in storages]
 
 
-def _copies(blocks: list[Block], folder: str | None, held: ExitStack) -> object:
-    """Returns the reason in place of the copies, if there can be none."""
-    ordered = sorted(blocks, key=lambda each: each.address)
+def _copies(locations: list[Location], folder: str | None, held: ExitStack) -> object:
+    """Return copies of the storages, or the reason why there can be none."""
+    ordered = sorted(locations, key=lambda each: each.address)
     if any(one.address + one.size > following.address for one, following in zip(ordered, ordered[1:])):
         return "the storages of its tensors overlap"
     with ExitStack() as made:
         try:
-            copies = buffers.lend([(each.address, each.size) for each in blocks], folder, made)
+            copies = buffers.lend([(each.address, each.size) for each in locations], folder, made)
         except buffers.OutOfMemory:
             return NO_MEMORY
         except (buffers.CudaError, OSError) as error:
@@ -245,8 +251,8 @@ def _copies(blocks: list[Block], folder: str | None, held: ExitStack) -> object:
 
 
 @contextmanager
-def _alarm_put_off() -> Iterator[None]:
-    """The program's own time limit, such as pytest-timeout's, is not to count the wait."""
+def _alarm_paused() -> Iterator[None]:
+    """Pause the program's own time limit, such as pytest-timeout's, so that it does not count the wait."""
     left = signal.setitimer(signal.ITIMER_REAL, 0)
     try:
         yield

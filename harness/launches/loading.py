@@ -15,11 +15,12 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters.identity import Call
+from triton_compat.harness.launches.distance import typed
 from triton_compat.harness.protocol.launches import Launch, View, source_of
 
 
 def load(launch: Launch, storage: Callable[[int], torch.Tensor]) -> tuple[Call, dict[int, View]]:
-    """The call, and the view that each of its tensors has, by the tensor's `id`. `storage` gives a storage's bytes."""
+    """Return the call, and the view of each of its tensors by the tensor's `id`. `storage` gives a storage's bytes."""
     views, made = iter(launch.views), dict[int, View]()
 
     def make_tensor(dtype: torch.dtype, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> torch.Tensor:
@@ -27,8 +28,7 @@ def load(launch: Launch, storage: Callable[[int], torch.Tensor]) -> tuple[Call, 
         if view.storage is None:
             tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
         else:
-            data, size = storage(view.storage), torch.empty(0, dtype=dtype, device="cpu").element_size()
-            whole = data[: len(data) // size * size].view(dtype)
+            whole = typed(storage(view.storage), dtype)
             tensor = whole.as_strided(shape, strides, whole.storage_offset() + view.start)
         made[id(tensor)] = view
         return tensor
@@ -44,7 +44,10 @@ def load(launch: Launch, storage: Callable[[int], torch.Tensor]) -> tuple[Call, 
 
 @functools.cache
 def _module(source: str, variables: str) -> ModuleType:
-    """Triton reads a kernel from its file. A binary stays in memory with its kernel, whatever variables then change."""
+    """Write the source to a file, since Triton reads a kernel from there, and import it.
+
+    A binary stays in memory with its kernel even if variables change, so each set of `variables` has its own module.
+    """
     name = f"launch_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     path = Path(os.environ["TRITON_CACHE_DIR"], "launches", f"{name}.py")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""This process's own copy of a launch's data, each storage between two guard bands."""
+"""Holds this process's own copy of a launch's data, with each storage between two guard bands."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from triton_compat.harness.protocol.launches import Buffer, Distances, Launch, O
 
 # As a float this byte is tiny, so that adding to it shows, and reading it harms no sum.
 _GUARD = 0x0B
-_ENOUGH_DIFFERENCES = 4  # among repeats
-_LOOKED_AT_TOGETHER = 32 << 20  # bytes
+_ENOUGH_DIFFERENCES = 4  # the repeats stop when this many have differed
+_LOOKED_AT_TOGETHER = 32 << 20  # bytes of repeated results
 _ALIGNMENT = 512  # as torch's allocator has it
-_MOST_SORTED = 1 << 24
+_MOST_SORTED = 1 << 24  # a storage of more elements is assumed to repeat a value
 
 
 class Memory:
     def __init__(self, launch: Launch, data: list[Buffer], block: torch.Tensor | None = None) -> None:
-        """It lies in `block`, if that is given. `block_size` says how many bytes that needs."""
+        """Allocate the storages, or place them in `block`, which must have `block_size(launch)` bytes."""
         self._launch, self._data = launch, data
         self.dtypes = [getattr(torch, storage.dtype) for storage in launch.storages]
         self._banded = [
@@ -47,7 +47,7 @@ class Memory:
                 self._write(number)
 
     def overrun(self) -> str | None:
-        """Where stores landed in the bands, if any did."""
+        """Say where stores have landed in the guard bands, if any have."""
         bands = [band for banded in self._banded for band in (banded[:BAND], banded[-BAND:])]
         if not bands or not (torch.cat(bands) != _GUARD).any():
             return None
@@ -59,7 +59,7 @@ class Memory:
         return None
 
     def changed(self) -> dict[int, Pages]:
-        """The storages that differ from what they were filled with, each with the pages that do."""
+        """Return the storages that differ from what they were filled with, each with the pages that do."""
         flags = []
         for number, data in enumerate(self.storages):
             with self._before(number) as before:
@@ -67,13 +67,13 @@ class Memory:
         return {number: found for number, found in enumerate(map(pages.differing, flags)) if found != []}
 
     def outputs(self, changed: dict[int, Pages], folder: str | None, held: ExitStack) -> Outputs:
-        """Copies of what has changed, for other processes to compare theirs with."""
+        """Return copies of what has changed, for other processes to compare their results with."""
         taken = [pages.take(self.storages[number], own) for number, own in changed.items()]
         copies = dict(zip(changed, buffers.share([(it.data_ptr(), len(it)) for it in taken], folder, held)))
         return [replace(copies[it], pages=changed[it]) if it in copies else None for it in range(len(self.storages))]
 
     def starts(self, changed: dict[int, Pages]) -> dict[int, torch.Tensor]:
-        """What the pages that have changed held before."""
+        """Return what the changed pages held before the launch."""
         found = {}
         for number, own in changed.items():
             with self._before(number) as before:
@@ -88,7 +88,7 @@ class Memory:
     def noise(
         self, run: Callable[[], object], changed: dict[int, Pages], starts: dict[int, torch.Tensor], repeats: int
     ) -> Distances | None:
-        """How far further runs get from the one that was just made. None if all give its bits.
+        """Return how far further runs get from the one that was just made, or None if all give its bits.
 
         A look at a result waits for the GPU, which other processes use too. So small results are looked at together.
         """
@@ -121,6 +121,8 @@ class Memory:
         return len(values) > _MOST_SORTED or len(values.long().unique()) < len(values)
 
     def apart_from(self, outputs: Outputs, changed: dict[int, Pages]) -> Distances:
+        """Return the distance of each storage from another try's outputs, over the pages that either has changed."""
+
         def apart(number: int) -> float | None:
             other, ours = outputs[number], self.storages[number]
             either = pages.union(changed.get(number, []), other.pages if other else [])
@@ -139,7 +141,7 @@ class Memory:
         return list(map(apart, range(len(self.storages))))
 
     def save(self, path: Path, *, layout: bool) -> None:
-        """As a reproducer reads it: each array holds the bytes of one storage."""
+        """Write the storages as a reproducer reads them, each as an array of bytes."""
         names = self._launch.array_names
         arrays = {name: data.cpu().numpy() for name, data in zip(names, self.storages)}
         if layout:
@@ -150,6 +152,7 @@ class Memory:
 
     @contextmanager
     def _before(self, number: int) -> Iterator[torch.Tensor]:
+        """Yield the bytes that a storage was filled with."""
         if number in self._start.poisoned:
             yield self.storages[number].new_full([1], self._poison(number)).expand(len(self.storages[number]))
         elif self._nudge or number in self._start.scrambled or self._launch.storages[number].addresses:
@@ -191,13 +194,13 @@ def block_size(launch: Launch) -> int:
 
 
 def _starts(launch: Launch) -> list[int]:
-    """Of each storage with its bands in one block, and then the end."""
+    """Return where each storage with its guard bands starts in one block, and then where the last one ends."""
     sizes = (-(-(each.size + 2 * BAND) // _ALIGNMENT) * _ALIGNMENT for each in launch.storages)
     return list(accumulate(sizes, initial=0))
 
 
 def warm_up() -> None:
-    """torch loads each of its kernels at its first use. Nobody waits for that while a server starts."""
+    """Use torch's kernels once while the server starts, so that no program waits for them to load."""
     values, launch = torch.ones(8, device="cuda"), Launch(storages=[Storage(32, "float32")])
     with ExitStack() as held:
         memory = Memory(launch, buffers.share([(values.data_ptr(), 32)], None, held))

@@ -1,4 +1,4 @@
-"""The parts of a large storage that a kernel has changed, so that only those are kept, restored and compared."""
+"""Finds the pages of a large storage that a kernel has changed, so that only those are kept, restored and compared."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _FEWEST = 16  # a storage of fewer pages is taken whole, as is one of which more
 
 
 def compared(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    """For each page of two tensors of bytes, whether it differs. This does not wait for the GPU."""
+    """Return a flag for each page of two tensors of bytes, set if it differs. This does not wait for the GPU."""
     flags = []
     for ours, theirs in zip(one.split(_AT_ONCE * _PAGE), other.split(_AT_ONCE * _PAGE)):
         differs, whole = ours != theirs.to(ours.device), len(ours) // _PAGE * _PAGE
@@ -24,7 +24,7 @@ def compared(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 
 def differing(flags: torch.Tensor) -> Pages:
-    """From what `compared` gave."""
+    """Return the pages whose flags `compared` has set, or None if the storage is better taken whole."""
     found = [page for page, differs in enumerate(flags.tolist()) if differs]
     return None if found and (len(flags) < _FEWEST or 4 * len(found) > len(flags)) else found
 
@@ -45,5 +45,5 @@ def union(one: Pages, other: Pages) -> Pages:
 
 
 def among(some: Pages, taken: Pages) -> Pages:
-    """Where `some` pages lie in a tensor that was taken of more."""
+    """Return where `some` pages lie in a tensor that holds only the `taken` pages."""
     return some if some is None or taken is None else [taken.index(page) for page in some]

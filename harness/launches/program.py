@@ -1,4 +1,4 @@
-"""Inside a process that `boot` has reached: watches its launches, and offers each new one to be tried."""
+"""Watches the launches of a process that `boot` has reached, and offers each new one to be tried."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 def watch(folder: str) -> bool:
-    """False if it is too early. With a GPU, this never imports Triton before the program does."""
+    """Start watching, or return False if it is too early.
+
+    With a GPU, Triton is never imported before the program does.
+    """
     fields = json.loads(Path(folder, JOB).read_bytes())
     job = Job(**{**fields, "target": Target(**fields["target"])})
     if "triton" not in sys.modules and (job.mode == "gpu" or importlib.util.find_spec("triton") is None):
@@ -38,7 +41,7 @@ def watch(folder: str) -> bool:
         from triton_compat.harness import adapters, inductor, standins
 
         recorder.job = job
-        recorder.listeners.append(link.hear)
+        recorder.listeners.append(link.report_limit)
         standins.install(job)
         adapters.install(job)
         inductor.install(job)
@@ -61,13 +64,16 @@ def watch(folder: str) -> bool:
 
 
 def _skip_native_exit_handlers() -> None:
-    """After Inductor has compiled for a stand-in, one of them crashes. Python still ends as usual, with its status."""
+    """Skip the exit handlers of C libraries, one of which crashes after Inductor has compiled for a stand-in.
+
+    Python still ends as usual, and with its own status.
+    """
     libc = ctypes.CDLL(None)
     libc.on_exit(libc._exit, None)
 
 
 def _watch_on_a_gpu(job: Job, link: Link) -> None:
-    """Only what it takes to see launches: the program's compiler, caches and autotuners stay as they are."""
+    """Install only what it takes to see launches. The program's compiler, caches and autotuners stay as they are."""
     from triton_compat.harness.adapters import backends, generations
     from triton_compat.harness.adapters.capture import watcher
     from triton_compat.harness.adapters.patching import Function, wrap
@@ -83,7 +89,9 @@ def _watch_on_a_gpu(job: Job, link: Link) -> None:
     def subscript(original: Function, binary: Any, grid: Any) -> Any:
         if (name := generation.request_behind(binary).name) not in link.names:
             link.names.add(name)
-            link.hear(events.Limit("untested", f"the binary of {name} was launched directly, so it has no record"))
+            link.report_limit(
+                events.Limit("untested", f"the binary of {name} was launched directly, so it has no record")
+            )
         return original(binary, grid)
 
     wrap(generation.compiler.CompiledKernel, "__getitem__", subscript)

@@ -16,7 +16,10 @@ _MOST_BYTES = 8 << 20  # of a table
 
 
 def follow(launch: Launch, tensors: list[Any]) -> None:
-    """Marks each storage whose addresses all lie in live tensors, and adds those tensors to both arguments."""
+    """Mark the storages that are tables of addresses, and add the tensors that they point into.
+
+    The tensors are added to both `launch` and `tensors`. Nothing changes if any address lies in no live tensor.
+    """
     wide = [
         number
         for number, storage in enumerate(launch.storages)

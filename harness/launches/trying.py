@@ -1,4 +1,4 @@
-"""The one function that tries a launch on a release. It runs in a worker that has only torch and that Triton."""
+"""Tries a launch on a release. This runs in a server, which has only torch and that Triton."""
 
 from __future__ import annotations
 
@@ -29,14 +29,17 @@ _kept = ExitStack()  # the outputs that other workers may yet compare theirs wit
 
 
 def serve(job: Job, text: str) -> None:
-    """An error in the stages `setup` and `check` is ours or the record's, and says nothing against the release."""
+    """Carry out the `Try` in `text`, and report what came of it as events.
+
+    An error in the stages `setup` and `check` is ours or the record's, and says nothing against the release.
+    """
     request = try_from(json.loads(text))
     if request.launch is None:
         return _kept.close()
     with observer.case(request.launch.name), mock.patch.dict(os.environ, request.launch.variables):
         try:
             with recorder.stage("setup"):
-                attempt(job, request, request.launch)
+                _try(job, request, request.launch)
             recorder.emit(events.Outcome("call", "passed"))
         except Exception as error:
             traceback.print_exc()
@@ -46,7 +49,7 @@ def serve(job: Job, text: str) -> None:
         buffers.free_stacks()
 
 
-def attempt(job: Job, request: Try, launch: Launch) -> None:
+def _try(job: Job, request: Try, launch: Launch) -> None:
     if request.device is not None:
         torch.cuda.set_device([buffers.device_id(i) for i in range(torch.cuda.device_count())].index(request.device))
     if set_allocator := getattr(importlib.import_module(job.triton_module), "set_allocator", None):
@@ -115,7 +118,10 @@ def _run_on_data(job: Job, request: Try, launch: Launch, memory: Memory) -> None
 
 
 def _is_skippable(job: Job, error: Exception) -> bool:
-    """Releases differ in which errors their autotuner catches, and each names them in one method."""
+    """Tell whether this release's autotuner would pass over a configuration that raises `error`.
+
+    Releases differ in which errors they catch, and each names them in one method.
+    """
     autotuner = importlib.import_module(f"{job.triton_module}.runtime.autotuner").Autotuner
     return type(error).__name__ in inspect.unwrap(autotuner._bench).__code__.co_names
 
@@ -138,5 +144,5 @@ def _run(call: Call, *, warmup: bool = False) -> Any:
 
 
 def _ir(binary: Any) -> str:
-    """A Gluon kernel starts one stage later."""
+    """Return the binary's first IR, which for a Gluon kernel is that of the second stage."""
     return str(binary.asm.get("ttir") or binary.asm["ttgir"])

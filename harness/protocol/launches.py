@@ -1,20 +1,25 @@
-"""A launch as a value, a request to try one, and what came of that. Standard library only: both sides import it."""
+"""Defines a launch as a value, a request to try one, and its answer.
+
+Both `matrix` and `harness` import this module, so it uses only the standard library.
+"""
 
 from __future__ import annotations
 
 import ast
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal, Optional
 
-# In the folder that is put on a program's PYTHONPATH. A process that cannot report appends to the last.
+# These files are in the folder that is put on a program's PYTHONPATH. A process that cannot report says so in `LOST`.
 JOB, SOCKET, LOST = "job.json", "socket", "lost"
 NO_MEMORY = "there was no memory for a copy of its data"
 OUTSIDE = "loads or stores outside its tensors"
 CASE = "TRITON_COMPAT_CASE"  # the variable that tells a process which case of `run` has started it
 
-# One rounding in each floating-point type, relative to the value. The wide types count as 16 bits, which covers
+# This is one rounding in each floating-point type, relative to the value. The wide types count as 16 bits, which covers
 # approximate `exp` and division, and another order of a sum.
 _ROUNDINGS = {"float8_e5m2": 2.0**-3, "float8": 2.0**-4, "bfloat16": 2.0**-8, "float16": 2.0**-11, "float": 2.0**-16}
 _TYPE_NAMES = {"bool": "i1", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
@@ -23,13 +28,15 @@ _TYPE_PREFIXES = {"bfloat": "bf", "float": "fp", "uint": "u", "int": "i"}
 
 @dataclass
 class Place:
+    """A place is a line of a source file."""
+
     file: str
     line: int
 
 
 @dataclass
 class Storage:
-    """A block of memory that arguments lie in. A kernel may reach all of it through any of them."""
+    """A storage is memory that arguments lie in. A kernel may reach all of it through any of them."""
 
     size: int  # in bytes
     dtype: str
@@ -39,7 +46,7 @@ class Storage:
 
 @dataclass
 class View:
-    """One tensor among the arguments."""
+    """A view is one tensor among the arguments."""
 
     name: str  # of its parameter
     layout: str  # its expression, which has its type, shape, strides and alignment
@@ -49,7 +56,10 @@ class View:
 
 @dataclass
 class Launch:
-    """A kernel with all that it refers to, and one call of it. Values are Python expressions, and data are not here."""
+    """A launch is a kernel with all that it refers to, and one call of it.
+
+    Its values are Python expressions. Its data are kept apart from it.
+    """
 
     kernel: str | None = None  # None: nothing could be recorded
     parameters: list[str] = field(default_factory=list)
@@ -74,8 +84,8 @@ class Launch:
     failed: bool = False  # the program's own launch raised, or ended its process
     guessed: bool = False  # it came after a made-up value had chosen the program's path
     triton: str = ""  # the build that the program made it with, as --triton takes it
-    target: str = ""  # and the kind of card
-    calls: int = 1  # at least
+    target: str = ""  # the kind of card that the program made it for
+    calls: int = 1  # a lower bound
     other_calls: int = 0  # those that differed only in the values of scalars, and have no record of their own
     trials: int = 0  # those of all calls that only timed or checked the kernel, or put it into a CUDA graph
 
@@ -86,7 +96,7 @@ class Launch:
 
     @property
     def runs(self) -> int:
-        """How often it ran for the program's own sake."""
+        """Return how often it ran for the program's own sake, and not to be timed or checked."""
         return 0 if self.ahead else max(0, self.calls + self.other_calls - self.trials)
 
     @property
@@ -105,7 +115,7 @@ class Launch:
 
 @dataclass
 class Buffer:
-    """Bytes that another process can read: on the GPU through CUDA IPC, or in a file."""
+    """A buffer holds bytes that another process can read, on the GPU through CUDA IPC or in a file."""
 
     size: int
     handle: str | None = None
@@ -117,17 +127,17 @@ class Buffer:
 
 @dataclass
 class Offer:
-    """A launch that a process is about to make. It waits for the answer."""
+    """An offer is a launch that a process is about to make. The process waits for the answer."""
 
     launch: Launch
     device: str | None  # the UUID of its GPU
     unfit: str | None  # why it has no data to lend
     again: bool = False  # it has been offered before, with blank data or none
     after_graph: bool = False  # its data are what a CUDA graph has left, so later kernels may have changed them
-    stale: bool = False  # and the graph may have used the memory of its integers for other tensors
-    case: str = ""  # of `run`
+    stale: bool = False  # that graph may have used the memory of its integers for other tensors
+    case: str = ""  # the case of `run` that makes it
     referenced: bool = False  # `compare` checks what comes of it
-    from_worker: bool = False  # and not from a process that a case has started
+    from_worker: bool = False  # False if it comes from a process that a case has started
 
 
 Outputs = list[Optional[Buffer]]  # for each storage, what a launch left in it; None where it changed nothing
@@ -136,7 +146,10 @@ Distances = list[Optional[float]]  # for each storage; None where every bit is t
 
 @dataclass
 class Start:
-    """How the data are changed before a launch, so that its result shows something. Both lists number storages."""
+    """A start says how the data are changed before a launch, so that its result shows something.
+
+    Both lists hold the numbers of storages.
+    """
 
     poisoned: list[int] = field(default_factory=list)  # never read, so an element that stays unwritten shows
     scrambled: list[int] = field(default_factory=list)  # all zeros, as in a warm-up, and so given other numbers
@@ -144,7 +157,7 @@ class Start:
 
 @dataclass
 class Try:
-    """Make a launch on the release of the process that gets this."""
+    """A try asks a server to make a launch on its release."""
 
     launch: Launch | None  # None: only let go of the outputs that were kept
     data: list[Buffer] | None = None  # of each storage; None: only compile
@@ -156,7 +169,7 @@ class Try:
     nudge: int = 0  # move the inputs by one rounding, one way or the other
     compare: dict[str, Outputs] = field(default_factory=dict)
     keep: str | None = None  # keep the outputs, unless they equal some in `compare`; without a GPU, in this folder
-    save: Literal["", "inputs", "both"] = ""  # write those, or the outputs too, for a reproducer
+    save: Literal["", "inputs", "both"] = ""  # write the inputs, or the outputs too, for a reproducer
     export: str | None = None  # a file to write the data to, one storage after another
     timed: bool = False
     describe: bool = False  # only find the `Value` of each expression; this needs compile mode
@@ -166,8 +179,8 @@ class Try:
 
 
 @dataclass
-class Turn:
-    """The GPU's time for each of a few runs in a row."""
+class TimedRuns:
+    """This holds the GPU's time for each of a few runs in a row, which together are one turn."""
 
     seconds: list[float]
     card: str  # its UUID
@@ -176,7 +189,7 @@ class Turn:
 
 @dataclass
 class Value:
-    """What Triton's front end made of an expression: a constant, or else a tensor."""
+    """A value is what Triton's front end made of an expression: a constant, or else a tensor."""
 
     literal: str | None
     dtype: str | None = None  # such as `tl.float16`, also for a pointer to that
@@ -186,13 +199,13 @@ class Value:
 
 @dataclass
 class Audit:
-    faults: list[str]  # each follows "it"
+    faults: list[str]  # each completes a sentence that begins with "it"
     ends: list[int]  # for each storage, one more than the last byte at which an element that was used starts
 
 
 @dataclass
 class Tried:
-    """The event that ends a try. The fields from `unfit` to `any_warps` are those of a try that examines."""
+    """This event ends a try. Only a try that examines fills the fields from `unfit` to `any_warps`."""
 
     start: Start = field(default_factory=Start)
     apart: dict[str, Distances] = field(default_factory=dict)  # from each entry of `Try.compare`
@@ -209,8 +222,8 @@ class Tried:
     blank: bool = False  # all that it reads are integers that are zero. They may be indices, so they must stay so.
     knows_its_threads: bool = False
     any_warps: bool = False  # whether its result should be the same with any number of warps
-    turn: Turn | None = None
-    block: Buffer | None = None  # that it has reserved
+    turn: TimedRuns | None = None
+    block: Buffer | None = None  # the memory that it has reserved
     values: dict[str, list[Value | None]] = field(default_factory=dict)  # of each function's `expressions`
     audit: Audit | None = None
     binary: str = ""  # a digest of its instructions, from a try that only compiles on a GPU
@@ -246,26 +259,31 @@ def try_from(fields: dict[str, Any]) -> Try:
 
 
 def expressions(function: ast.FunctionDef) -> list[ast.expr]:
-    """Those of its body, in an order that every Python agrees on."""
+    """Return the expressions of a function's body, in an order that every Python agrees on."""
     return [node for statement in function.body for node in ast.walk(statement) if isinstance(node, ast.expr)]
 
 
 def rounding(dtype: str) -> float:
-    """0 for a type that does not round."""
+    """Return the size of one rounding in a type, relative to the value, or 0 if the type does not round."""
     return next((size for prefix, size in _ROUNDINGS.items() if dtype.startswith(prefix)), 0.0)
 
 
 def padded(size: int) -> int:
-    """The room for a storage in a file of several, so that the next can be read as any type."""
+    """Return the room that a storage takes in a file of several, so that the next can be read as any type."""
     return -(-size // 16) * 16
 
 
+def offsets_of(sizes: Iterable[int]) -> list[int]:
+    """Return where each storage starts when they lie one after another, and then where the last one ends."""
+    return list(accumulate(map(padded, sizes), initial=0))
+
+
 def source_of(launch: Launch) -> str:
-    """The module that defines its kernel."""
+    """Return the text of a module that defines the launch's kernel."""
     return "\n".join([*launch.imports, *launch.definitions, ""])
 
 
 def element_type(dtype: object) -> str:
-    """What Triton's signatures call a type of torch, which may be given by its name."""
+    """Return what Triton's signatures call a type of torch, which may be given by its name."""
     name = str(dtype).removeprefix("torch.")
     return _TYPE_NAMES.get(name) or re.sub("^(b?float|u?int)", lambda prefix: _TYPE_PREFIXES[prefix[0]], name)
