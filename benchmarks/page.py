@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from triton_compat.core.model import Environment, Failure, Kernel, Output, Result, Results, Run, Source, Timing
-from triton_compat.reports.folder import attach
+from triton_compat.reports.attachments import attach
 from triton_compat.reports.render import page
 
 RELEASES = "2.0.0 2.1.0 2.2.0 2.3.1 3.0.0 3.1.0 3.2.0 3.3.1 3.4.0 3.5.1 3.6.0 3.7.1 3.8.0 3.9.0"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shutil
@@ -17,6 +18,13 @@ import pynvml
 from triton_compat.core.errors import CompatError
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+# A cap on power is left out: it is how a card runs any heavy kernel.
+_THROTTLES = (
+    pynvml.nvmlClocksThrottleReasonHwSlowdown
+    | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
+)
 _ASK_CUDA = """
 import ctypes, uuid
 cuda, count, found = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
@@ -89,6 +97,20 @@ def visible_gpus() -> list[Gpu]:
     visible = [gpu for gpu in visible if gpu.is_slice][:1] or visible  # CUDA shows a process one slice and no other GPU
     kinds = {gpu.arch: gpu for gpu in reversed(visible)}
     return [replace(gpu, beside=tuple(each for each in kinds.values() if each.arch != gpu.arch)) for gpu in visible]
+
+
+def is_throttled(uuid: str) -> bool:
+    """Tell whether heat or its power supply slows a card now. Not every card says, and a MIG slice never does."""
+    with suppress(pynvml.NVMLError):
+        return bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(_lasting_handle(uuid)) & _THROTTLES)
+    return False
+
+
+@functools.cache
+def _lasting_handle(uuid: str) -> Any:
+    """Return a card's handle, and leave NVML running. The card is asked after each timed turn, and a start is slow."""
+    pynvml.nvmlInit()
+    return pynvml.nvmlDeviceGetHandleByUUID(uuid)
 
 
 def _cards() -> Iterator[_Card]:

@@ -15,9 +15,7 @@ import msgspec
 from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.core.model import FORMAT, Results
 from triton_compat.core.secrets.stored import hide_in_results
-from triton_compat.reports.attachments import KINDS, forget_absent, remove_others, staged
-from triton_compat.reports.attachments import attach as attach
-from triton_compat.reports.attachments import copy_attachments as copy_attachments
+from triton_compat.reports.attachments import KINDS, copy_attachments, forget_absent, remove_others, staged
 from triton_compat.reports.migration import migrate
 
 RESULTS = "results.json"

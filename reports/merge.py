@@ -10,16 +10,17 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from triton_compat.core.model import SEVERITY, Cell, Environment, Result, Results, Run
-from triton_compat.reports import folder
+from triton_compat.reports.attachments import copy_attachments
+from triton_compat.reports.folder import load
 
 DISAGREEMENT = "Merged runs disagree, and the worse verdict stands"
 
 
 def gather(sources: Sequence[Path], destination: Path) -> list[Results]:
     """Load the folders and, once all have proved readable, bring their attachments into `destination`."""
-    parts = [folder.load(source) for source in sources]
+    parts = [load(source) for source in sources]
     for source, part in zip(sources, parts, strict=True):
-        folder.copy_attachments(part.results, source, destination)
+        copy_attachments(part.results, source, destination)
     return parts
 
 
@@ -32,14 +33,14 @@ def merge(parts: Sequence[Results]) -> Results:
         for environment in part.environments:
             environments[environment.id] = _combine(environments.get(environment.id, environment), environment)
     results = [result for part in parts for result in part.results]
-    rivals: dict[Cell, list[Result]] = defaultdict(list)
+    of_cell: dict[Cell, list[Result]] = defaultdict(list)
     scripts = {case for run in runs.values() for case in run.scripts}
     for result in spread(sorted(results, key=lambda result: (runs[result.run].started, result.run)), (), scripts):
-        rivals[result.cell].append(result)
+        of_cell[result.cell].append(result)
     return Results(
         runs=sorted(runs.values(), key=lambda run: (run.started, run.id)),
         environments=list(environments.values()),
-        results=[_settle(each) for each in rivals.values()],
+        results=[_settle(each) for each in of_cell.values()],
         allow_unknown=sorted({name for part in parts for name in part.allow_unknown}),
     )
 
@@ -88,10 +89,10 @@ def _settle(oldest_first: list[Result]) -> Result:
     # Drift is measured again after the merge.
     if len({"passed" if each.verdict == "drifted" else each.verdict for each in oldest_first}) == 1:
         return standing
-    accounts = dict.fromkeys(
+    verdicts = dict.fromkeys(
         f"{each.verdict} in run {each.run}" + (f" on {each.gpu}" if each.gpu else "") for each in oldest_first
     )
     settled = replace(standing)
     settled.forget("disagreement")
-    settled.remark("disagreement", f"{DISAGREEMENT}: {'; '.join(accounts)}.")
+    settled.remark("disagreement", f"{DISAGREEMENT}: {'; '.join(verdicts)}.")
     return settled

@@ -16,7 +16,7 @@ from triton_compat.core.wording import counted, listed
 from triton_compat.reports.analysis import completeness, speed, summary
 from triton_compat.reports.analysis.bounds import Bounds, bounds, untested
 from triton_compat.reports.analysis.selection import select_cases
-from triton_compat.reports.analysis.standing import Evidence, Findings, left_out, rows_of, ways_out, weigh
+from triton_compat.reports.analysis.standing import Assessment, Standings, advice_on_unknown, left_out, rows_of, weigh
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Pin:
 
 def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()) -> Pin:
     """For the cases that `cases` name and the given targets; by default, for all."""
-    findings = weigh(results, select_cases(results, cases), _select_targets(results, targets))
-    limits, releases = bounds(findings, results), findings.releases.values()
-    admitted = {version: findings.releases[version] for version in limits.admitted}
-    lacking = completeness.doubts(results) + completeness.kept_from_view([c for each in releases for c in each.cells])
-    notes = list(_grounds(admitted, limits, results) if admitted else _conflicts(findings))
-    notes += [line for version, release in findings.releases.items() for line in release.objections(version)]
-    notes += [*left_out(releases), *_blind_spots(results), *lacking]
-    advice = ways_out(releases)
-    if admitted and (gaps := [each for each in untested(findings, results) if each > min(findings.releases)]):
+    standings = weigh(results, select_cases(results, cases), _select_targets(results, targets))
+    limits, releases = bounds(standings, results), standings.releases.values()
+    admitted = {version: standings.releases[version] for version in limits.admitted}
+    lacking = completeness.doubts(results) + completeness.machine_faults([c for each in releases for c in each.cells])
+    notes = list(_rests_on(admitted, limits, results) if admitted else _conflicts(standings))
+    notes += [line for version, release in standings.releases.items() for line in release.why_not_holding(version)]
+    notes += [*left_out(releases), *_not_covered(results), *lacking]
+    advice = advice_on_unknown(releases)
+    if admitted and (gaps := [each for each in untested(standings, results) if each > min(standings.releases)]):
         advice.append(
             f"Not tested, so not admitted: {listed(gaps, 20)}. Add --fill to test them, which shortens the line if they"
             " hold."
@@ -48,8 +48,8 @@ def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()
     return Pin(
         requirement=limits.specifier and f"triton{limits.specifier}",
         notes=notes + advice,
-        caveats=list(_caveats(findings, list(admitted.values()), results, whole)) if admitted else [],
-        warning=_against_own_requirement(results, findings),
+        caveats=list(_caveats(standings, list(admitted.values()), results, whole)) if admitted else [],
+        warning=_against_own_requirement(results, standings),
         complete=whole and (bool(admitted) or {release.standing for release in releases} == {"fails"}),
         advice=advice,
     )
@@ -63,7 +63,7 @@ def _select_targets(results: Results, names: Sequence[str]) -> set[str]:
     return set(names or known)
 
 
-def _grounds(admitted: dict[Version, Evidence], limits: Bounds, results: Results) -> Iterator[str]:
+def _rests_on(admitted: dict[Version, Assessment], limits: Bounds, results: Results) -> Iterator[str]:
     rows = {row for release in admitted.values() for row in release.held}
     targets = [target for target in targets_in_order(results) if any(row.target == target for row in rows)]
     yield f"Rests on {counted(len({row.case for row in rows}), 'case')} for {listed(targets)}."
@@ -81,7 +81,7 @@ def _grounds(admitted: dict[Version, Evidence], limits: Bounds, results: Results
     yield from (_torch_of(version, release) for version, release in admitted.items())
 
 
-def _caveats(findings: Findings, admitted: list[Evidence], results: Results, whole: bool) -> Iterator[str]:
+def _caveats(standings: Standings, admitted: list[Assessment], results: Results, whole: bool) -> Iterator[str]:
     if not whole:
         yield "from incomplete results"
     if any(_ran(release) != len(release.held) for release in admitted):
@@ -90,24 +90,24 @@ def _caveats(findings: Findings, admitted: list[Evidence], results: Results, who
         yield f"sampled {sampled}"
     if accepted := {case for release in admitted for case in release.accepted_cases}:
         yield f"accepts {counted(len(accepted), 'unknown case')}"
-    slower = speed.marked(results, (cell for release in findings.releases.values() for cell in release.cells))
+    slower = speed.marked(results, (cell for release in standings.releases.values() for cell in release.cells))
     yield from (slower[each.id] for release in admitted for each in release.environments if each.id in slower)
-    if unknown := [version for version, release in findings.releases.items() if release.standing == "unknown"]:
+    if unknown := [version for version, release in standings.releases.items() if release.standing == "unknown"]:
         yield f"no answer for {listed(unknown, 4)}"
 
 
-def _sampled(admitted: list[Evidence], results: Results) -> str:
+def _sampled(admitted: list[Assessment], results: Results) -> str:
     """What only a sample was taken of, if anything."""
     configurations = any(cell.sampled for release in admitted for cell in release.holding)
     return " and ".join(["cases"] * bool(summary.cases_left_out(results)) + ["configurations"] * configurations)
 
 
-def _ran(release: Evidence) -> int:
+def _ran(release: Assessment) -> int:
     """How many rows held on a GPU."""
     return len(rows_of(cell for cell in release.holding if cell.mode == "gpu"))
 
 
-def _depth(release: Evidence) -> str:
+def _depth(release: Assessment) -> str:
     ran, held = _ran(release), len(release.held)
     if not ran:
         return "Compiled only, never run"
@@ -116,7 +116,7 @@ def _depth(release: Evidence) -> str:
     return f"Run on a GPU for {ran:,} of {held:,} cases and targets, and compiled only for the rest"
 
 
-def _torch_of(version: Version, release: Evidence) -> str:
+def _torch_of(version: Version, release: Assessment) -> str:
     held_in = {cell.environment for cell in release.holding}
     tested = dict.fromkeys(
         f"{each.torch}{' (which does not declare it)' if each.declared is False else ''}"
@@ -128,8 +128,8 @@ def _torch_of(version: Version, release: Evidence) -> str:
     return f"{version} {partner}was tested with torch {listed(tested)}."
 
 
-def _conflicts(findings: Findings) -> Iterator[str]:
-    releases = findings.releases
+def _conflicts(standings: Standings) -> Iterator[str]:
+    releases = standings.releases
     if not releases:
         yield "No release was tested."
         return
@@ -152,7 +152,7 @@ def _conflicts(findings: Findings) -> Iterator[str]:
     yield from (f"{examples[each]} holds only on {listed(sorted(each))}." for each in sorted(conflict, key=min))
 
 
-def _blind_spots(results: Results) -> Iterator[str]:
+def _not_covered(results: Results) -> Iterator[str]:
     yield from summary.suspicions(results)
     if kernels := summary.unreached(results):
         yield f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels)}."
@@ -162,7 +162,7 @@ def _blind_spots(results: Results) -> Iterator[str]:
         yield "Interpret mode says nothing of a release's compiler, so its cells are not counted."
 
 
-def _against_own_requirement(results: Results, findings: Findings) -> str | None:
+def _against_own_requirement(results: Results, standings: Standings) -> str | None:
     text = next((run.requirement for run in reversed(results.runs) if run.requirement), None)
     if text is None:
         return None
@@ -170,7 +170,7 @@ def _against_own_requirement(results: Results, findings: Findings) -> str | None
         specifier = Requirement(text if text[0].isalpha() else f"triton{text}").specifier
     except InvalidRequirement:
         return None
-    failing = [version for version, release in findings.releases.items() if release.failing and version in specifier]
+    failing = [version for version, release in standings.releases.items() if release.failing and version in specifier]
     if not failing:
         return None
     return (

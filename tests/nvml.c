@@ -62,6 +62,12 @@ int nvmlDeviceGetCudaComputeCapability(char *device, int *major, int *minor) {
     return error;
 }
 
+int nvmlDeviceGetCurrentClocksThrottleReasons(char *device, unsigned long long *out) {
+    int error = ask(device, "throttles");
+    if (!error) *out = strtoull(answer, NULL, 10);
+    return error;
+}
+
 int nvmlDeviceGetMemoryInfo(char *device, unsigned long long *total) {
     int error = ask(device, "mib");
     if (!error) *total = strtoull(answer, NULL, 10) << 20;

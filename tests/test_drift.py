@@ -10,7 +10,8 @@ import pytest
 from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Environment, Output, Result, Results, Run, Timing
 from triton_compat.reports.analysis import drift, slowdown
-from triton_compat.reports.folder import attach, write
+from triton_compat.reports.attachments import attach
+from triton_compat.reports.folder import write
 
 EXACT = np.random.RandomState(0).standard_normal(496)
 

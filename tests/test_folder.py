@@ -15,6 +15,7 @@ from result_tables import command, environment, saved, table
 from support import COMMAND, SAMPLES, compat
 from triton_compat.core.errors import UsageError
 from triton_compat.reports import folder
+from triton_compat.reports.attachments import attach
 from triton_compat.reports.publish import publish
 from triton_compat.reports.render import markdown
 
@@ -27,7 +28,7 @@ def contents(path):
 
 def with_log(path, text, **fields):
     results = table("3.1.0", {"a": "crash"}, **fields)
-    results.results[0].log = folder.attach(path, "logs", text.encode(), ".txt")
+    results.results[0].log = attach(path, "logs", text.encode(), ".txt")
     return results
 
 
@@ -60,7 +61,7 @@ def test_huge_results_are_refused_unread(tmp_path, capsys):
 def test_a_folder_has_one_writer_at_a_time(tmp_path):
     source, out = saved(tmp_path / "in", table("3.1.0", {"a": "compiled"})), tmp_path / "out"
     with folder.reserved(out):
-        log = folder.attach(out, "logs", b"of a run that has not ended", ".txt")
+        log = attach(out, "logs", b"of a run that has not ended", ".txt")
         refused = compat("report", source, "--out", out)
         assert (refused.returncode, (out / log).exists()) == (2, True)
         assert "another triton-compat is writing to" in refused.stderr

@@ -12,7 +12,7 @@ import pytest
 from support import ROOT, compat, write
 from triton_compat.core.errors import CompatError
 from triton_compat.matrix.execution.concurrency import GpuPool
-from triton_compat.matrix.gpus import Gpu, visible_gpus
+from triton_compat.matrix.gpus import Gpu, is_throttled, visible_gpus
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.reports.folder import load
@@ -181,3 +181,16 @@ def test_gpu_mode_without_a_card_says_so(tmp_path):
     process = compat("run", "--mode", "gpu", cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": ""})
     assert process.returncode == 3
     assert "needs an NVIDIA GPU" in process.stderr
+
+
+@pytest.mark.parametrize(
+    ("reasons", "expected"),
+    [
+        (pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, True),
+        (pynvml.nvmlClocksThrottleReasonSwPowerCap, False),
+        (NO_PERMISSION, False),
+    ],
+)
+def test_heat_throttles_a_card_and_a_cap_on_power_does_not(machine, reasons, expected):
+    machine({**H100, "throttles": reasons}, **{H100["uuid"]: 0})
+    assert is_throttled(H100["uuid"]) is expected

@@ -10,7 +10,7 @@ import pytest
 from triton_compat.core.model import OLD_VERSION, Environment, Failure, Finding, Kernel, Launches, Result
 from triton_compat.harness.protocol.launches import Launch, Offer, Storage, Tried, View
 from triton_compat.matrix.launches import case_cell, pairing
-from triton_compat.matrix.launches.comparing import Comparison
+from triton_compat.matrix.launches.comparing import LaunchComparison
 from triton_compat.matrix.launches.judging import Trust, judge
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, Measures, Side, Variant
 from triton_compat.matrix.launches.servers import Attempt
@@ -171,7 +171,9 @@ def test_only_an_autotuners_first_configuration_has_its_variant_compiled_in_adva
     server = SimpleNamespace(ask=ask, writer=SimpleNamespace(platform=SimpleNamespace(mode="gpu")))
     sides = {"a": Side(Environment("a", "a", "a", None, None), launch)}
     siblings = [Measures(launch, sides)] * earlier
-    asyncio.run(Comparison(Offer(launch, None, None), sides, {"a": server}, Path(), True, siblings).run("no data"))
+    asyncio.run(
+        LaunchComparison(Offer(launch, None, None), sides, {"a": server}, Path(), True, siblings).run("no data")
+    )
     assert asked == compiled
 
 

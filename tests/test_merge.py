@@ -8,6 +8,7 @@ from triton_compat.core.model import Kernel
 from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.reports import folder
 from triton_compat.reports.analysis import completeness, summary
+from triton_compat.reports.attachments import attach
 from triton_compat.reports.merge import merge
 
 
@@ -56,7 +57,7 @@ def test_a_kernel_is_unreached_only_if_no_shard_reached_it():
 def test_merging_into_one_of_the_folders_brings_the_others_logs(tmp_path):
     for name in "ab":
         results = table("3.1.0", {name: "crash"}, run=name)
-        results.results[0].log = folder.attach(tmp_path / name, "logs", f"log of {name}".encode(), ".txt")
+        results.results[0].log = attach(tmp_path / name, "logs", f"log of {name}".encode(), ".txt")
         saved(tmp_path / name, results)
     assert command("report", tmp_path / "a", tmp_path / "b", "--out", tmp_path / "a") == 0
     logs = [(tmp_path / "a" / each.log).read_text() for each in folder.load(tmp_path / "a").results]

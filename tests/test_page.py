@@ -21,7 +21,8 @@ from result_tables import environment, saved, table
 
 from support import ROOT, SAMPLES, compat, observe
 from triton_compat.core.model import STANDING, Failure, Kernel, Output, Source, Timing
-from triton_compat.reports.folder import attach, load
+from triton_compat.reports.attachments import attach
+from triton_compat.reports.folder import load
 from triton_compat.reports.merge import merge
 from triton_compat.reports.render import page
 from triton_compat.reports.render.labels import MARKS

@@ -26,6 +26,7 @@ from triton_compat.core.secrets.finding import in_words
 from triton_compat.core.secrets.known import PIECE, Secrets
 from triton_compat.matrix.suite.scripts import added_options
 from triton_compat.reports import folder
+from triton_compat.reports.attachments import attach
 
 X = "Zq7vK2mW9xRt4LpB8nYc"
 HF = "hf_" + "MadeUpQwErTyUiOpAsDfGhJkLzXcVbNmQq"
@@ -175,8 +176,8 @@ def test_a_weak_password_damages_nothing(password, tmp_path, monkeypatch):
     last.failure.cause, last.failure.message = max(CAUSES, key=len), f"not {password}!"
     for result in results.results[:-1]:
         result.failure = None
-    first.log = folder.attach(tmp_path, "logs", f"logging in with {password}".encode(), ".txt")
-    tensor = folder.attach(tmp_path, "outputs", password.encode(), ".npy")
+    first.log = attach(tmp_path, "logs", f"logging in with {password}".encode(), ".txt")
+    tensor = attach(tmp_path, "outputs", password.encode(), ".npy")
     folder.write(tmp_path / "copy", hidden := stored.hide_in_results(results), {})
 
     assert (tmp_path / first.log).read_text() == "logging in with <secret:PASSWORD>"
@@ -206,7 +207,7 @@ def test_the_parameters_of_a_test_that_is_named_after_tokens_are_no_secret():
 def test_a_compressed_record(tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "SECRETS", knowing(TOKEN=X))
     record = [{"config": {"NAME": X, "BLOCK": 64}, "obstacle": f"it failed with {X[:10]}"}]
-    name = folder.attach(tmp_path, "launches", gzip.compress(json.dumps(record).encode()), ".json.gz")
+    name = attach(tmp_path, "launches", gzip.compress(json.dumps(record).encode()), ".json.gz")
     kept = [{"config": {"NAME": "<secret:TOKEN>", "BLOCK": 64}, "obstacle": "it failed with ****"}]
     assert json.loads(gzip.decompress((tmp_path / name).read_bytes())) == kept
 

@@ -18,7 +18,7 @@ from triton_compat.harness.protocol.locks import GpuLock
 from triton_compat.matrix.launches import times
 from triton_compat.matrix.launches.measures import Measures, Side
 from triton_compat.matrix.launches.stored import read
-from triton_compat.matrix.launches.timing import Timing
+from triton_compat.matrix.launches.timing import Timer
 from triton_compat.matrix.launches.turns import BUSY, STEADY, UNSTEADY, Turn, time_of
 from triton_compat.matrix.workarounds import subject
 from triton_compat.matrix.workarounds.candidates import for_speed
@@ -91,7 +91,7 @@ def settle(shared, alone=None, siblings=(), same=()):
         done.append({"quiet": "!", "alone": "!!"}[use])
         supply.update({side: itertools.cycle(own) for side, own in alone.items()})
 
-    timing = Timing(measures, siblings, run, take_the_card if alone else None)
+    timing = Timer(measures, siblings, run, take_the_card if alone else None)
     for side in filter(timing.wants, shared):
         timing.add(side, tried(side))
     asyncio.run(timing.settle())

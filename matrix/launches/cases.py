@@ -24,7 +24,7 @@ from triton_compat.core.model import SEVERITY, LaunchTime, Result
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.protocol.launches import Launch, Offer
 from triton_compat.matrix.launches import case_cell, cells, connection, findings, pairing, times
-from triton_compat.matrix.launches.comparing import Comparison
+from triton_compat.matrix.launches.comparing import LaunchComparison
 from triton_compat.matrix.launches.connection import Connection
 from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.launches.measures import Measures, Side
@@ -79,8 +79,8 @@ class CaseLaunches:
         platform = self._teams.platform
         for environment in environments:
             folder = self._folders[environment] = Path(tempfile.mkdtemp(dir=self._scratch))
-            hear = functools.partial(self._hear, environment)
-            self._listening.append(await connection.listen(folder, Job(platform.mode, platform.target), hear))
+            handle = functools.partial(self._take_offers, environment)
+            self._listening.append(await connection.listen(folder, Job(platform.mode, platform.target), handle))
         if self._teams.unfit is None:
             self._teams.start_for(workers)
 
@@ -166,7 +166,7 @@ class CaseLaunches:
         )
         return next(reasons, None)
 
-    async def _hear(self, environment: str, process: Connection) -> None:
+    async def _take_offers(self, environment: str, process: Connection) -> None:
         async for offer in process.offers([]):
             python = self._teams.built[environment].python
             if offer.case in self._roots and Path(process.python).parent == python.parent and not offer.launch.ahead:
@@ -217,15 +217,15 @@ class CaseLaunches:
         }
 
     async def _compare(self, offer: Offer, process: Connection, sides: Mapping[str, Side], state: _Case) -> Measures:
-        launch, binary = offer.launch, _binary(offer.launch)
-        vary = not (offer.referenced or launch.generated or self._known_good or binary in state.varied)
-        state.varied |= {binary} if vary else set()
+        launch, key = offer.launch, _compile_key(offer.launch)
+        vary = not (offer.referenced or launch.generated or self._known_good or key in state.varied)
+        state.varied |= {key} if vary else set()
         siblings = (
             state.tuned.setdefault((launch.name, launch.tuning, repr(launch.storages)), []) if launch.tuning else []
         )
         async with (self._teams if offer.from_worker else self._for_children).one() as servers:
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-                comparison = Comparison(offer, sides, servers, Path(folder), vary, siblings)
+                comparison = LaunchComparison(offer, sides, servers, Path(folder), vary, siblings)
                 comparison.interpreter = self._teams.interpreter
                 comparison.take_the_card = process.take_the_card if offer.from_worker else None
                 measures = await comparison.run(process.data)
@@ -238,7 +238,7 @@ def _has_faulted(result: Result) -> bool:
     return result.standing == "fails" and result.verdict != "wrong"
 
 
-def _binary(launch: Launch) -> object:
+def _compile_key(launch: Launch) -> object:
     given = pairing.values(launch)
     compiled_in = (given.get(name) for name in (*launch.constants, "num_warps", "num_stages"))
     return launch.name, *compiled_in, *(each.dtype for each in launch.storages)

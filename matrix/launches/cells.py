@@ -13,14 +13,14 @@ from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.verdicts import summaries
 
-Place = tuple[str, str, Mode]  # an environment, a target and a mode
-Tries = Mapping[Place, Result]  # of one launch
+BatchKey = tuple[str, str, Mode]  # an environment, a target and a mode
+Tries = Mapping[BatchKey, Result]  # of one launch
 
 _MOST_FINDINGS = 3  # of each outcome, in a cell
 _MOST_NOTES = 8
 
 
-def is_proven(launch: Launch, tries: Tries, place: Place) -> bool:
+def is_proven(launch: Launch, tries: Tries, place: BatchKey) -> bool:
     """Whether a failure in this place is the release's. The record may be at fault, unless it works somewhere."""
     failure = tries[place].failure
     if launch.failed or tries[place].verdict == "wrong":
@@ -30,7 +30,7 @@ def is_proven(launch: Launch, tries: Tries, place: Place) -> bool:
     return any(result.standing == "holds" for other, result in tries.items() if other[2] == place[2])
 
 
-def settled(launch: Launch, tries: Tries, place: Place, recorded: Place | None) -> Result:
+def settled(launch: Launch, tries: Tries, place: BatchKey, recorded: BatchKey | None) -> Result:
     """`recorded` is where the program itself made the launch."""
     result = tries[place]
     if result.standing != "fails" or result.failure is None:
@@ -47,8 +47,8 @@ def settled(launch: Launch, tries: Tries, place: Place, recorded: Place | None) 
 
 def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
     """The worst of a kernel's launches in one place, with what all of them showed."""
-    launched = {_binary(launch) for launch, _ in launches if not launch.ahead}
-    launches = [(launch, result) for launch, result in launches if not launch.ahead or _binary(launch) not in launched]
+    launched = {_scalars(launch) for launch, _ in launches if not launch.ahead}
+    launches = [(launch, result) for launch, result in launches if not launch.ahead or _scalars(launch) not in launched]
     groups: dict[str | None, list[Result]] = defaultdict(list)
     for launch, result in launches:
         groups[launch.tuning].append(result)
@@ -84,7 +84,7 @@ def _depth(result: Result) -> int:
     return ("compiled", "passed", "drifted").index(result.verdict) if result.standing == "holds" else 0
 
 
-def _binary(launch: Launch) -> object:
+def _scalars(launch: Launch) -> object:
     return tuple(value for value in (*launch.arguments, *launch.keywords.values()) if "make_tensor(" not in value)
 
 

@@ -103,7 +103,7 @@ class Check:
             target, other_cards = self._platforms[0].target, len(self._platforms) > 1
             job = Job(self.mode, target, other_cards=other_cards, foresees=self._tryout.foresees)
             self._command = Command(self._words, scratch / "command", job, self._settings.stop_after)
-            self._ending = await self._command.run(self._variables(), self._hear)
+            self._ending = await self._command.run(self._variables(), self._take_offers)
             if failure := self._ending.failure:
                 self._tryout.program_failed = True
                 self._tell(failure)
@@ -144,7 +144,7 @@ class Check:
                 self._installed = found
             return found
 
-    async def _hear(self, process: Connection) -> None:
+    async def _take_offers(self, process: Connection) -> None:
         self._processes.append(process)
         process.foresee = self._tryout.foresee
         async for offer in process.offers(self._unseen):

@@ -18,7 +18,7 @@ from triton_compat.harness.protocol.locks import Use
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, Measures, Side, Variant
 from triton_compat.matrix.launches.servers import Attempt, Server
-from triton_compat.matrix.launches.timing import Timing
+from triton_compat.matrix.launches.timing import Timer
 
 _MOST_SAVED_BYTES = 32 << 20  # for a reproducer
 _MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0
@@ -40,7 +40,7 @@ Data = Callable[[str], Awaitable[list[Buffer] | str]]  # given a folder for file
 
 
 @dataclass
-class Comparison:
+class LaunchComparison:
     """The first side that can run the launch says how its data are prepared."""
 
     offer: Offer
@@ -64,7 +64,7 @@ class Comparison:
     async def run(self, data: Data | str) -> Measures:
         """`data` may be the reason why there are none. They are asked for only once every side has compiled."""
         measures = self._measures = Measures(self.launch, dict(self.sides), was_compiled=True)
-        self._timing = Timing(measures, self.siblings, self._take_a_turn, self.take_the_card)
+        self._timer = Timer(measures, self.siblings, self._take_a_turn, self.take_the_card)
         began = time.monotonic()
         await together(map(self._compile, self.sides))
         compiled = compared = time.monotonic()
@@ -84,7 +84,7 @@ class Comparison:
             ):
                 await self._save_for_a_reproducer()
             compared = time.monotonic()
-            await self._timing.settle()
+            await self._timer.settle()
             await together(server.let_go() for server in set(self.servers.values()))
         times = self.launch.name, self._size >> 20, compiled - began, compared - compiled, time.monotonic() - compared
         _log.info("%s, %d MiB: %.2f s to compile, %.2f s to compare, %.2f s to time", *times)
@@ -131,7 +131,7 @@ class Comparison:
                 examine=is_first,
                 export=str(self.export) if self.export and is_first else None,
                 repeats=measures.examined.repeats,
-                timed=self.is_timed and self.servers[side].writer.platform.mode == "gpu" and self._timing.wants(side),
+                timed=self.is_timed and self.servers[side].writer.platform.mode == "gpu" and self._timer.wants(side),
                 keep=str(self.folder),
                 compare=dict(self._kept),
             )
@@ -159,7 +159,7 @@ class Comparison:
         equal = next((group for group, distances in tried.apart.items() if set(distances) <= {None}), None)
         measures.groups.setdefault(equal or side, []).append(side)
         measures.noise |= {side: tried.noise} if tried.noise else {}
-        self._timing.add(side, tried)
+        self._timer.add(side, tried)
         if equal is None and tried.outputs is not None:
             self._kept[side] = tried.outputs
             measures.apart |= {frozenset((side, group)): distances for group, distances in tried.apart.items()}

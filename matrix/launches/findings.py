@@ -1,4 +1,4 @@
-"""What the judgement of one launch makes of its result on each side. Pure functions."""
+"""What the conclusion of one launch makes of its result on each side. Pure functions."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from msgspec.structs import replace
 
 from triton_compat.core.model import OLD_VERSION, Failure, Finding, Launches, Result, config_text
 from triton_compat.core.wording import percent
-from triton_compat.matrix.launches.judging import Judgement, Trust, judge
+from triton_compat.matrix.launches.judging import Conclusion, Trust, judge
 from triton_compat.matrix.launches.measures import Measures
 from triton_compat.matrix.launches.places import source_of_kernel
 
 
 def results(measures: Measures, trust: Trust) -> dict[str, Result]:
     """As if the launch were a case. One that holds and has `launches.compared` at 0 had nothing to be compared with."""
-    judgements = judge(measures, trust)
+    conclusions = judge(measures, trust)
     found = {}
     for side, result in measures.results.items():
         if measures.unfit:
             found[side] = without_answer(result, f"{measures.launch.name} was not run, because {measures.unfit}")
         elif side in measures.ran:
-            found[side] = _judged(_ran(measures, side), measures, side, judgements.get(side))
+            found[side] = _judged(_ran(measures, side), measures, side, conclusions.get(side))
         elif side in measures.tensors:  # the inputs of a fault
             found[side] = replace(result, launches=Launches(1, None, tensors=[measures.tensors[side]]))
         else:
@@ -57,14 +57,14 @@ def _ran(measures: Measures, side: str) -> Result:
     return replace(measures.results[side], launches=Launches(1, None, int(varied or bool(others)), tensors=tensors))
 
 
-def _judged(result: Result, measures: Measures, side: str, judgement: Judgement | None) -> Result:
-    if judgement is None:
+def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusion | None) -> Result:
+    if conclusion is None:
         return result
     assert result.launches is not None
-    gap, kernel, outcome = judgement.gap, result.kernels[0], judgement.outcome
-    against = None if judgement.against == OLD_VERSION else judgement.against
+    gap, kernel, outcome = conclusion.gap, result.kernels[0], conclusion.outcome
+    against = None if conclusion.against == OLD_VERSION else conclusion.against
     figures = (float(f"{figure:.2g}") for figure in (gap.distance, gap.explained))
-    text = _in_words(judgement, measures)
+    text = _in_words(conclusion, measures)
     finding = Finding(outcome, measures.launch.id, kernel.name, kernel.config, text, gap.argument, against, *figures)
     if outcome == "unjudged":
         return without_answer(result, finding.message)
@@ -73,13 +73,13 @@ def _judged(result: Result, measures: Measures, side: str, judgement: Judgement 
     if outcome != "wrong":
         verdict = "drifted" if outcome == "drifted" else result.verdict
         return replace(result, verdict=verdict, notes=[finding.message], launches=launches)
-    cause = "race" if judgement.race else "miscompiled"
+    cause = "race" if conclusion.race else "miscompiled"
     failure = Failure(
         cause, "launch", finding.message, f"{cause}-{kernel.name}", kernel=kernel.name, config=kernel.config
     )
     failure.source = source_of_kernel(measures.sides[side].launch)
     failure.launch = next((each.launch for each in launches.tensors), None)
-    if judgement.against == OLD_VERSION:
+    if conclusion.against == OLD_VERSION:
         failure.advice = "If it differs on the old release too, the edit has changed what the kernel computes."
     launches.overruled = "passed"
     return replace(
@@ -87,24 +87,24 @@ def _judged(result: Result, measures: Measures, side: str, judgement: Judgement 
     )
 
 
-def _in_words(judgement: Judgement, measures: Measures) -> str:
+def _in_words(conclusion: Conclusion, measures: Measures) -> str:
     """Follows the names of the argument and the kernel."""
-    gap = judgement.gap
-    if judgement.race:
+    gap = conclusion.gap
+    if conclusion.race:
         other = "in other runs on the same data"
-    elif judgement.options:
-        other = f"with {config_text(judgement.options)}"
-    elif judgement.against == OLD_VERSION:
+    elif conclusion.options:
+        other = f"with {config_text(conclusion.options)}"
+    elif conclusion.against == OLD_VERSION:
         other = f"in its {OLD_VERSION}"
     else:
-        other = f"on {_name(measures, str(judgement.against))}"
+        other = f"on {_name(measures, str(conclusion.against))}"
     text = f"gets other values than {other}: they differ by {percent(gap.distance)}"
-    if judgement.outcome == "unjudged":
+    if conclusion.outcome == "unjudged":
         return f"{text}, but {gap.why}"
     text += f", and rounding explains {percent(gap.explained)}" if gap.explained else ", and no rounding explains it"
-    if judgement.outcome == "wrong" and not judgement.race:
-        return f"{text}. That result is trusted because {judgement.reason}"
-    return f"{text}. {judgement.reason}" if judgement.options else text
+    if conclusion.outcome == "wrong" and not conclusion.race:
+        return f"{text}. That result is trusted because {conclusion.reason}"
+    return f"{text}. {conclusion.reason}" if conclusion.options else text
 
 
 def _name(measures: Measures, side: str) -> str:

@@ -9,7 +9,7 @@ from triton_compat.core.model import Result
 from triton_compat.harness.protocol.launches import Launch, Try
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server
-from triton_compat.reports.analysis.speed import binary
+from triton_compat.reports.analysis.speed import kernel_key
 
 FEWEST_CORES = 8  # with fewer, none is idle
 _MOST_SECONDS = 30.0
@@ -31,7 +31,7 @@ class Foreseen:
             async with self._cores:
                 result = (await server.ask(Try(launch), _MOST_SECONDS)).result
             for kernel in (each for each in result.kernels if each.compile_seconds):
-                self._seconds[result.environment, binary(kernel)] = kernel.compile_seconds
+                self._seconds[result.environment, kernel_key(kernel)] = kernel.compile_seconds
 
         if not launch.gaps and launch.id not in self._tasks:
             self._tasks[launch.id] = asyncio.ensure_future(together(map(compile_on, self._servers)))
@@ -39,7 +39,7 @@ class Foreseen:
     def add_compile_times(self, cell: Result) -> None:
         """A try finds these binaries in the cache, and so has no time of its own."""
         for kernel in cell.kernels if cell.mode == "gpu" else ():
-            kernel.compile_seconds = kernel.compile_seconds or self._seconds.get((cell.environment, binary(kernel)))
+            kernel.compile_seconds = kernel.compile_seconds or self._seconds.get((cell.environment, kernel_key(kernel)))
 
     async def close(self) -> None:
         for each in self._tasks.values():

@@ -26,7 +26,7 @@ class Gap:
         return self.kind in ("none", "small")
 
     @property
-    def gravity(self) -> tuple[int, float]:
+    def severity(self) -> tuple[int, float]:
         return _KINDS.index(self.kind), self.distance
 
     def unknown(self, why: str) -> Gap:

@@ -1,4 +1,4 @@
-"""From the measures of one launch to a judgement of each side. All of its functions are pure."""
+"""From the measures of one launch to a conclusion of each side. All of its functions are pure."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Trust:
     suspect: str | None = None  # the program failed there, perhaps over this very result
 
 
-class Judgement(NamedTuple):
+class Conclusion(NamedTuple):
     outcome: Outcome
     gap: Gap
     against: str | None  # the side whose result is trusted in its place
@@ -35,14 +35,14 @@ class Judgement(NamedTuple):
     race: bool = False  # it differs from its own repeats
 
 
-def judge(measures: Measures, trust: Trust) -> dict[str, Judgement]:
+def judge(measures: Measures, trust: Trust) -> dict[str, Conclusion]:
     """For each side that there is something to say against."""
-    groups, found = measures.steady, dict[str, Judgement]()
+    groups, found = measures.steady, dict[str, Conclusion]()
     weights = {group: _evidence(measures, group, trust) for group in groups}
     trusted = max(weights, key=lambda group: list(weights[group].values()), default=None)
     for side in measures.noise:
         if gap := measures.race(side):
-            found[side] = Judgement("wrong", gap, trusted and groups[trusted][0], race=True)
+            found[side] = Conclusion("wrong", gap, trusted and groups[trusted][0], race=True)
     if trusted is None:
         return found
     for group, sides in groups.items():
@@ -51,9 +51,9 @@ def judge(measures: Measures, trust: Trust) -> dict[str, Judgement]:
         if gap.kind == "large" and (doubt := _doubt(measures, group, trusted, reason, trust)):
             gap = gap.unknown(doubt)
         if gap.kind == "unknown" and not (reason and {trust.anchor, OLD_VERSION} & {*groups[trusted]}):
-            found |= dict.fromkeys(groups[trusted], Judgement("unjudged", gap, sides[0]))
+            found |= dict.fromkeys(groups[trusted], Conclusion("unjudged", gap, sides[0]))
         if gap.kind != "none":
-            found |= dict.fromkeys(sides, Judgement(_OUTCOMES[gap.kind], gap, groups[trusted][0], reason))
+            found |= dict.fromkeys(sides, Conclusion(_OUTCOMES[gap.kind], gap, groups[trusted][0], reason))
     if measures.kinds() <= {"none", "small"} and not trust.known_good:
         for own in filter(None, (_against_itself(measures, group) for group in groups)):
             found |= {
@@ -96,7 +96,7 @@ def _doubt(measures: Measures, group: str, trusted: str, reason: str, trust: Tru
     return None
 
 
-def _against_itself(measures: Measures, group: str) -> Judgement | None:
+def _against_itself(measures: Measures, group: str) -> Conclusion | None:
     """Where a variant disagrees with the launch, a second one says which of the two is the odd one."""
     variants = measures.variants.get(group, [])
     if not variants or not measures.examined.any_warps:
@@ -106,9 +106,9 @@ def _against_itself(measures: Measures, group: str) -> Judgement | None:
         return None
     for other in others:
         if measures.gap(other.apart[group], group).agrees:
-            return Judgement(
+            return Conclusion(
                 "warning", gap, None, f"{config_text(other.options)} agrees with the launch", first.options
             )
         if measures.gap(other.apart[FIRST_VARIANT], group).agrees:
-            return Judgement("wrong", gap, None, f"{config_text(other.options)} gives it too", first.options)
-    return Judgement("drifted", gap, None, "Either one is miscompiled, or the kernel needs its options", first.options)
+            return Conclusion("wrong", gap, None, f"{config_text(other.options)} gives it too", first.options)
+    return Conclusion("drifted", gap, None, "Either one is miscompiled, or the kernel needs its options", first.options)

@@ -11,7 +11,7 @@ from triton_compat.core.wording import percent
 from triton_compat.harness.protocol.launches import Distances, Launch, Tried, rounding
 from triton_compat.matrix.launches import gaps
 from triton_compat.matrix.launches.gaps import Gap
-from triton_compat.matrix.launches.turns import Time, Turn, time_of
+from triton_compat.matrix.launches.turns import SideTime, Turn, time_of
 
 FIRST_VARIANT = "first variant"  # what a later variant is also measured from
 _RACE_ROUNDINGS = 4  # without atomic operations a right kernel repeats every bit, so this excuses only the harmless
@@ -68,7 +68,7 @@ class Measures:
         launch, shared = self.sides[side].launch, [kernel.shared_bytes for kernel in self.results[side].kernels]
         return self.digests[side], repr((shared, launch.arguments, launch.keywords, launch.grid, launch.views))
 
-    def time_of(self, side: str) -> Time | None:
+    def time_of(self, side: str) -> SideTime | None:
         turns = self.turns.get(self.binary_of(side)) if side in self.ran else None
         return time_of(turns) if turns else None
 
@@ -103,7 +103,7 @@ class Measures:
     def gap(self, distances: Distances, *groups: str) -> Gap:
         """That of the storage which is furthest apart."""
         found = [self._of(number, each, groups) for number, each in enumerate(distances) if each is not None]
-        gap = max(found, key=lambda each: each.gravity, default=Gap("none"))
+        gap = max(found, key=lambda each: each.severity, default=Gap("none"))
         return gap.unknown(self.examined.ambiguous) if gap.kind != "none" and self.examined.ambiguous else gap
 
     def gives_way(self, group: str, to: str) -> Variant | None:

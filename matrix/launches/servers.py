@@ -29,7 +29,7 @@ from triton_compat.matrix.verdicts.collection import BrokenEnvironment, case_lis
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import save_launch
 from triton_compat.matrix.verdicts.writer import Writer
-from triton_compat.reports.folder import attach
+from triton_compat.reports.attachments import attach
 
 _OUR_STAGES = ("import", "setup", "test", "check")
 

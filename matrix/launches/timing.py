@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
-
-import pynvml
 
 from triton_compat.harness.protocol.launches import Tried
 from triton_compat.harness.protocol.locks import Use
+from triton_compat.matrix.gpus import is_throttled
 from triton_compat.matrix.launches import turns
 from triton_compat.matrix.launches.measures import Measures
 
 _ROUNDS = 4  # at most, for each use of the card
 _SHORT_SECONDS = 5e-4  # such a run fits into the time that a GPU gives to one process
 _CLOSE = 1.05  # a configuration that takes longer than this, as a multiple of the best so far, will not be chosen
-# A cap on power is left out: it is how a card runs any heavy kernel.
-_THROTTLES = (
-    pynvml.nvmlClocksThrottleReasonHwSlowdown
-    | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
-    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
-    | pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown
-)
 
 
 @dataclass
-class Timing:
+class Timer:
     """Each binary has its first turn in the try that compares its result. Most agree at once, and need no more."""
 
     measures: Measures
@@ -41,7 +30,7 @@ class Timing:
 
     def add(self, side: str, tried: Tried | None) -> None:
         if tried and tried.turn:
-            spoilt = turns.BUSY if tried.turn.busy else turns.THROTTLED if _is_throttled(tried.turn.card) else None
+            spoilt = turns.BUSY if tried.turn.busy else turns.THROTTLED if is_throttled(tried.turn.card) else None
             turn = turns.Turn(tried.turn.seconds, spoilt)
             self.measures.turns.setdefault(self.measures.binary_of(side), []).append(turn)
 
@@ -84,16 +73,3 @@ class Timing:
             return any(is_sure and own and own.seconds - 2 * own.margin > _CLOSE * each.seconds for each in others)
 
         return all(map(is_beaten, self.measures.ran))
-
-
-def _is_throttled(card: str) -> bool:
-    """Not every card tells, and a MIG slice does not."""
-    with suppress(pynvml.NVMLError):
-        return bool(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(_handle(card)) & _THROTTLES)
-    return False
-
-
-@functools.cache
-def _handle(card: str) -> Any:
-    pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByUUID(card)

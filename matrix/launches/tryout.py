@@ -25,7 +25,7 @@ from triton_compat.matrix.environments import BuildError, Built, Column, Store, 
 from triton_compat.matrix.execution.concurrency import in_thread, together
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.launches import cells, findings, foreseen, times
-from triton_compat.matrix.launches.comparing import Comparison, Data
+from triton_compat.matrix.launches.comparing import Data, LaunchComparison
 from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.launches.measures import Measures, Side
 from triton_compat.matrix.launches.places import case_of
@@ -35,7 +35,7 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts.recorded import save_launches
 from triton_compat.matrix.verdicts.writer import Writer
-from triton_compat.reports.folder import attach
+from triton_compat.reports.attachments import attach
 
 MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # by --keep-data: of one launch, and of all
 Tell = Callable[[str], None]
@@ -67,8 +67,8 @@ class Tryout:
         self._started = datetime.now(timezone.utc)
         self._id = f"{self._started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
         self._environments: list[Environment] = []
-        self._servers: dict[cells.Place, Server] = {}
-        self._tries: dict[str, dict[cells.Place, Result]] = defaultdict(dict)
+        self._servers: dict[cells.BatchKey, Server] = {}
+        self._tries: dict[str, dict[cells.BatchKey, Result]] = defaultdict(dict)
         self._data: dict[str, str] = {}  # the files that --keep-data wrote
         self._kept_bytes = self._not_kept = 0
         self._in_use, self._running = ExitStack(), asyncio.Lock()
@@ -179,7 +179,7 @@ class Tryout:
         self._interpreter = None
         self._in_use.close()
 
-    def results(self, recorded: cells.Place | None, unseen: Sequence[str], command: str, complete: bool) -> Results:
+    def results(self, recorded: cells.BatchKey | None, unseen: Sequence[str], command: str, complete: bool) -> Results:
         """`recorded` is where the program made the launches, and `unseen` says why it may have others."""
         folder, platforms = self._settings.out, [*filter(None, [self.live]), *self._compiled]
         of_case: dict[str, list[Launch]] = defaultdict(list)
@@ -233,7 +233,7 @@ class Tryout:
         timed = [times.Timed(each, each.runs, self._timed.get(each.id, {})) for each in launches]
         return times.of_cell(timed, environment, earlier)
 
-    def _settled(self, launch: Launch, writer: Writer, recorded: cells.Place | None, why_not: str) -> Result:
+    def _settled(self, launch: Launch, writer: Writer, recorded: cells.BatchKey | None, why_not: str) -> Result:
         tries = self._tries[launch.id]
         if writer.place not in tries:
             return writer.unobserved("", why_not)
@@ -270,7 +270,7 @@ class Tryout:
         siblings = self._tuned[launch.name, launch.tuning] if launch.tuning else []
         with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
             export = Path(folder, "data") if keeps else None
-            comparison = Comparison(own, sides, servers, Path(folder), siblings=siblings, export=export)
+            comparison = LaunchComparison(own, sides, servers, Path(folder), siblings=siblings, export=export)
             comparison.interpreter = self._interpreter
             siblings.append(measures := await comparison.run(data))
             if export and export.exists():

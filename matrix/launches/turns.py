@@ -25,7 +25,7 @@ class Turn(NamedTuple):
         return sorted(self.seconds)[len(self.seconds) // 4]
 
 
-class Time(NamedTuple):
+class SideTime(NamedTuple):
     seconds: float
     spread: float  # among the fast runs of the fastest turn, or from that turn to the next
     turns: int  # that were not spoilt
@@ -38,22 +38,22 @@ class Time(NamedTuple):
     def is_within(self, share: float) -> bool:
         return self.unclear is None and self.spread <= share * self.seconds + 2 * _LEAST_SECONDS
 
-    def agrees_with(self, other: Time) -> bool:
+    def agrees_with(self, other: SideTime) -> bool:
         return abs(self.seconds - other.seconds) <= self.margin + other.margin
 
 
-def time_of(turns: Sequence[Turn]) -> Time:
+def time_of(turns: Sequence[Turn]) -> SideTime:
     """If half of the turns were spoilt, the others may only have been lucky in the test for that."""
     good = [each for each in turns if not each.spoilt]
     best, *others = sorted(good or turns, key=lambda each: each.typical)
     spread = max([best.typical - min(best.seconds), *(each.typical - best.typical for each in others[:1])])
     if 2 * len(good) <= len(turns):
-        return Time(best.typical, spread, len(good), next(each.spoilt for each in turns if each.spoilt))
+        return SideTime(best.typical, spread, len(good), next(each.spoilt for each in turns if each.spoilt))
     varies = spread > _UNSTEADY_SHARE * best.typical + 10 * _LEAST_SECONDS
-    return Time(best.typical, spread, len(good), UNSTEADY if varies else None)
+    return SideTime(best.typical, spread, len(good), UNSTEADY if varies else None)
 
 
-def is_settled(times: Collection[Time], share: float) -> bool:
+def is_settled(times: Collection[SideTime], share: float) -> bool:
     """Times that agree do not do so by chance. A difference must be seen twice."""
     agree = all(one.agrees_with(other) for one in times for other in times)
     return all(each.is_within(share) and (agree or each.turns > 1) for each in times)

@@ -16,7 +16,7 @@ from triton_compat.harness.protocol.launches import OUTSIDE, Audit, Buffer, Offe
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches import findings
-from triton_compat.matrix.launches.comparing import Comparison
+from triton_compat.matrix.launches.comparing import LaunchComparison
 from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.launches.measures import Side
 from triton_compat.matrix.launches.servers import Server, Servers
@@ -125,7 +125,7 @@ class TestOnData(Test):
             servers = {name: self._server(each, self._platform, team) for name, each in builds.items()}
             with tempfile.TemporaryDirectory(dir=self._folder) as folder:
                 vary = self.good is None and self._failure.cause == "miscompiled"
-                comparison = Comparison(Offer(launch, None, None), sides, servers, Path(folder), vary)
+                comparison = LaunchComparison(Offer(launch, None, None), sides, servers, Path(folder), vary)
                 comparison.is_timed, comparison.explains = False, not searching
                 measures = await comparison.run(lambda _: asyncio.sleep(0, self._data(draft)))
         finally:

@@ -14,7 +14,7 @@ from triton_compat.core.errors import CompatError
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch, Place
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.reports.folder import attach
+from triton_compat.reports.attachments import attach
 
 
 def launches_in(facts: Facts, shorten: Callable[[str], str]) -> list[Launch]:

@@ -17,7 +17,7 @@ from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts import forced, recorded, summaries, verdict
 from triton_compat.matrix.verdicts.facts import Facts
-from triton_compat.reports.folder import attach
+from triton_compat.reports.attachments import attach
 
 _DECIDED_BY_LIMITS = ("compiled", "partial", "out-of-resources", "launch-error")
 _INSTALLED = re.compile(r".*/(?:site-packages|dist-packages|triton_compat)/")

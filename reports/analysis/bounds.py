@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from triton_compat.core.model import Results
-from triton_compat.reports.analysis.standing import Findings
+from triton_compat.reports.analysis.standing import Standings
 
 # An index may be down, or mirror only some releases, so a range also leaves out those of these that were not tested.
 PUBLISHED = frozenset(
@@ -37,20 +37,20 @@ class Bounds:
         return ",".join([f">={oldest}", *holes, f"<={newest}"])
 
 
-def bounds(findings: Findings, results: Results) -> Bounds:
-    holding = list(findings.holding)
+def bounds(standings: Standings, results: Results) -> Bounds:
+    holding = list(standings.holding)
     lists = [set(map(Version, run.releases)) for run in results.runs]
     # Beyond the releases above, only an index that lists all of them is trusted to list the newer ones too.
     surveyed = max(max(each) for each in [PUBLISHED, *lists] if each >= PUBLISHED)
     admitted = holding[-1:] if holding and holding[-1] > surveyed else holding
-    others = sorted({*findings.releases, *untested(findings, results)}.difference(admitted))
+    others = sorted({*standings.releases, *untested(standings, results)}.difference(admitted))
     return Bounds(admitted, [each for each in holding if each not in admitted], others)
 
 
-def untested(findings: Findings, results: Results) -> list[Version]:
+def untested(standings: Standings, results: Results) -> list[Version]:
     """The final releases that are known and that no run tested, oldest first."""
     known = PUBLISHED.union(Version(text) for run in results.runs for text in run.releases)
-    return sorted(each for each in known.difference(findings.releases) if not each.is_prerelease and not each.local)
+    return sorted(each for each in known.difference(standings.releases) if not each.is_prerelease and not each.local)
 
 
 def _without(version: Version, admitted: Sequence[Version]) -> str:

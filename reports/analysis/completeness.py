@@ -45,7 +45,7 @@ def gaps(results: Results, *, whole: bool = True) -> list[str]:
         for environment in environments_in_order(results)
         if environment.error is not None
     ]
-    reasons += kept_from_view(results.results)
+    reasons += machine_faults(results.results)
     if whole and (unfound := _unfound(results)):
         reasons.append(f"No environment has a selected test named {listed(unfound)}.")
     if whole and all(run.command for run in results.runs) and not any(map(_saw_triton, results.results)):
@@ -89,7 +89,7 @@ def doubts(results: Results, *, whole: bool = True) -> list[str]:
     return reasons + shuffled(results) + _unlike_shards(results) + _unlike_code(results)
 
 
-def kept_from_view(cells: Sequence[Result]) -> list[str]:
+def machine_faults(cells: Sequence[Result]) -> list[str]:
     cases: dict[str, list[str]] = defaultdict(list)
     for result in cells:
         if result.machine_fault is not None:

@@ -108,4 +108,4 @@ def _is_whole(result: Result) -> bool:
 
 def _working(result: Result) -> dict[object, Kernel]:
     """One that no longer fits is a failure already."""
-    return {speed.binary(kernel): kernel for kernel in result.kernels if STANDING[kernel.verdict] == "holds"}
+    return {speed.kernel_key(kernel): kernel for kernel in result.kernels if STANDING[kernel.verdict] == "holds"}

@@ -8,7 +8,7 @@ from triton_compat.core.model import Results, Speed, SpeedGate, Standing, Total
 from triton_compat.core.wording import counted, listed
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.analysis.selection import matching
-from triton_compat.reports.analysis.standing import Evidence, weigh
+from triton_compat.reports.analysis.standing import Assessment, weigh
 
 _NOTHING = "No time was compared. That takes a GPU, and a second release, a baseline with another release or --against."
 
@@ -47,7 +47,7 @@ def check(results: Results, percent: float, *, whole: bool = True) -> SpeedGate:
     return SpeedGate(percent, not notes, notes, no_answer=bool(notes))
 
 
-def _doubts(column: Evidence, totals: list[Speed], percent: float, results: Results) -> Iterator[str]:
+def _doubts(column: Assessment, totals: list[Speed], percent: float, results: Results) -> Iterator[str]:
     """A case that does not hold may have kernels that it did not reach, and those could take any time."""
     if not totals:
         yield "has no time that could be compared"

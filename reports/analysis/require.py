@@ -8,7 +8,7 @@ from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Required, Results
 from triton_compat.core.wording import listed
 from triton_compat.reports.analysis.bounds import untested
-from triton_compat.reports.analysis.standing import left_out, ways_out, weigh
+from triton_compat.reports.analysis.standing import advice_on_unknown, left_out, weigh
 
 
 def parse(text: str) -> SpecifierSet:
@@ -21,8 +21,8 @@ def parse(text: str) -> SpecifierSet:
 def check(results: Results, text: str, *, whole: bool = True) -> Required:
     """One shard, which is not the `whole`, can find the requirement broken or without an answer, but never met."""
     specifier = parse(text)
-    findings = weigh(results)
-    in_range = {version: release for version, release in findings.releases.items() if version in specifier}
+    standings = weigh(results)
+    in_range = {version: release for version, release in standings.releases.items() if version in specifier}
     versions = list(map(str, in_range))
     against = {version: release for version, release in in_range.items() if release.standing != "holds"}
     if not whole:
@@ -31,18 +31,18 @@ def check(results: Results, text: str, *, whole: bool = True) -> Required:
             return Required(text, None, versions, ["Nothing in this shard breaks it; the merged report decides."])
     if not in_range:
         why = (
-            f"No tested release is in that range; tested: {listed(findings.releases)}."
-            if findings.releases
+            f"No tested release is in that range; tested: {listed(standings.releases)}."
+            if standings.releases
             else "No release was tested; nightlies, forks, wheels and interpret mode do not count."
         )
         return Required(text, False, versions, [why])
-    notes = [line for version, release in against.items() for line in release.objections(version)]
+    notes = [line for version, release in against.items() for line in release.why_not_holding(version)]
     if whole and any(release.unfinished for release in against.values()):
         notes.append("No release can hold until the results are complete.")
-    notes += ways_out(against.values()) + left_out(in_range.values())
+    notes += advice_on_unknown(against.values()) + left_out(in_range.values())
     if any(cell.sampled for release in in_range.values() for cell in release.holding):
         notes.append("It rests on a sample of the autotune configurations.")
-    if whole and (guessed := [version for version in untested(findings, results) if version in specifier]):
+    if whole and (guessed := [version for version in untested(standings, results) if version in specifier]):
         notes.append(f"In that range, but not tested: {listed(guessed, 50)}. Add --fill to test them.")
     no_answer = bool(against) and not any(release.failing for release in against.values())
     return Required(text, not against, versions, notes, no_answer)

@@ -19,7 +19,7 @@ _LEAST_SECONDS = 2e-6
 Timed = dict[tuple[str, str, str | None], dict[str, Result]]  # by case, target and GPU model; then by environment
 
 
-class _Rival(NamedTuple):
+class _Earlier(NamedTuple):
     environment: str
     description: str
     timing: Timing
@@ -39,8 +39,8 @@ def apply(results: Results, baseline: Results | None) -> None:
         before = counterparts(environment, baseline) if baseline else []
         for key, cells in now.items():
             if environment.id in cells:
-                rivals = [*_first(previous, cells, ""), *_first(before, then.get(key, {}), IN_BASELINE)]
-                _flag(cells[environment.id], rivals)
+                earlier = [*_first(previous, cells, ""), *_first(before, then.get(key, {}), IN_BASELINE)]
+                _flag(cells[environment.id], earlier)
 
 
 def is_slower(timing: Timing, other: Timing) -> bool:
@@ -61,22 +61,22 @@ def precedes(other: Environment, environment: Environment) -> bool:
     return other.kind == "release" and other.series == environment.series and age(other) < age(environment)
 
 
-def _first(environments: list[Environment], cells: dict[str, Result], mark: str) -> Iterator[_Rival]:
+def _first(environments: list[Environment], cells: dict[str, Result], mark: str) -> Iterator[_Earlier]:
     """Yield the times of the first of `environments` that has any."""
     for environment in [each for each in environments if each.id in cells][:1]:
         for timing in cells[environment.id].timings:
-            yield _Rival(environment.id + mark, describe(environment) + mark, timing, cells[environment.id])
+            yield _Earlier(environment.id + mark, describe(environment) + mark, timing, cells[environment.id])
 
 
-def _flag(result: Result, rivals: list[_Rival]) -> None:
+def _flag(result: Result, earlier: list[_Earlier]) -> None:
     for timing in result.timings:
-        alike = [each for each in rivals if each.timing.name == timing.name]
+        alike = [each for each in earlier if each.timing.name == timing.name]
         timing.compared = bool(alike)
         if faster := [each for each in alike if each.timing.seconds > 0 and is_slower(timing, each.timing)]:
-            rival = min(faster, key=lambda each: each.timing.seconds)
-            timing.slower_than, timing.slowdown = rival.environment, timing.seconds / rival.timing.seconds
-            timing.kernel = _most_slowed(result, rival.cell)
-            ratio = f"{timing.slowdown:.2f} times as long as on {rival.description}"
+            best = min(faster, key=lambda each: each.timing.seconds)
+            timing.slower_than, timing.slowdown = best.environment, timing.seconds / best.timing.seconds
+            timing.kernel = _most_slowed(result, best.cell)
+            ratio = f"{timing.slowdown:.2f} times as long as on {best.description}"
             where = f". The kernel that loses the most is {timing.kernel}" if timing.kernel else ""
             result.remark("slowdown", f"Slower: {timing.name} takes {ratio}{where}")
 

@@ -131,9 +131,9 @@ def _figures(times: Total) -> dict[str, float]:
 
 
 def _compile_times(cells: Iterable[Result]) -> dict[object, float]:
-    return {binary(each): each.compile_seconds for cell in cells for each in cell.kernels if each.compile_seconds}
+    return {kernel_key(each): each.compile_seconds for cell in cells for each in cell.kernels if each.compile_seconds}
 
 
-def binary(kernel: Kernel) -> object:
+def kernel_key(kernel: Kernel) -> object:
     """The same for one kernel on every release."""
     return kernel.name, kernel.signature, *kernel.config.items()

@@ -29,7 +29,7 @@ MOST_OFFERED = 20
 _BUILT_IN_COMPILES = re.compile(r"::test_\w*torch_compile\b")
 
 
-class Row(NamedTuple):
+class TargetRow(NamedTuple):
     case: str
     target: str
 
@@ -37,12 +37,12 @@ class Row(NamedTuple):
         return f"{self.case} on {self.target}"
 
 
-def rows_of(results: Iterable[Result]) -> set[Row]:
-    return {Row(result.case, result.target) for result in results}
+def rows_of(results: Iterable[Result]) -> set[TargetRow]:
+    return {TargetRow(result.case, result.target) for result in results}
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Assessment:
     """The cells of one environment, or of all the environments of one release, sorted by what they show."""
 
     environments: list[Environment]
@@ -51,7 +51,7 @@ class Evidence:
     unanswered: list[Result]
     accepted: list[Result]  # unknown, and named by --allow-unknown
     idle: list[Result]  # here and on every release
-    absent: set[Row]
+    absent: set[TargetRow]
     accepted_cases: set[str]  # of the accepted cells, and of absent ones that --allow-unknown names
     bare: set[str]  # the targets on which no case holds
     unfinished: bool  # the results may lack whole cases, which no row stands for
@@ -76,17 +76,17 @@ class Evidence:
         return Counter(cell.verdict for cell in self.cells)
 
     @cached_property
-    def held(self) -> set[Row]:
+    def held(self) -> set[TargetRow]:
         """The rows of which every cell holds."""
         return rows_of(self.holding) - rows_of([*self.failing, *self.unanswered]) - self.absent
 
-    def add(self, other: Evidence) -> None:
+    def add(self, other: Assessment) -> None:
         for name in ("holding", "failing", "unanswered", "accepted", "idle"):
             getattr(self, name).extend(getattr(other, name))
         for name in ("absent", "accepted_cases", "bare"):
             getattr(self, name).update(getattr(other, name))
 
-    def objections(self, name: object) -> list[str]:
+    def why_not_holding(self, name: object) -> list[str]:
         """Why it does not hold, but for the results being unfinished."""
         if self.failing:
             return [f"{name} fails {listed(sorted(rows_of(self.failing)), 3)}."]
@@ -94,7 +94,7 @@ class Evidence:
             return [f"{name} could not be tested: {first_line(self.error)}"]
         broken = rows_of(cell for cell in self.unanswered if cell.kernel_failed)
         unknown = (rows_of(self.unanswered) | self.absent) - broken
-        found: list[tuple[set[Row] | set[str], str]] = [
+        found: list[tuple[set[TargetRow] | set[str], str]] = [
             (broken, "may fail {}, where a kernel was seen to fail"),
             (unknown, "has no answer for {}"),
             (self.bare, "has no case that holds on {}"),
@@ -103,16 +103,16 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Findings:
-    columns: list[Evidence]  # of each environment, in order
-    releases: dict[Version, Evidence]  # oldest first
+class Standings:
+    columns: list[Assessment]  # of each environment, in order
+    releases: dict[Version, Assessment]  # oldest first
 
     @property
-    def holding(self) -> dict[Version, Evidence]:
+    def holding(self) -> dict[Version, Assessment]:
         return {version: each for version, each in self.releases.items() if each.standing == "holds"}
 
 
-def weigh(results: Results, cases: Collection[str] | None = None, targets: Collection[str] | None = None) -> Findings:
+def weigh(results: Results, cases: Collection[str] | None = None, targets: Collection[str] | None = None) -> Standings:
     """How each environment and each release stands on the given cases and targets; by default, on all."""
     environments = environments_in_order(results)
     every_cell = spread(results.results)
@@ -138,18 +138,18 @@ def weigh(results: Results, cases: Collection[str] | None = None, targets: Colle
         if environment.id not in only_interpreted and (version := release_of(environment)):
             of_release[version].append(environment)
 
-    def column(environment: Environment) -> Evidence:
+    def column(environment: Environment) -> Assessment:
         tables = [table for table in (compiled, interpreted) if table.has(environment)] or [compiled]
-        first, *others = (table.evidence([environment]) for table in tables)
+        first, *others = (table.assess([environment]) for table in tables)
         for other in others:
             first.add(other)
         return first
 
-    releases = {version: compiled.evidence(each) for version, each in of_release.items()}
-    return Findings(list(map(column, environments)), releases)
+    releases = {version: compiled.assess(each) for version, each in of_release.items()}
+    return Standings(list(map(column, environments)), releases)
 
 
-def ways_out(releases: Iterable[Evidence]) -> list[str]:
+def advice_on_unknown(releases: Iterable[Assessment]) -> list[str]:
     """What the user can do about the releases that have no answer."""
     open_ones = [each for each in releases if each.standing == "unknown" and not (each.error or each.unfinished)]
     cells = [cell for each in open_ones for cell in each.unanswered]
@@ -175,7 +175,7 @@ def ways_out(releases: Iterable[Evidence]) -> list[str]:
     return lines
 
 
-def left_out(releases: Iterable[Evidence]) -> list[str]:
+def left_out(releases: Iterable[Assessment]) -> list[str]:
     """What the standing of these releases does not rest on."""
     releases = list(releases)
     accepted = sorted({case for each in releases for case in each.accepted_cases})
@@ -194,13 +194,13 @@ class _Table:
         for cell in cells:
             self._cells[cell.environment].append(cell)
         # The environments of one release answer for it together, as when one ran on a GPU and another compiled.
-        covered: dict[object, set[Row]] = defaultdict(set)
+        covered: dict[object, set[TargetRow]] = defaultdict(set)
         for each in environments:
             covered[release_of(each) or each.id] |= rows_of(self._cells[each.id])
         self._covered = {each.id: covered[release_of(each) or each.id] for each in environments}
         self._holes = _holes(cells)
         usable = [each for each in environments if self.has(each) and each.error is None]
-        self._counted: set[Row] = set()
+        self._counted: set[TargetRow] = set()
         for each in [each for each in usable if release_of(each)] or usable:
             self._counted |= rows_of(cell for cell in self._cells[each.id] if not (cell.idle or _not_imported(cell)))
             self._counted |= self._absent(each, {row.target for row in self._covered[each.id]})
@@ -208,12 +208,12 @@ class _Table:
     def has(self, environment: Environment) -> bool:
         return bool(self._cells[environment.id])
 
-    def evidence(self, environments: list[Environment]) -> Evidence:
+    def assess(self, environments: list[Environment]) -> Assessment:
         absent = {row for each in environments for row in self._absent(each, self._targets)}
         absent &= self._counted
         accepted = self._allowed.intersection(row.case for row in absent)
         absent = {row for row in absent if row.case not in accepted}
-        found = Evidence(environments, [], [], [], [], [], absent, accepted, set(), self._unfinished)
+        found = Assessment(environments, [], [], [], [], [], absent, accepted, set(), self._unfinished)
         for environment in environments:
             cells = self._cells[environment.id]
             for cell in cells:
@@ -223,21 +223,21 @@ class _Table:
         found.accepted_cases.update(cell.case for cell in found.accepted)
         return found
 
-    def _absent(self, environment: Environment, targets: set[str]) -> set[Row]:
-        every_row = set(map(Row._make, product(self._cases, targets)))
+    def _absent(self, environment: Environment, targets: set[str]) -> set[TargetRow]:
+        every_row = set(map(TargetRow._make, product(self._cases, targets)))
         return (every_row - self._covered[environment.id]) | self._holes[environment.id]
 
-    def _list_for(self, cell: Result, found: Evidence) -> list[Result]:
+    def _list_for(self, cell: Result, found: Assessment) -> list[Result]:
         if _holds(cell):
             return found.holding
         if cell.standing == "fails" and not cell.foreign_torch:
             return found.failing
-        if cell.idle and Row(cell.case, cell.target) not in self._counted:
+        if cell.idle and TargetRow(cell.case, cell.target) not in self._counted:
             return found.idle
         return found.accepted if cell.case in self._allowed and _may_be_accepted(cell) else found.unanswered
 
 
-def _holes(cells: list[Result]) -> dict[str, set[Row]]:
+def _holes(cells: list[Result]) -> dict[str, set[TargetRow]]:
     """The rows that each environment lacks a cell for. A run tries each of its cases everywhere that it tries any."""
     cases, places = defaultdict(set), defaultdict(set)
     present: dict[tuple[str, str, str], set[str]] = defaultdict(set)
@@ -246,10 +246,10 @@ def _holes(cells: list[Result]) -> dict[str, set[Row]]:
         cases[cell.run].add(cell.case)
         places[cell.run].add(place)
         present[place].add(cell.case)
-    holes: dict[str, set[Row]] = defaultdict(set)
+    holes: dict[str, set[TargetRow]] = defaultdict(set)
     for run, own in places.items():
         for place in own:
-            holes[place[0]].update(Row(case, place[1]) for case in cases[run] - present[place])
+            holes[place[0]].update(TargetRow(case, place[1]) for case in cases[run] - present[place])
     return holes
 
 

@@ -37,7 +37,7 @@ class Part:
 
     @property
     def seen(self) -> set[object]:
-        return {*map(speed.binary, self.binaries), *((each.site, each.arguments) for each in self.launches)}
+        return {*map(speed.kernel_key, self.binaries), *((each.site, each.arguments) for each in self.launches)}
 
 
 @dataclass

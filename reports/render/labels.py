@@ -12,7 +12,7 @@ from triton_compat.core.model import VERDICTS, Environment, Failure, Mark, Resul
 from triton_compat.core.ordering import targets_in_order
 from triton_compat.core.wording import brief, counted
 from triton_compat.reports.analysis.siblings import working_sibling
-from triton_compat.reports.analysis.standing import Evidence
+from triton_compat.reports.analysis.standing import Assessment
 from triton_compat.reports.analysis.summary import FailureGroup
 from triton_compat.reports.pin import Pin, pin
 
@@ -58,7 +58,7 @@ def _traits(environment: Environment) -> list[str]:
     return torch + [part for part in environment.series.split(", ") if part and not part.startswith("torch ")]
 
 
-def standing_word(column: Evidence) -> str:
+def standing_word(column: Assessment) -> str:
     """Says no more than was seen: `passes` only where every case that holds ran on a GPU."""
     if column.standing == "fails":
         return "fails"
@@ -74,7 +74,7 @@ def standing_word(column: Evidence) -> str:
     return "passes" if modes == {"gpu"} and "compiled" not in column.verdicts else "holds"
 
 
-def counts(column: Evidence) -> list[tuple[str, int]]:
+def counts(column: Assessment) -> list[tuple[str, int]]:
     """Its cells by verdict, the worst first."""
     found: list[tuple[str, int]] = [*column.verdicts.items(), (ABSENT, len(column.absent))]
     return [(verdict, count) for name in reversed(MARKS) for verdict, count in found if verdict == name and count]

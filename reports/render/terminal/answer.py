@@ -16,7 +16,7 @@ from triton_compat.core.model import Results
 from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.core.wording import counted, listed, printable
 from triton_compat.reports.analysis import baseline, completeness, summary
-from triton_compat.reports.analysis.standing import Evidence, Findings, weigh
+from triton_compat.reports.analysis.standing import Assessment, Standings, weigh
 from triton_compat.reports.pin import Pin
 from triton_compat.reports.render import labels, measured, targets
 from triton_compat.reports.render.terminal.text import FAILURE, Names, plain, styled
@@ -39,10 +39,10 @@ def answer(results: Results, pinned: Pin, names: Names) -> Iterator[RenderableTy
     yield from (plain(caution, "yellow") for caution in summary.cautions(results))
 
 
-def _standings(results: Results, findings: Findings, names: Names) -> Table:
+def _standings(results: Results, findings: Standings, names: Names) -> Table:
     """Return a table in which neighbouring environments share a row if their standing and their counts are equal."""
 
-    def name(column: Evidence) -> str:
+    def name(column: Assessment) -> str:
         (environment,) = column.environments
         return printable(f"{names[environment.id]}{'*' if environment.declared is False else ''}")
 
@@ -72,7 +72,7 @@ def _what_was_observed(results: Results) -> Iterator[Text]:
         yield plain(measured.of_times(results))
 
 
-def _pins(results: Results, pinned: Pin, findings: Findings) -> Iterator[Text]:
+def _pins(results: Results, pinned: Pin, findings: Standings) -> Iterator[Text]:
     if pinned.requirement:
         yield _pin_line("Pin", pinned)
     else:
@@ -89,7 +89,7 @@ def _pin_line(title: str, pinned: Pin) -> Text:
     return Text.assemble(plain(f"{title}: "), plain(pinned.requirement or "none", "bold"), plain(caveats, "yellow"))
 
 
-def _why_none(findings: Findings) -> str:
+def _why_none(findings: Standings) -> str:
     if not findings.releases:
         return "nightlies, forks, wheels and interpret mode do not speak for a release"
     if unknown := [version for version, release in findings.releases.items() if release.standing == "unknown"]:
