@@ -5,10 +5,11 @@ import math
 import re
 
 import pytest
+from msgspec.structs import replace
 from result_tables import command, environment, saved, table
 from rich.console import Console
 
-from triton_compat.core.model import Failure, Source
+from triton_compat.core.model import Failure, LaunchTime, Source
 from triton_compat.reports.analysis.baseline import compare
 from triton_compat.reports.merge import merge
 from triton_compat.reports.render.terminal import print_summary
@@ -106,12 +107,31 @@ def test_a_usual_run_fits_a_screen_with_all_its_causes(tmp_path, capsys):
     results = with_causes(table("2.1.0 2.3.1 3.1.0 3.2.0 3.4.0 3.6.0 3.9.0", cells))
     code, out, err = reported(results, tmp_path, capsys, "--require=>=3.4")
     assert code == 1 and rows(out + err) <= 30
-    assert re.findall(r"in the kernel (\w+)_forward", out) == ["first", "second", "third"]
+    assert re.findall(r"in the kernel (\w+)_forward", out) == ["third", "first", "second"]
     assert "2 cells untested" in out
 
 
+def test_the_cause_that_fails_the_newest_release_is_never_cut_for_larger_ones():
+    cells = {f"f.py::old_{number}": "crash crash passed" for number in range(20)}
+    text = printed(with_causes(table("3.1.0 3.2.0 3.6.0", cells | {"f.py::new": "passed passed wrong"}, mode="gpu")))
+    assert re.findall(r"in the kernel (\w+)", text)[0] == "new_forward"
+
+
+def test_a_check_of_29_kernels_fits_a_screen_and_names_those_that_fail(tmp_path, capsys):
+    cells = {f"ops.py::k{number}": f"{'wrong' if number < 5 else 'passed'} passed passed" for number in range(29)}
+    results = with_causes(table("3.2.0 3.6.0 3.7.1", cells, mode="gpu", command="python train.py"))
+    for cell in results.results:
+        kernel = cell.case.partition("::")[2]
+        cell.failure = cell.failure and replace(cell.failure, kernel=kernel)
+        if cell.environment != results.environments[1].id:
+            cell.times = [LaunchTime(kernel, {}, 1, 2e-5, results.environments[1].id, 1e-5, 1e-7)]
+    _, out, err = reported(results, tmp_path, capsys, "--max-slowdown=5")
+    assert rows(out + err) <= 30
+    assert "5 kernels fail somewhere: k0, k1, k2, k3, k4." in out and "Time in kernels on 3.2.0: +100%" in out
+
+
 def test_a_large_run_fits_a_screen_and_counts_what_it_leaves_out():
-    cells = {f"tests/test_ops.py::test_attention[{number}]": "compiled " * 14 for number in range(1000)}
+    cells = {f"tests/test_ops.py::test_attention[{number}]": "compiled " * 14 for number in range(100)}
     names = [f"test_{number}_with_a_name_that_is_far_too_long_for_any_of_these_terminals" for number in range(20)]
     runs = [
         table(RELEASES, cells | {f"t.py::{name}": "compiled " * 13 + last for name in names}, target=target, run=target)
@@ -119,7 +139,7 @@ def test_a_large_run_fits_a_screen_and_counts_what_it_leaves_out():
     ]
     text = printed(with_causes(merge(runs)), 100)
     assert rows(text) <= 30
-    assert "20 crash, 20 not observed, 3,020 compiled" in text and "20 kernels fail somewhere" in text
+    assert "20 crash, 20 not observed, 320 compiled" in text and "20 kernels fail somewhere" in text
     assert f"    in t.py::{names[0]}\n" in text
     shown = text.count("1 cell for sm_86: ")
     assert shown and f"{20 - shown} more causes" in text

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from triton_compat.core.causes import advice_for
-from triton_compat.core.model import Results
-from triton_compat.core.ordering import targets_in_order
+from triton_compat.core.model import SEVERITY, Results
+from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.core.wording import counted, first_line, listed
 from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
@@ -70,8 +70,12 @@ def _changes(results: Results, names: Names) -> Iterator[Detail]:
 
 
 def _causes(results: Results, names: Names) -> Iterator[Detail]:
-    targets, advised = targets_in_order(results), set[str]()
-    groups = summary.failure_groups(results)
+    """Yield the causes. Those that an upgrade meets come first: of the newest environment, and then the gravest."""
+    targets, advised, by_age = targets_in_order(results), set[str](), environments_in_order(results)
+    groups = sorted(
+        summary.failure_groups(results),
+        key=lambda group: (-by_age.index(group.environments[-1]), -SEVERITY[group.verdict]),
+    )
     failures = (result.failure for group in groups for result in group.results)
     kernels = dict.fromkeys(failure.kernel for failure in failures if failure and failure.kernel)
     if len(kernels) > _MOST_UNLISTED:
@@ -110,13 +114,14 @@ def _hint(advice: str | None, under: Detail, advised: set[str]) -> Iterator[Deta
 
 
 def _times(results: Results) -> Iterator[Detail]:
-    """Yield each environment's total and its kernels. The total that rose the most has the lowest rank."""
+    """Yield each environment's total and its kernels. Only the total that rose the most is always shown."""
     accounts = speed.accounts(results)
     worst_first = sorted(accounts, key=lambda each: -each.speed.rise / (each.speed.before or 1))
     for account in accounts:
-        yield (total := Detail("total time", worst_first.index(account), [plain(account.headline)]))
+        behind = worst_first.index(account)
+        yield (total := Detail("total time", behind + 2 if behind else 0, [plain(account.headline)]))
         # Losses and gains are ranked apart, so that a gain is shown even where the losses would fill the screen.
-        ranks = {True: total.rank + 1, False: total.rank + 2}
+        ranks = {True: total.rank + 2, False: total.rank + 3}
         for kernel, text in account.kernels:
             slower = kernel.rise > 0
             line = plain(f"    {kernel.kernel} {text}", "yellow" if slower else "green")
