@@ -1,4 +1,4 @@
-"""How the commands that write a report end: the gates, the summary, and the reasons for the exit code."""
+"""A command that writes a report ends with the gates, the summary, and the reasons for its exit code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How long a run still has to go, judged by the pace of its cells so far."""
+"""The time that a run has left is estimated from the pace of its cells so far."""
 
 from __future__ import annotations
 

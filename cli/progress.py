@@ -1,4 +1,4 @@
-"""A run's progress: a bar for each column on a terminal, and a line for each finished column anywhere."""
+"""A run shows a bar for each column on a terminal, and prints a line for each finished column anywhere."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from triton_compat.cli.estimate import Estimate
 from triton_compat.core.model import Result
 from triton_compat.matrix.progress import Progress
 
-_SECONDS_BETWEEN_ESTIMATES = 60  # in a log
+_SECONDS_BETWEEN_ESTIMATES = 60  # A log has no bars, so it gets a line now and then.
 
 
 @dataclass

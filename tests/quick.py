@@ -1,4 +1,4 @@
-"""The plugin behind `pytest --quick`, which runs only the tests that stay inside pytest's own process.
+"""With this plugin, `pytest --quick` runs only the tests that stay inside pytest's own process.
 
 No environment can be planned, built or used without another process or a connection to an index. So both are refused,
 a test that asked for one is skipped whatever it did next, and nobody has to mark it.

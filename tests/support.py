@@ -1,4 +1,4 @@
-"""Real runs of the product, for tests. They share one store, so each environment is built once."""
+"""These helpers make real runs of the product. The runs share one store, so each environment is built once."""
 
 import atexit
 import functools
@@ -48,7 +48,7 @@ class Observed:
         return load(self.folder)
 
     def cell(self, name, triton=None, target=None):
-        """The one result whose node id ends with `name`."""
+        """Return the one result whose node id ends with `name`."""
         versions = {environment.id: environment.triton for environment in self.results.environments}
         found = [
             result
@@ -84,7 +84,7 @@ def observe(tmp_path, source, triton=None, mode="compile", arch=("sm_90",), args
 
 @functools.cache
 def python_with(triton):
-    """A user's own environment: torch and that Triton, which `run` has built, and neither pytest nor triton-compat."""
+    """Return a Python like a user's own, which has torch and that Triton, and neither pytest nor triton-compat."""
     (column,) = environments.plan(Settings(triton=(triton,)), "interpret", None).columns
     with environments.Store(environments.home()).provide(column) as built:
         sites = subprocess.check_output([built.python, "-c", "import sys; print(*sys.path)"], text=True).split()

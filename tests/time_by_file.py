@@ -1,4 +1,4 @@
-"""The plugin that says, at the end of a run, which test files took the most time."""
+"""This plugin says, at the end of a run, which test files took the most time."""
 
 from collections import Counter
 

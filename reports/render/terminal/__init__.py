@@ -1,4 +1,4 @@
-"""The summary that closes a run: the answer first, and then as many details as fit on a screen."""
+"""The summary that closes a run gives the answer first, and then as many details as fit on a screen."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The top of the summary: which releases hold, what to pin, and how the gates came out.
+"""The top of the summary says which releases hold, what to pin, and how the gates came out.
 
 Nothing here is ever cut, so whatever weakens the answer belongs here.
 """

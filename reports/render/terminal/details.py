@@ -1,4 +1,4 @@
-"""What stands below the answer: why cells fail or are unknown, what changed, and what to try."""
+"""The details below the answer say why cells fail or are unknown, what changed, and what to try."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LONGEST_MESSAGE = 196  # With its indent, this is two rows of the screen.
 
 @dataclass(frozen=True, eq=False)
 class Detail:
-    """Some lines that are shown together, or else counted.
+    """A detail is some lines that are shown together, or else counted.
 
     Lower ranks get room first, and rank 0 is always shown. The first detail of each kind that may change the reader's
     decision has rank 0, and the ranks of a kind rise the faster, the less its later details add.

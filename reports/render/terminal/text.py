@@ -1,4 +1,4 @@
-"""Text for the terminal. Every string goes through `plain`, so users' text is never markup or an escape sequence."""
+"""Every string for the terminal goes through `plain`, so users' text is never markup or an escape sequence."""
 
 from __future__ import annotations
 
