@@ -190,6 +190,7 @@ class Tensors(Struct):
     variant_outputs: str | None = None  # with another number of warps
 
 
+GENERATED = "torch.compile"  # stands in place of the file of a kernel that Inductor wrote, whose name is a digest
 LaunchOutcome = Literal["agrees", "compiled", "drifted", "unjudged", "failed", "wrong"]  # from best to worst
 
 

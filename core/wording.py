@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from decimal import Decimal
 
 
 def counted(number: int, noun: str) -> str:
@@ -37,4 +38,4 @@ def printable(text: str) -> str:
 
 def percent(share: float) -> str:
     """Write a share as a percentage with two significant digits."""
-    return f"{float(f'{100 * share:.2g}'):,g}%"
+    return f"{Decimal(f'{100 * share:.2g}'):,f}%"

@@ -3,6 +3,7 @@
 python tests/record_results.py      rewrites samples/gpu-results.tar.xz
 """
 
+import re
 import shutil
 import tarfile
 import tempfile
@@ -14,6 +15,7 @@ from support import SAMPLES, compat
 ARCHIVE = SAMPLES / "gpu-results.tar.xz"
 RELEASES = ["--triton=3.2.0", "--triton=3.6.0"]
 FILES = ["numbers/test_kernels.py", "launches/test_race.py", "launches/test_unchecked.py", "speed/test_planted.py"]
+LONG_PATH = re.compile(rb"(?<![\w./-])(/[\w.+-]+)+/")  # the folders of this machine
 
 
 def attention(folder):
@@ -49,4 +51,6 @@ if __name__ == "__main__":
             list(pool.map(lambda record: record(folders[record]), (attention, samples)))
         command(folders[command])  # alone, so that its times are clear
         for record, folder in folders.items():
+            for file in (*folder.glob("*/logs/*"), *folder.glob("*/results.json")):
+                file.write_bytes(LONG_PATH.sub(b"", file.read_bytes()))
             archive.add(folder / record.__name__, record.__name__, filter=without_tensors)

@@ -135,7 +135,9 @@ def test_which_launch_of_another_release_is_the_same_one(known, offered, expecte
 )
 def test_a_launch_that_was_made_and_never_tried_is_counted_as_not_judged(compares, covered, verdict):
     own = Result(case="test_k", environment="a", target="sm_90", mode="gpu", verdict="passed", run="r")
-    cell = case_cell.cell(case_cell.Ended(own, {"1": Launch(name="k")}, covered, {"1": "k"}), [], compares=compares)
+    cell = case_cell.cell(
+        case_cell.Ended(own, {"1": Launch(name="k")}, covered, {"1": "k"}), [], compares=compares, trust=Trust()
+    )
     assert (cell.verdict, cell.launches.seen, cell.launches.unjudged) == (verdict, 1, ["k"])
     assert [(each.kernel, each.outcome) for each in cell.launch_list] == [("k", "unjudged")]
 
@@ -153,7 +155,9 @@ def test_a_failed_check_names_a_kernel_only_if_no_other_is_wrong(wrong, named):
             counts.findings = [Finding("wrong", name, name, {}, "differs")]
         return case_cell.OfLaunch(Launch(name=name), result, True)
 
-    cell = case_cell.cell(case_cell.Ended(own, {}, set(), {}), list(map(tried, "abc")), compares=True)
+    cell = case_cell.cell(
+        case_cell.Ended(own, {}, set(), {}), list(map(tried, "abc")), compares=True, trust=Trust(passed=["f"])
+    )
     assert (cell.failure.message, cell.failure.kernel) == ("grad q", named)
     assert f"wrong results in {', '.join(wrong)}." in cell.failure.advice
     assert [each.name for each in cell.failed_kernels] == list(wrong)
@@ -182,5 +186,15 @@ def test_a_compiled_case_that_is_wrong_with_every_launch_in_agreement_points_at_
     own = Result("case", "run", "a", "sm_90", "gpu", "wrong", Failure("wrong-numbers", "test", "not close"))
     tried = Result("", "run", "a", "sm_90", "gpu", "passed", launches=Launches(1, None, compared=1, drifted=drifted))
     launches = [case_cell.OfLaunch(Launch(name="k", generated=generated), tried, False)]
-    cell = case_cell.cell(case_cell.Ended(own, {}, set(), {}), launches, compares=True)
+    cell = case_cell.cell(case_cell.Ended(own, {}, set(), {}), launches, compares=True, trust=Trust())
     assert (cell.verdict, "points at torch" in (cell.failure.advice or "")) == ("wrong", blamed)
+
+
+@pytest.mark.parametrize(("passed", "outcome"), [([], "unjudged"), (["c"], "agrees")])
+def test_agreement_says_nothing_of_a_launch_whose_case_is_wrong_on_every_release(passed, outcome):
+    own = Result("case", "run", "a", "sm_90", "gpu", "wrong", Failure("wrong-numbers", "test", "not close"))
+    tried = Result("", "run", "a", "sm_90", "gpu", "passed", launches=Launches(1, None, compared=1))
+    ended, trust = case_cell.Ended(own, {}, set(), {}), Trust(passed=passed, failed=["a", "b"])
+    cell = case_cell.cell(ended, [case_cell.OfLaunch(Launch(name="k"), tried, False)], compares=True, trust=trust)
+    assert [each.outcome for each in cell.launch_list] == [outcome]
+    assert ("wrong on every release" in (cell.failure.advice or "")) == (not passed)

@@ -85,7 +85,7 @@ def test_the_first_screen_tells_none_drifted_from_not_measured(show):
     old, new = results.results
     new.launches = Launches(5, None, compared=4)
     counts = show(results).locator("#launch-counts > *").all_text_contents()
-    assert counts == ["Launches", "4 agree", "0 drifted", "0 wrong", "1 not compared"]
+    assert counts == ["Launches", "4 agree", "0 drifted", "0 wrong", "1 not judged"]
     new.verdict = "drifted"
     new.outputs = [Output("out", 0.001, 0.002, drift=0.02, drift_allowed=0.001, anchor=old.environment)]
     old.timings, new.timings = [Timing("forward", 1e-3, 1e-6)], [Timing("forward", 2e-3, 1e-6)]

@@ -13,6 +13,7 @@ from triton_compat.core.wording import counted, listed
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches import cells
+from triton_compat.matrix.launches.judging import Trust
 from triton_compat.matrix.verdicts import summaries, verdict
 from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import launches_in
@@ -23,6 +24,9 @@ _TORCH = (
     "Every launch gives the same result on the other releases, so this points at torch.compile and not at Triton."
     " Run the case without torch.compile, and with another `--torch`."
 )
+_EVERYWHERE = "It is wrong on every release that ran it, so suspect the kernels' logic or the test before the compiler."
+_PERHAPS_TORCH = " If it passes without torch.compile, suspect torch, and try another `--torch`."
+_SAME_BUT_WRONG = "It gives the same result wherever it was tried, but the test's check fails on every release"
 _OVERRULED = ("passed", "compiled", "partial")  # any other verdict says more than that a kernel gave another result
 
 
@@ -40,12 +44,13 @@ class Ended:
         launches = {each.id: each for each in launches_in(facts, lambda file: shorten(file, root))}
         made = {key: each.name for key, each in launches.items() if not (each.failed or each.ahead)}
         ran = [each.kernel.name for each in verdict.kernels_of(facts) if each.reached == "launched"]
-        unrecorded = [] if launches else ran
+        is_referenced = any(each.reference_error is not None for each in result.outputs)
+        unrecorded = [] if launches or is_referenced else ran
         return cls(
             result,
             launches,
             {launch for event in facts.all(events.Covered) for launch in event.launches},
-            made | ({} if result.outputs else {name: name for name in unrecorded}),
+            made | {name: name for name in unrecorded},
         )
 
 
@@ -55,8 +60,8 @@ class OfLaunch(NamedTuple):
     referenced: bool
 
 
-def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Result:
-    """`compares` says that there are other releases, so that a launch which was not judged costs the answer."""
+def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: Trust) -> Result:
+    """Make the cell. Where the run `compares` releases, a launch that was not judged costs the answer."""
     own = _with_children(ended.result, launches)
     if own.verdict == "untested" or not (launches or ended.made):
         return own
@@ -74,7 +79,8 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
     overrun = next((each for each in wrong if not each.found("wrong")), None)
     counts = cells.counts(results)
     result = replace(own, launches=counts, kernels=[_marked(each, results) for each in own.kernels])
-    result.launch_list = _listed(ended, launches, results)
+    is_wrong_everywhere = own.verdict in ("wrong", "flaky") and not trust.passed
+    result.launch_list = _listed(ended, launches, results, own.failed_kernels, is_wrong_everywhere)
     if first := overrun or (wrong[0] if wrong and own.verdict in _OVERRULED else None):
         counts.overruled = None if overrun else own.verdict
         result.verdict, result.failure = "wrong", first.failure
@@ -86,6 +92,9 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
         result.failure = _traced(own.failure, wrong)
     elif own.failure and own.verdict == "wrong" and _only_torch_differs(launches, counts, compares):
         result.failure = replace(own.failure, advice=_TORCH)
+    elif own.failure and own.verdict == "wrong" and is_wrong_everywhere and len(trust.failed) > 1:
+        is_compiled = any(each.launch.generated for each in launches)
+        result.failure = replace(own.failure, advice=_EVERYWHERE + _PERHAPS_TORCH * is_compiled)
     told = [each.message for each in counts.findings if not (result.failure and each.message == result.failure.message)]
     reasons = list(dict.fromkeys(each.notes[0] for each in (*open_ones, *results) if each.standing == "unknown"))
     if len(reasons) > _MOST_NOTES:
@@ -99,14 +108,24 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool) -> Resul
     return result
 
 
-def _listed(ended: Ended, launches: Sequence[OfLaunch], results: Sequence[Result]) -> list[LaunchSummary]:
-    """Sum up every launch. `results` begins with those of `launches`, and the case's other launches were not tried."""
-    mode = ended.result.mode
-    found = {key: summaries.as_observed(launch, mode) for key, launch in ended.launches.items()}
+def _listed(
+    ended: Ended, launches: Sequence[OfLaunch], results: Sequence[Result], blamed: Sequence[Kernel], is_doubted: bool
+) -> list[LaunchSummary]:
+    """Sum up every launch. `results` begins with those of `launches`, and the case's other launches were not tried.
+
+    A launch that agrees may be wrong on every release. So the test's own word on it outranks that agreement.
+    """
+    found = {key: summaries.as_observed(launch, ended.result.mode) for key, launch in ended.launches.items()}
+    wrong = [(each.name, each.config) for each in blamed if each.verdict == "wrong"]
     for tried, result in zip(launches, results, strict=False):
         launch = ended.launches.get(key := tried.launch.id, tried.launch)
-        if result.verdict == "wrong" or not launch.failed:
-            found[key] = summaries.as_tried(launch, result)
+        if launch.failed and result.verdict != "wrong":
+            continue
+        found[key] = summary = summaries.as_tried(launch, result)
+        if result.verdict != "wrong" and any((each.name, each.config) in wrong for each in result.kernels):
+            found[key] = replace(summary, outcome="wrong", text="The test's check fails with this configuration")
+        elif is_doubted and summary.outcome == "agrees":
+            found[key] = replace(summary, outcome="unjudged", text=_SAME_BUT_WRONG)
     return list(found.values())
 
 

@@ -118,7 +118,7 @@ class CaseLaunches:
         trust, ended = Trust(self._anchor, self._known_good, passed, failed), state.ended[environment]
         others = [name for name in self._teams.usable() if name != environment]
         tried = [self._tried(each, environment, trust, ended) for each in state.launches if environment in each.records]
-        cell = case_cell.cell(ended, tried, compares=bool(others))
+        cell = case_cell.cell(ended, tried, compares=bool(others), trust=trust)
         is_timed = self._teams.platform.mode == "gpu"
         return msgspec.structs.replace(cell, times=self._times(state, environment, trust)) if is_timed else cell
 

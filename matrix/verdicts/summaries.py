@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from triton_compat.core.model import LaunchOutcome, LaunchSummary, Mode, Result
+from triton_compat.core.model import GENERATED, LaunchOutcome, LaunchSummary, Mode, Result
 from triton_compat.core.wording import first_line, listed
 from triton_compat.harness.protocol.launches import Launch
 
-GENERATED = "torch.compile"  # stands in place of a file, whose name would be a digest
 _TENSOR = re.compile(r"make_tensor\((?:torch\.)?([\w.]+), \((.*?),?\)")
 _MOST_TENSORS = 4
 _NOT_COMPARED = "It ran, and was compared with nothing"

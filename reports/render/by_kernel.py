@@ -56,6 +56,11 @@ class KernelCell:
         """Whether it failed where the test expected that, or on a path that a GPU may never take."""
         return any(part.failures for part in self.parts)
 
+    def unexplained(self, *verdicts: Verdict) -> int:
+        """Count its cells that have one of these verdicts from a check of the test, with no kernel to blame."""
+        cells = (part.cell for part in self.parts if part.cell.verdict in verdicts and not part.cell.failed_kernels)
+        return sum(not any(each.outcome in verdicts for each in cell.launch_list) for cell in cells)
+
     @property
     def outcomes(self) -> Counter[LaunchOutcome]:
         return Counter(each.outcome for part in self.parts for each in part.launches)

@@ -15,7 +15,7 @@ OUTCOMES = {
     "agrees": "agree",
     "drifted": "drifted",
     "wrong": "wrong",
-    "unjudged": "not compared",
+    "unjudged": "not judged",
     "failed": "failed to compile or run",
     "compiled": "compiled, and not run",
 }

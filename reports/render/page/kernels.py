@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any, NamedTuple, get_args
 
-from triton_compat.core.model import STANDING, LaunchOutcome, LaunchSummary, LaunchTime, Mode, Result
+from triton_compat.core.model import GENERATED, STANDING, LaunchOutcome, LaunchSummary, LaunchTime, Mode, Result
 from triton_compat.core.wording import counted
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.render import labels
@@ -24,7 +24,7 @@ class State(NamedTuple):
 
 
 def in_order(rows: list[KernelRow], grid: Grid) -> list[KernelRow]:
-    """Put first the kernels that fail, then those that drift or lose time, and then those without an answer."""
+    """Put first the kernels that fail, then those that drift or lose time, and then the user's own."""
 
     def rank(row: KernelRow) -> tuple[object, ...]:
         looks = {_state(cell, column.platform.mode).look for cell, column in zip(row.cells, grid.columns, strict=True)}
@@ -32,7 +32,8 @@ def in_order(rows: list[KernelRow], grid: Grid) -> list[KernelRow]:
         loss = max([0.0, *(each.rise for each in totals if each.is_clear)])
         fails = any(labels.MARKS[look].standing == "fails" for look in looks)
         seconds = max((_seconds(cell.times) for cell in row.cells), default=0.0)
-        return not fails, "drifted" not in looks, -loss, "partial" not in looks, -seconds, row.file, row.name
+        rest = row.file == GENERATED, "partial" not in looks, -seconds, row.file, row.name
+        return not fails, "drifted" not in looks, -loss, *rest
 
     return sorted(rows, key=rank)
 
@@ -79,20 +80,24 @@ def _line(launches: list[LaunchSummary]) -> dict[str, Any]:
 
 
 def _state(cell: KernelCell, mode: Mode) -> State:
-    """Only a kernel of which every launch was compared gets the tick."""
+    """Only a kernel of which every launch was judged gets the tick."""
     outcomes = cell.outcomes
     judged, ran = compared(outcomes), compared(outcomes) + outcomes["unjudged"]
-    share = f"{judged:,} of {ran:,} compared" if ran else ""
+    share = f"{judged:,} of {ran:,} judged" if ran else ""
     if failure := cell.failure:
         return State(failure, failure, f"{outcomes['wrong']:,} of {counted(ran, 'launch')}" * bool(outcomes["wrong"]))
     if not cell.parts:
         return State(labels.ABSENT, "not reached" if cell.lacking else "not launched")
     if cell.may_fail:
         return State("partial", "may fail")
+    if doubts := cell.unexplained("wrong", "flaky") if outcomes["unjudged"] else 0:
+        return State("partial", "may be wrong", f"in {counted(doubts, 'failing case')}")
     if cell.lacking:
-        return State("partial", "partial", f"{counted(cell.lacking, 'case')} did not get to the end")
+        return State("partial", "partial", f"{counted(cell.lacking, 'case')} stopped early")
     if outcomes["drifted"]:
         return State("drifted", "drifted", share)
+    if doubts := cell.unexplained("drifted"):
+        return State("drifted", "may drift", f"in {counted(doubts, 'drifted case')}")
     skipped = sum(each.skipped and STANDING[each.verdict] == "fails" for it in cell.parts for each in it.binaries)
     skips = "the autotuner skips a failure" if skipped else ""
     if judged and judged == ran:

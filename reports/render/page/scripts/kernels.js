@@ -6,7 +6,7 @@ const OUTCOMES = {
   agrees: { look: "passed", word: "agrees" },
   compiled: { look: "compiled", word: "compiled" },
   drifted: { look: "drifted", word: "drifted" },
-  unjudged: { look: "untested", word: "not compared" },
+  unjudged: { look: "untested", word: "not judged" },
   failed: { look: "compile-error", word: "failed" },
   wrong: { look: "wrong", word: "wrong" },
 };
@@ -51,12 +51,13 @@ async function drawKernels() {
 
 // Draws the first items, and a button that draws the rest in its own place.
 async function someOf(items, first, noun, tag, { shown }, draw) {
-  const rest = items.slice(first);
+  const count = items.length > first + 3 ? first : items.length;
+  const rest = items.slice(count);
   const click = async () => more.replaceWith(...(await Promise.all(rest.map(draw))));
   const button = html("button", { class: "link", click }, `Show ${counted(rest.length, `more ${noun}`)}`);
   const line = html("tr", { class: "more" }, html("th", { colspan: shown.length + 1 }, button));
   const more = tag === "tr" ? line : html(tag, {}, line);
-  return [await Promise.all(items.slice(0, first).map(draw)), rest.length > 0 && more];
+  return [await Promise.all(items.slice(0, count).map(draw)), rest.length > 0 && more];
 }
 
 function stateElement({ look, word, detail, time, tone }, column, { worded }, href) {

@@ -19,7 +19,7 @@ function foldedList(headings, items, line, bad) {
 function launchesPart({ launches, judged }, column) {
   const { agrees = 0, drifted = 0, wrong = 0, unjudged = 0 } = judged;
   const compared = agrees + drifted + wrong;
-  const share = `${whole(compared)} of ${counted(compared + unjudged, "launch")} that ran ${compared === 1 ? "was" : "were"} compared.`;
+  const share = `${whole(compared)} of ${counted(compared + unjudged, "launch")} that ran ${compared === 1 ? "was" : "were"} judged.`;
   const line = ({ kernel, file, arguments: given, outcome, site, text }) => [
     html(
       "div",
