@@ -14,7 +14,8 @@ from result_tables import table
 
 from support import SAMPLES, compat, python_with
 from triton_compat.core.model import Failure, Kernel, Launches, LaunchSummary, LaunchTime, Timing
-from triton_compat.reports.folder import attach, load
+from triton_compat.reports.attachments import attach
+from triton_compat.reports.folder import load
 from triton_compat.reports.render import page
 
 LIGHTNING = "test_eager[bf16-d128-n256]"
