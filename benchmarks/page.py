@@ -1,6 +1,6 @@
 """The size of a page of 50,000 cells, and how long it takes to write and to open in Chromium.
 
-The results are made up, in the shape of a GPU's: every cell has four kernels, four outputs and two timings, with
+The results are made up, in the shape of a GPU's: every cell has four launches, four outputs and two timings, with
 figures that do not compress, and one in ten fails and has a log of its own.
 """
 
@@ -13,7 +13,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from triton_compat.core.model import Environment, Failure, Kernel, Output, Result, Results, Run, Source, Timing
+from triton_compat.core.model import (
+    Environment,
+    Failure,
+    Kernel,
+    LaunchSummary,
+    Output,
+    Result,
+    Results,
+    Run,
+    Source,
+    Timing,
+)
 from triton_compat.reports.attachments import attach
 from triton_compat.reports.render import page
 
@@ -54,6 +65,8 @@ def _result(number: int, environment: str, target: str, dice: random.Random, fol
             kernel.shared_bytes, kernel.registers = block * 64 * dice.randint(6, 11), dice.randint(90, 255)
             kernel.signature, kernel.tuned, kernel.spills = "*bf16, *bf16, *bf16, *fp32, i32, i32, fp32", True, 0
             result.kernels.append(kernel)
+            arguments = f"bfloat16[2, 4, {length}, 64]; BLOCK={block}"
+            result.launch_list.append(LaunchSummary(kernel.name, "ops.py", arguments, "agrees", f"{file}:{block}"))
     result.outputs = [_output(name, length, dice) for name in ("out", "grad q", "grad k", "grad v")]
     if dice.random() < 0.1:
         bug = int(dice.paretovariate(0.7)) % 200

@@ -1,4 +1,4 @@
-"""The contents of `results.json`. Fields may be added, with a default; none may go or change its meaning."""
+"""Defines `results.json`. Fields may be added, with a default, but none may go or change its meaning."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Failure(Struct):
 
 
 class Code(Struct, frozen=True):
-    """What a binary's instructions show of its speed."""
+    """This is what a binary's instructions show of its speed."""
 
     tensor_cores: str  # the newest kind of instruction for them that it has, such as `wgmma`; empty if it has none
     load_bits: int | None  # the width with which it loads the most bytes
@@ -102,7 +102,7 @@ class Kernel(Struct):
 
 
 class Output(Struct):
-    """One checked tensor. A figure that is not finite is stored as null."""
+    """An output is one checked tensor. A figure that is not finite is stored as null."""
 
     name: str
     error: float | None
@@ -145,7 +145,7 @@ OLD_VERSION = "old version"  # of a kernel, under `check --against`. It stands w
 
 
 class LaunchTime(Struct, omit_defaults=True):
-    """The GPU's time for one distinct launch. An autotuner's call is one launch, with its fastest configuration."""
+    """This is the GPU's time for one distinct launch. An autotuner's call counts with its fastest configuration."""
 
     kernel: str
     config: Config
@@ -163,7 +163,7 @@ Outcome = Literal["wrong", "drifted", "warning", "unjudged"]
 
 
 class Finding(Struct):
-    """What came of comparing one launch."""
+    """A finding says what came of comparing one launch."""
 
     outcome: Outcome
     key: str  # the same for this launch in every cell
@@ -181,7 +181,7 @@ class Finding(Struct):
 
 
 class Tensors(Struct):
-    """What `reproduce` needs to show that a launch is wrong. All but the key are files of the folder."""
+    """`reproduce` needs these to show that a launch is wrong. All but the key are files of the folder."""
 
     key: str
     launch: str | None
@@ -195,7 +195,7 @@ LaunchOutcome = Literal["agrees", "compiled", "drifted", "unjudged", "failed", "
 
 
 class LaunchSummary(Struct, omit_defaults=True):
-    """One distinct launch of a cell, and what came of it."""
+    """A summary describes one distinct launch of a cell, and says what came of it."""
 
     kernel: str
     file: str  # that defines the kernel
@@ -207,7 +207,7 @@ class LaunchSummary(Struct, omit_defaults=True):
 
 
 class Launches(Struct):
-    """The comparison of a cell's distinct launches."""
+    """These are the counts and findings from the comparison of a cell's distinct launches."""
 
     seen: int
     saved: str | None  # a file of the folder, which only earlier releases wrote
@@ -263,7 +263,7 @@ class Result(Struct):
         self.remarks = self.remarks | {topic: [*self.remarks.get(topic, ()), *notes]}
 
     def forget(self, topic: Topic) -> None:
-        """Before that comparison is made again."""
+        """Drop the remarks of a comparison that is about to be made again."""
         self.notes = [note for note in self.notes if note not in self.remarks.get(topic, ())]
         self.remarks = {other: notes for other, notes in self.remarks.items() if other != topic}
 
@@ -276,7 +276,7 @@ class Result(Struct):
 
     @property
     def own_verdict(self) -> Verdict:
-        """What was observed in this cell, before it was compared with any other."""
+        """Return what was observed in this cell, before it was compared with any other."""
         verdict = (self.launches and self.launches.overruled) or self.verdict
         return "passed" if verdict == "drifted" else verdict
 
@@ -286,23 +286,23 @@ class Result(Struct):
 
     @property
     def suspect(self) -> bool:
-        """Whether a kernel failed on a path that a made-up value chose. A GPU may take that path too."""
+        """Tell whether a kernel failed on a path that a made-up value chose. A GPU may take that path too."""
         return self.verdict == "partial" and self.failure is not None and self.failure.kernel is not None
 
     @property
     def failed_kernels(self) -> list[Kernel]:
-        """Without the configurations that an autotuner passed over."""
+        """Return the kernels that failed, without the configurations that an autotuner passed over."""
         return [kernel for kernel in self.kernels if STANDING[kernel.verdict] == "fails" and not kernel.skipped]
 
     @property
     def kernel_failed(self) -> bool:
-        """Whether a kernel of an unknown cell was seen to fail, though the test caught that, expected it or went on."""
+        """Tell whether a kernel was seen to fail, even if the test caught that, expected it or went on."""
         blamed = self.verdict != "untested" and self.failure is not None and self.failure.kernel is not None
         return blamed or bool(self.failed_kernels) or not all(output.within for output in self.outputs)
 
 
 class Environment(Struct):
-    """What a column resolved to. Versions are those found inside it, or those asked for if it has an `error`."""
+    """A column resolves to this. Its versions are those found inside, or those asked for if it has an `error`."""
 
     id: str
     column: str
@@ -325,7 +325,7 @@ class Environment(Struct):
 
 
 class MissingName(Struct, frozen=True):
-    """A place where the project uses a name that one environment's Triton lacks. It decides no verdict."""
+    """The project uses a name here that one environment's Triton lacks. That decides no verdict."""
 
     environment: str
     name: str  # `triton.language.advance` or, for an argument, `triton.language.load(boundary_check=)`
@@ -371,7 +371,7 @@ Change = Literal["regressed", "flaky", "missing", "fixed", "still-failing", "new
 
 
 class Difference(Struct):
-    """A cell beside its counterpart in the baseline."""
+    """A difference sets a cell beside its counterpart in the baseline."""
 
     change: Change
     case: str
@@ -388,7 +388,7 @@ class Difference(Struct):
 
 
 class Comparison(Struct):
-    """The outcome of `--baseline`."""
+    """This is the outcome of `--baseline`."""
 
     met: bool
     started: str  # when the baseline's last run did
@@ -398,7 +398,7 @@ class Comparison(Struct):
 
 
 class Required(Struct):
-    """The outcome of `--require`."""
+    """This is the outcome of `--require`."""
 
     specifier: str
     met: bool | None  # null: a lone shard that found nothing against it, and cannot decide
@@ -416,7 +416,7 @@ class Required(Struct):
 
 
 class Total(Struct, kw_only=True):
-    """The time of all runs of some launches, in seconds, beside their time where they are compared."""
+    """A total adds up all runs of some launches, in seconds, here and where they are compared."""
 
     seconds: float
     before: float
@@ -428,7 +428,7 @@ class Total(Struct, kw_only=True):
 
     @property
     def is_clear(self) -> bool:
-        """Whether the two differ by more than the margin, and by enough to matter."""
+        """Tell whether the two times differ by more than the margin, and by enough to matter."""
         return abs(self.rise) > max(self.margin, _LEAST_CHANGE * self.before)
 
 
@@ -439,7 +439,7 @@ class KernelSpeed(Total, kw_only=True):
 
 
 class Speed(Total, kw_only=True):
-    """One environment's total time in Triton kernels, on one target."""
+    """This is one environment's total time in Triton kernels, on one target."""
 
     environment: str
     target: str
@@ -454,7 +454,7 @@ class Speed(Total, kw_only=True):
 
 
 class SpeedGate(Struct):
-    """The outcome of `--max-slowdown`."""
+    """This is the outcome of `--max-slowdown`."""
 
     percent: float
     met: bool | None  # null: a lone shard, which has only a part of the total
@@ -489,5 +489,5 @@ class Results(Struct, kw_only=True):
 
     @property
     def gates(self) -> list[Required | SpeedGate]:
-        """Those that may be left without an answer."""
+        """Return the gates that may be left without an answer."""
         return [each for each in (self.required, self.max_slowdown) if each is not None]

@@ -1,4 +1,4 @@
-"""The results by kernel: for each kernel and column, whether it compiles and agrees, and what time it takes.
+"""Sorts the results by kernel: whether it compiles and agrees in each column, and what time it takes.
 
 A kernel is shown as holding only if all its launches were seen. A case that stopped early may have had more of them,
 unless it made every launch of that kernel which it makes on a release where it runs to its end.
@@ -27,7 +27,7 @@ from triton_compat.reports.render.grid import Grid, Row
 
 @dataclass
 class Part:
-    """What one cell has of one kernel."""
+    """A part is what one cell has of one kernel."""
 
     cell: Result
     binaries: list[Kernel] = field(default_factory=list)
@@ -53,7 +53,7 @@ class KernelCell:
 
     @property
     def may_fail(self) -> bool:
-        """Whether it failed where the test expected that, or on a path that a GPU may never take."""
+        """Tell whether it failed at all, even where the test expected that or on a path that a GPU may never take."""
         return any(part.failures for part in self.parts)
 
     def unexplained(self, *verdicts: Verdict) -> int:
@@ -162,7 +162,7 @@ def _failures(cell: Result, commands: set[str]) -> Iterator[tuple[str, Verdict]]
 
 
 def _saw_all(cell: Result | None, part: Part | None, whole: list[set[object]], commands: set[str]) -> bool:
-    """`whole` has what the case shows of the kernel on each release where it runs to its end."""
+    """Tell whether a cell shows all of a kernel. `whole` has what it shows wherever its case runs to the end."""
     if cell is None or ran_to_its_end(cell):
         return cell is not None
     if part is None or cell.run in commands or cell.verdict == "untested":

@@ -1,4 +1,4 @@
-"""The table that the page and the terminal both draw: cases by environments by targets."""
+"""Lays out the table that the page and the terminal both draw: cases by environments by targets."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from triton_compat.reports.analysis import completeness, summary
 
 
 class Platform(NamedTuple):
-    """A target in a mode. Only cells that share one show how a case changes from release to release."""
+    """A platform is a target in a mode. Only cells that share one show how a case changes between releases."""
 
     target: str
     mode: Mode
@@ -41,19 +41,19 @@ class Grid:
     unfinished: bool
 
     def differs(self, row: Row) -> bool:
-        """An environment that could not be built does not make every row differ."""
+        """Tell whether a row's cells disagree. An environment that could not be built does not count."""
         return len({outcome(cell) for cell, column in zip(row.cells, self.columns, strict=True) if column.observed}) > 1
 
 
 def outcome(cell: Result | None) -> str:
-    """What two cells must share to agree. `passed` and `compiled` differ by their mode alone."""
+    """Return what two cells must share to agree. `passed` and `compiled` differ by their mode alone."""
     if cell is None:
         return ""
     return summary.group_key(cell) if cell.standing == "fails" else cell.verdict.replace("compiled", "passed")
 
 
 def lay_out(results: Results) -> Grid:
-    """Results keep no list of what was planned: where some of it is lacking, each environment gets every platform.
+    """Lay out the results. They keep no plan, so if they are unfinished, each environment gets every platform.
 
     A case that only the baseline observed keeps its row.
     """
@@ -81,13 +81,13 @@ def lay_out(results: Results) -> Grid:
 
 
 def split_case(case: str) -> tuple[str, str, str]:
-    """A node id's file, function and parameters. A file that could not be collected has only the first."""
+    """Split a node id into file, function and parameters. A file that was not collected has only the first."""
     file, _, test = case.partition("::")
     function, bracket, parameters = test.partition("[")
     return file, function, bracket + parameters
 
 
 def _in_reading_order(case: str) -> tuple[list[list[str | int]], str]:
-    """`n33` comes before `n129`."""
+    """Return a key by which `n33` comes before `n129`."""
     parts = (re.split(r"([0-9]{1,18})", part) for part in split_case(case))
     return [[int(piece) if index % 2 else piece for index, piece in enumerate(part)] for part in parts], case

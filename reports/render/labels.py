@@ -1,4 +1,4 @@
-"""What the page and the terminal call verdicts, environments and their standing."""
+"""Chooses what the page and the terminal call verdicts, environments and their standing."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ MARKS: dict[str, Mark] = dict(
 
 
 class Name(NamedTuple):
-    """An environment's name among the others: its Triton, and what sets it apart from those with the same."""
+    """An environment is named by its Triton, and by what sets it apart from others with the same."""
 
     triton: str
     rest: str
@@ -39,7 +39,7 @@ def verdict_of(cell: Result | None) -> str:
 
 
 def names(environments: Sequence[Environment]) -> dict[str, Name]:
-    """By id. What they all share, such as one torch, is left out."""
+    """Name each environment, by its id. What they all share, such as one torch, is left out."""
     traits = {each.id: _traits(each) for each in environments}
     shared = set.intersection(*map(set, traits.values())) if traits else set()
     found = {}
@@ -59,7 +59,7 @@ def _traits(environment: Environment) -> list[str]:
 
 
 def standing_word(column: Assessment) -> str:
-    """Says no more than was seen: `passes` only where every case that holds ran on a GPU."""
+    """Say no more than was seen. A column `passes` only if every case that holds ran on a GPU."""
     if column.standing == "fails":
         return "fails"
     if column.error is not None:
@@ -75,13 +75,13 @@ def standing_word(column: Assessment) -> str:
 
 
 def counts(column: Assessment) -> list[tuple[str, int]]:
-    """Its cells by verdict, the worst first."""
+    """Count a column's cells by verdict, the worst first."""
     found: list[tuple[str, int]] = [*column.verdicts.items(), (ABSENT, len(column.absent))]
     return [(verdict, count) for name in reversed(MARKS) for verdict, count in found if verdict == name and count]
 
 
 def history(group: FailureGroup, named: dict[str, Name]) -> str:
-    """Where and since when one bug shows."""
+    """Say where and since when one bug shows."""
     uses = Counter(name.triton for name in named.values())
     brief = {key: name.triton if uses[name.triton] == 1 else str(name) for key, name in named.items()}
     first, last = brief[group.since.id], brief[group.environments[-1].id]
@@ -93,14 +93,14 @@ def history(group: FailureGroup, named: dict[str, Name]) -> str:
 
 
 def why_unknown(results: Results) -> list[tuple[int, str, str]]:
-    """The cells that neither hold nor fail, as counts of a verdict and its reason, the commonest first."""
+    """Count the cells that neither hold nor fail, by their verdict and its reason, the commonest first."""
     unknown = (result for result in results.results if result.standing == "unknown")
     reasons = Counter((each.verdict, each.notes[0] if each.notes else MARKS[each.verdict].meaning) for each in unknown)
     return [(count, verdict, reason) for (verdict, reason), count in reasons.most_common()]
 
 
 def remarks(results: Results) -> dict[str, str]:
-    """What changes no standing and is worth a look, by the name of the page's filter for it."""
+    """Return what changes no standing but is worth a look, by the name of the page's filter for it."""
     cells = results.results
     found = {
         "drifted": (sum(cell.verdict == "drifted" for cell in cells), "drifted from the anchor"),
@@ -112,14 +112,14 @@ def remarks(results: Results) -> dict[str, str]:
 
 
 def unofficial(environment: Environment) -> str | None:
-    """A sentence, if its torch does not declare its Triton."""
+    """Return a sentence if the environment's torch does not declare its Triton."""
     torch = f"torch {(environment.torch or '').partition('+')[0]}"
     own = f"ships with Triton {environment.paired_triton}" if environment.paired_triton else "ships with another Triton"
     return f"{torch} {own}, so this pair is unofficial." if environment.declared is False else None
 
 
 def pins_by_target(results: Results) -> dict[str, Pin]:
-    """Where no release holds for all targets, some targets may still have a requirement."""
+    """Return a pin for each target that has one. That helps where no release holds for all targets."""
     targets = targets_in_order(results)
     pins = {target: pin(results, targets=[target]) for target in targets if len(targets) > 1}
     return {target: answer for target, answer in pins.items() if answer.requirement}
@@ -134,12 +134,12 @@ def skips_configurations(cell: Result) -> bool:
 
 
 def cause_of(group: FailureGroup) -> Cause:
-    """A folder from a later triton-compat may name a cause that this one lacks."""
+    """Return a group's cause. A folder from a later triton-compat may name one that this release lacks."""
     return CAUSES.get(group.failure.cause) or Cause(group.failure.cause, "", "")
 
 
 def whereabouts(failure: Failure) -> str:
-    """Its file and line, its kernel and its pass, as far as they are known."""
+    """Name a failure's file and line, its kernel and its pass, as far as they are known."""
     parts = (
         failure.source and f"at {failure.source.file}:{failure.source.line}",
         failure.kernel and f"in the kernel {failure.kernel}",

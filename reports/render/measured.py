@@ -1,4 +1,4 @@
-"""Whether numbers drifted and what got slower: how much was compared, and what moved."""
+"""Says how many numbers and times were compared, and which of them moved."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Movement(NamedTuple):
 
 
 def has_moved(output: Output) -> bool:
-    """Whether it is within tolerance, and yet further from the anchor's than rounding and noise explain."""
+    """Tell whether an output is within tolerance, yet further from the anchor's than rounding and noise explain."""
     return output.within and output.drift_allowed is not None and (output.drift or 0) > output.drift_allowed
 
 
@@ -37,7 +37,7 @@ def anchored(results: Results) -> list[Output]:
 
 
 def of_numbers(results: Results) -> str:
-    """A launch or an output counts once in each cell."""
+    """Say what came of comparing numbers. A launch or an output counts once in each cell."""
     launches = judged(results.results)
     outputs = anchored(results)
     sentences = []
@@ -59,7 +59,7 @@ def of_numbers(results: Results) -> str:
 
 
 def of_times(results: Results) -> str:
-    """What stands in for the totals, where there are none."""
+    """Say why there are no totals of time, if there are none."""
     if results.speeds:
         return ""
     if any(timing.compared for result in results.results for timing in result.timings):
@@ -70,7 +70,7 @@ def of_times(results: Results) -> str:
 
 
 def drifts(results: Results) -> list[Movement]:
-    """The largest first."""
+    """Return what drifted, the largest first."""
     called = _names(results)
 
     def moved(result: Result) -> Iterator[Movement]:
@@ -86,7 +86,7 @@ def drifts(results: Results) -> list[Movement]:
 
 
 def slowdowns(results: Results) -> list[Movement]:
-    """Of what `compare` times, in the cells whose kernels do not speak for themselves. The largest first."""
+    """Return the slowdowns of what `compare` times, the largest first, in cells with no compared kernel."""
     called, found = _names(results), []
     for result in (each for each in results.results if not any(time.before for time in each.times)):
         for each in result.timings:

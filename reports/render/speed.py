@@ -1,4 +1,4 @@
-"""The totals of time in words, for the terminal, the page and the summary alike."""
+"""Puts the totals of time into words, for the terminal, the page and the summary alike."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LEAST_COMPILE_SECONDS = 0.5
 
 
 class Account(NamedTuple):
-    """Of one environment."""
+    """An account tells of one environment's time in kernels."""
 
     speed: Speed
     headline: str
@@ -63,7 +63,7 @@ def _headline(own: Speed, name: str, called: dict[str, str]) -> Iterator[str]:
 
 
 def _line(kernel: KernelSpeed, whole: Speed) -> str:
-    """Follows the kernel's name."""
+    """Return the rest of a sentence that begins with the kernel's name."""
     share = f"{'adds' if kernel.rise > 0 else 'saves'} {100 * abs(kernel.rise) / whole.before:,.1f}% of the total"
     changes = f" It has {', '.join(kernel.changes[:_MOST_CHANGES])}." if kernel.changes else ""
     return f"takes {speed.ratio(kernel)}, which {share}.{changes}"

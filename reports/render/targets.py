@@ -1,4 +1,4 @@
-"""How environments stand on each target, for all cases and for each library."""
+"""Works out how environments stand on each target, for all cases and for each library."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from triton_compat.reports.render import labels
 
 
 class LibraryRow(NamedTuple):
-    """One library on one target."""
+    """A row tells of one library on one target."""
 
     title: str
     file: str
@@ -24,14 +24,14 @@ class LibraryRow(NamedTuple):
 
 
 def titles(results: Results) -> dict[str, str]:
-    """Each target with a card: the one that ran, or else a well-known one."""
+    """Name each target with a card: the one that ran, or else a well-known one."""
     cards = {name: architecture.cards[0] for name, architecture in ARCHITECTURES.items()}
     cards |= {result.target: result.gpu.removeprefix("NVIDIA ") for result in results.results if result.gpu}
     return {name: f"{name} ({cards[name]})" if name in cards else name for name in targets_in_order(results)}
 
 
 def standings(results: Results, cases: Collection[str] | None = None) -> dict[str, dict[str, str]]:
-    """For each environment and target, a word of `labels.standing_word`."""
+    """Return a word of `labels.standing_word` for each environment and target."""
     found: dict[str, dict[str, str]] = {environment.id: {} for environment in results.environments}
     for target in targets_in_order(results):
         for column in weigh(results, cases, [target]).columns:

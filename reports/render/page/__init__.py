@@ -1,4 +1,4 @@
-"""The report's page: one HTML file that works offline.
+"""Draws the report's page, which is one HTML file that works offline.
 
 Jinja2 draws the first screen. The table, the open cell and the plots are drawn by the scripts, from JSON in the page.
 """

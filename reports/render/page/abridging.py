@@ -1,4 +1,4 @@
-"""What a cell gives up when the page would be too large. It says so, and what failed is the last to go."""
+"""Shortens cells when the page would be too large. Each says so, and what failed is the last to go."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ MOST_FAILING = 10  # kernels, launches and outputs
 
 
 def _fewer_figures(cell: Result) -> Result:
-    """Of the outputs that are within tolerance, those of forced configurations go, and the statistics of the rest."""
+    """Among the outputs within tolerance, drop those of forced configurations, and the others' statistics."""
     outputs = [_bare(each) if each.within else each for each in cell.outputs if not (each.within and each.config)]
     return _noting(cell, replace(cell, outputs=outputs))
 
 
 def _extremes_alone(cell: Result) -> Result:
-    """What fails; or else the largest kernel, the first output and the launch that lost the most time."""
+    """Keep what fails, or else the largest kernel, the first output and the launch that lost the most time."""
     largest = sorted(cell.kernels, key=lambda kernel: kernel.shared_bytes or 0)[-1:]
     failing = [kernel for kernel in cell.kernels if STANDING[kernel.verdict] == "fails" and kernel not in largest]
     outputs = [each for each in cell.outputs if not each.within] or list(map(_bare, cell.outputs[:1]))

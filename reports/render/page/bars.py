@@ -1,4 +1,4 @@
-"""The bars that show what each kernel adds to a release's time in kernels, or saves of it."""
+"""Works out the bars that show what each kernel adds to a release's time in kernels, or saves of it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _bars(results: Results, whole: Speed) -> list[Bar]:
-    """The kernels that clearly changed come first. The last bar stands for all the rest, so the bars add up."""
+    """Put first the kernels that clearly changed. The last bar stands for all the rest, so the bars add up."""
     times: dict[str, list[LaunchTime]] = defaultdict(list)
     for cell in (it for it in results.results if (it.environment, it.target) == (whole.environment, whole.target)):
         for time in (each for each in cell.times if each.before and each.runs):

@@ -1,4 +1,4 @@
-"""The commands that a cell offers, quoted for a POSIX shell."""
+"""Writes the commands that a cell offers, quoted for a POSIX shell."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Commands:
         self._environments = {each.id: each for each in results.environments}
 
     def of(self, row: Row, index: int) -> dict[str, str]:
-        """By the subcommand's name. Paths start from where the report was written; a page on disk puts in its own."""
+        """Return a cell's commands by name. Paths start where the report was written, unless the page is on disk."""
         cell, column = row.cells[index], self._columns[index]
         assert cell is not None
         run = self._runs[cell.run]
@@ -71,7 +71,7 @@ class Commands:
         return [_as_argument(posixpath.join(run.root or "", cell.case).removeprefix("./"))]
 
     def _nearest_good(self, row: Row, index: int) -> GridColumn | None:
-        """The newest release before this one on which the case holds; or else the oldest after it, which mends it."""
+        """Find the newest earlier release on which the case holds, or else the oldest later one."""
         own = self._columns[index]
         if own.environment.kind != "release":
             return None
@@ -88,7 +88,7 @@ def _spelt_out(commands: dict[str, list[str]]) -> dict[str, str]:
 
 
 def _rests_on_others(cell: Result) -> bool:
-    """Whether the verdict may have come of a comparison with another environment."""
+    """Tell whether the verdict may have come of a comparison with another environment."""
     lacks_package = cell.failure is not None and cell.failure.cause == "missing-package"
     return lacks_package or cell.verdict != cell.own_verdict or (cell.verdict == "partial" and bool(cell.launches))
 
@@ -103,12 +103,12 @@ def _selecting(environments: list[Environment], among: Container[str] | None = N
 
 
 def _aim(cell: Result) -> list[str]:
-    """In gpu mode the target is the card that is there, and `--arch` would add a column."""
+    """Return the options for a cell's platform. In gpu mode, `--arch` would add a column beside the card."""
     return ["--mode", cell.mode] if cell.mode == "gpu" else ["--mode", cell.mode, "--arch", cell.target]
 
 
 def _split_triton(environment: Environment) -> tuple[str, list[str]]:
-    """Its version of Triton, and the options that select the rest of it."""
+    """Return an environment's version of Triton, and the options that select the rest of it."""
     options = environment.options
     at = options.index("--triton") if "--triton" in options else len(options)
     return environment.triton or environment.column, options[:at] + options[at + 2 :]

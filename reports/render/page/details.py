@@ -1,4 +1,4 @@
-"""All that an open cell shows. It is compressed in blocks, and the page unpacks a block when it is first needed."""
+"""Packs all that an open cell shows into compressed blocks. The page unpacks a block when it first needs it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ VALUES_OF = {kind: attrgetter(*names) for kind, names in FIELDS.items()}
 def pack_details(
     results: Results, grid: Grid, groups: Sequence[FailureGroup], kernel_rows: list[KernelRow], folder: Path, room: int
 ) -> dict[str, Any]:
-    """Where all of it would take more than `room` bytes, the largest blocks are abridged until it fits."""
+    """Pack the details. If they take more than `room` bytes, abridge the largest blocks until they fit."""
     failures = {each.log: each.failure for each in results.results if each.log}
     logs = {name: index for index, name in enumerate(failures)}
     log_blocks = _in_blocks(excerpts(failures, groups, folder), LOGS_A_BLOCK)
@@ -81,7 +81,7 @@ def _compress(block: object) -> str:
 
 
 def _cell(cell: Result, logs: dict[str, int], whole: Result, commands: dict[str, str]) -> dict[str, Any]:
-    """`cell` may be an abridgement of `whole`, whose counts still hold."""
+    """Describe a cell, which may be an abridgement of `whole`. The counts are those of the whole."""
     return {
         "run": cell.run,
         "failure": cell.failure,
@@ -106,5 +106,5 @@ def _launch(time: LaunchTime) -> dict[str, object]:
 
 
 def _rounded(values: Sequence[object]) -> list[object]:
-    """Three digits are all that is shown."""
+    """Round figures to the three digits that the page shows."""
     return [float(f"{value:.3g}") if type(value) is float else value for value in values]

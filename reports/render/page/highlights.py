@@ -1,4 +1,4 @@
-"""Which cell each plot shows before the reader has opened one: the one with the least room."""
+"""Chooses the cell that each plot shows before the reader has opened one. It is the one with the least room."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from triton_compat.reports.render.grid import Grid
 
 
 def highlights(grid: Grid) -> dict[str, tuple[int, int]]:
-    """For each plot that has anything to show, a row and a column."""
+    """Return a row and a column for each plot that has anything to show."""
     cells = [(cell, at, column) for at, row in enumerate(grid.rows) for column, cell in enumerate(row.cells) if cell]
     found = {}
     for plot, measure in MEASURES.items():
@@ -21,7 +21,7 @@ def highlights(grid: Grid) -> dict[str, tuple[int, int]]:
 
 
 def _error(cell: Result) -> Iterable[float]:
-    """A test may assert that two tensors are not close, and pass."""
+    """Yield each error as a share of what is allowed. A passing test may assert that two tensors are not close."""
     outputs = (output for output in cell.outputs if output.within or cell.standing == "fails")
     return (each.error / each.allowed for each in outputs if each.error is not None and each.allowed)
 
@@ -36,7 +36,7 @@ def _shared(cell: Result) -> Iterable[float]:
 
 
 def _time(cell: Result) -> Iterable[float]:
-    """The greatest slowdown, or else the longest time."""
+    """Yield each slowdown, or else the time, which ranks below any slowdown."""
     return (timing.slowdown or min(timing.seconds, 1.0) for timing in cell.timings)
 
 

@@ -1,4 +1,4 @@
-"""What the scripts need to draw the view by kernel: a few words for each cell, and the launches behind each row."""
+"""Describes the view by kernel for the scripts: a few words for each cell, and the launches behind each row."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def _line(launches: list[LaunchSummary]) -> dict[str, Any]:
 
 
 def _state(cell: KernelCell, mode: Mode) -> State:
-    """Only a kernel of which every launch was judged gets the tick."""
+    """Put a cell into words. Only a kernel of which every launch was judged gets the tick."""
     outcomes = cell.outcomes
     judged, ran = compared(outcomes), compared(outcomes) + outcomes["unjudged"]
     share = f"{judged:,} of {ran:,} judged" if ran else ""

@@ -1,4 +1,4 @@
-"""Excerpts of the folder's logs, so that the page is of use without the folder."""
+"""Takes excerpts of the folder's logs, so that the page is of use without the folder."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 def excerpts(
     logs: Mapping[str, Failure | None], groups: Sequence[FailureGroup], folder: Path
 ) -> list[dict[str, str | None]]:
-    """The logs share a budget, but the first log of each of the larger groups always gets the longest excerpt."""
+    """Take an excerpt of each log. They share a budget, but each of the larger groups gets one of full length."""
     share = min(LONGEST_EXCERPT, ALL_EXCERPTS // max(1, len(logs)))
     favoured = {group.results[0].log for group in groups[:FAVOURED_GROUPS]}
     return [

@@ -1,4 +1,4 @@
-"""What the scripts need to draw and filter the table. It is read when the page opens, so it is kept small."""
+"""Describes the table for the scripts, which draw and filter it. This is read as the page opens, so it is small."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def describe_table(
 
 
 def column_key(environment: str, target: str, mode: str) -> str:
-    """Names a column in the page's address."""
+    """Name a column in the page's address."""
     return f"{environment}/{target}/{mode}"
 
 
@@ -92,7 +92,7 @@ class _Rows:
         self._differences = {difference.cell: difference for difference in differences}
 
     def describe(self, row: Row) -> dict[str, Any]:
-        """`verdicts` has a letter for each column. The other tables go by the column's index, and are sparse."""
+        """Describe a row. `verdicts` has a letter for each column, and the other tables are sparse."""
         present = {index: cell for index, cell in enumerate(row.cells) if cell is not None}
         cells = (Cell(row.case, *column) for column in self._columns) if self._differences else ()
         described = {
@@ -113,7 +113,7 @@ class _Rows:
         return {name: value for name, value in described.items() if value}
 
     def _flags(self, cell: Result) -> str:
-        """The letters of `FLAGS` in data.js."""
+        """Return the cell's letters among `FLAGS` in data.js."""
         flags = {
             "r": cell.reused,
             "c": labels.skips_configurations(cell),
