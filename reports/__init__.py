@@ -1,1 +1,1 @@
-"""Results folders, and everything that is drawn or decided from one."""
+"""Reads and writes results folders, and decides and draws everything that follows from one."""

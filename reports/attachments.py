@@ -1,4 +1,4 @@
-"""The logs, saved outputs and launches that results name: files of the folder, named by their contents."""
+"""Keeps the logs, saved outputs and launches that results refer to, as files that are named by their contents."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 def attach(folder: Path, kind: Kind, data: bytes, suffix: str) -> str:
-    """Keep `data` in the folder, without its secrets and under a name made from it. Returns that relative path."""
+    """Keep `data` in the folder, without its secrets and under a name made from it. Return that relative path."""
     suffix = suffix.removeprefix(".")
     data = hide_in_attachment(data, suffix)
     name = f"{kind}/{_digest(data)}.{suffix}"
@@ -76,7 +76,7 @@ def remove_others(results: Iterable[Result], folder: Path) -> None:
 
 @contextmanager
 def staged(path: Path, data: bytes, *, durable: bool = False) -> Iterator[Path]:
-    """A hidden file beside `path` that holds `data`, to be renamed over it."""
+    """Yield a hidden file beside `path` that holds `data`, to be renamed over it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     new = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
@@ -91,7 +91,7 @@ def staged(path: Path, data: bytes, *, durable: bool = False) -> Iterator[Path]:
 
 
 def _files_in(folder: Path) -> Iterator[str]:
-    """Links are passed over, since they may lead out of the folder."""
+    """Yield the names of the folder's attachments. Links are passed over, since they may lead out of the folder."""
     for kind in KINDS:
         if (folder / kind).is_dir() and not (folder / kind).is_symlink():
             with os.scandir(folder / kind) as entries:
@@ -99,6 +99,7 @@ def _files_in(folder: Path) -> Iterator[str]:
 
 
 def _visit(results: Iterable[Result], replace: Callable[[str], str | None]) -> None:
+    """Replace each name of an attachment in `results` by what `replace` returns for it."""
     for result in results:
         if result.log is not None:
             result.log = replace(result.log)
@@ -119,5 +120,8 @@ def _visit(results: Iterable[Result], replace: Callable[[str], str | None]) -> N
 
 
 def _digest(data: bytes) -> str:
-    """No other program names a file like this, so a name that matches its file's contents proves that it is ours."""
+    """Return the name for a file with these contents.
+
+    No other program names a file like this, so a name that matches its file's contents proves that the file is ours.
+    """
     return hashlib.blake2b(data, digest_size=12, person=b"triton-compat").hexdigest()

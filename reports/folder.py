@@ -1,4 +1,4 @@
-"""A results folder on disk: reading one, and writing one without losing anything that was there."""
+"""Reads a results folder, and writes one without losing anything that was there."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ RESULTS = "results.json"
 DOCUMENTS = ("index.html", "junit.xml", "summary.md")
 LAST_COMPLETE = "last-complete"  # the report that an incomplete one replaced, until the next complete one
 LOCK = ".lock"
-MOST_BYTES = 2 << 30  # of `RESULTS`, which takes several times its size in memory
+MOST_BYTES = 2 << 30  # the largest `RESULTS` that is read, since it takes several times its size in memory
 SIGNATURE = b"<!-- written by triton-compat -->"  # ends each document: a comment in HTML, XML and Markdown alike
 
 
@@ -47,7 +47,7 @@ def check_has_results(folder: Path) -> None:
 
 
 def baseline_in(folder: Path) -> Path:
-    """The folder to compare with: a regression that only an incomplete run saw must still count as one."""
+    """Return the folder of the last complete report, so that a regression which an incomplete run saw still counts."""
     return folder / LAST_COMPLETE if (folder / LAST_COMPLETE / RESULTS).is_file() else folder
 
 
@@ -69,7 +69,10 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def reserved(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer: a report removes the attachments that it does not name, another run's too."""
+    """Lock the folder against other writers.
+
+    A report removes the attachments that it does not name, which would include those of another run.
+    """
     check_writable(folder)
     with ExitStack() as stack:
         try:
@@ -82,9 +85,14 @@ def reserved(folder: Path) -> Iterator[None]:
         yield
 
 
-def is_first_night(baseline: Path | None, out: Path) -> bool:
-    """Whether the folder is to be its own baseline, and has no results yet."""
-    return baseline is not None and baseline.resolve() == out.resolve() and not (baseline_in(out) / RESULTS).exists()
+def baseline_for(baseline: Path | None, out: Path) -> Path | None:
+    """Return the folder that a report in `out` is compared with, if there is one.
+
+    A folder that is its own baseline has no results on the first night, and that is no mistake.
+    """
+    if baseline is None or (baseline.resolve() == out.resolve() and not (baseline_in(out) / RESULTS).exists()):
+        return None
+    return baseline_in(baseline)
 
 
 def write(folder: Path, results: Results, documents: Mapping[str, str]) -> None:
@@ -98,7 +106,7 @@ def write(folder: Path, results: Results, documents: Mapping[str, str]) -> None:
 
 
 def _replace(folder: Path, results: Results, documents: Mapping[str, bytes]) -> None:
-    """Nothing is replaced until every new file is whole on the disk."""
+    """Write the files of a report. Nothing is replaced until every new file is whole on the disk."""
     files = {**documents, RESULTS: msgspec.json.encode(results)}
     with ExitStack() as stack:
         ready = {name: stack.enter_context(staged(folder / name, data, durable=True)) for name, data in files.items()}
@@ -123,7 +131,7 @@ def _remove_report(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     remove_others([], folder)
     for path in (*(folder / kind for kind in KINDS), folder):
-        with suppress(OSError):  # absent, or somebody's file is in it
+        with suppress(OSError):  # it is absent, or somebody's file is in it
             path.rmdir()
 
 
@@ -167,6 +175,7 @@ def _check_references(results: Results, path: Path) -> None:
 
 
 def _may_replace(path: Path) -> bool:
+    """Tell whether a path holds nothing but what triton-compat has written."""
     if path.is_symlink():
         return False
     if path.name in (*KINDS, LAST_COMPLETE):
@@ -179,7 +188,7 @@ def _may_replace(path: Path) -> bool:
         end = file.read()
     if path.name != RESULTS:
         return not start or SIGNATURE in end
-    if not start or re.search(rb'\{\s*"format":\s*\d+,\s*"runs":', start):  # ours, though perhaps cut short
+    if not start or re.search(rb'\{\s*"format":\s*\d+,\s*"runs":', start):  # it is ours, though perhaps cut short
         return True
     try:
         _decode(path)

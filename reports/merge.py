@@ -1,4 +1,4 @@
-"""Shards, or runs from different machines, as one set of results."""
+"""Merges shards, or runs from different machines, into one set of results."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def gather(sources: Sequence[Path], destination: Path) -> list[Results]:
 
 
 def merge(parts: Sequence[Results]) -> Results:
-    """Every run, environment and cell once, in whatever order the parts come. The gates' outcomes are dropped."""
+    """Return every run, environment and cell once, in whatever order the parts come. Gates' outcomes are dropped."""
     runs: dict[str, Run] = {}
     environments: dict[str, Environment] = {}
     for part in sorted(parts, key=lambda part: [(run.started, run.id, run.complete) for run in part.runs]):
@@ -71,13 +71,13 @@ def _is_disputed(result: Result) -> bool:
 
 
 def _combine(older: Environment, newer: Environment) -> Environment:
-    """What was found inside it, with the error of any machine that could not build it."""
+    """Return what was found inside an environment, with the error of any machine that could not build it."""
     found = newer if newer.error is None else older
     return replace(found, error=newer.error or older.error)
 
 
 def _weight(result: Result) -> tuple[int, ...]:
-    """Among unknown cells, the gravest is the one that the gates excuse least."""
+    """Rank a result by how bad it is. Among unknown cells, the worst is the one that the gates excuse least."""
     if result.standing != "unknown":
         return (2 * (result.standing == "fails"), SEVERITY[result.verdict])
     excused = result.idle or (result.sampled and result.verdict == "partial")
@@ -85,6 +85,7 @@ def _weight(result: Result) -> tuple[int, ...]:
 
 
 def _settle(oldest_first: list[Result]) -> Result:
+    """Return the worst of several results for one cell, with a note if their verdicts differ."""
     standing = max(reversed(oldest_first), key=lambda result: (*_weight(result), _is_disputed(result)))
     # Drift is measured again after the merge.
     if len({"passed" if each.verdict == "drifted" else each.verdict for each in oldest_first}) == 1:

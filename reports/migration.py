@@ -25,7 +25,10 @@ def migrate(results: Results) -> None:
 
 
 def _was_idle(result: Result) -> bool:
-    """Any further note may have been a limit of compile mode, which leaves it open what the test does on a GPU."""
+    """Tell whether an old cell was skipped or launched no kernel, for a reason that would hold on a GPU too.
+
+    Any further note may have been a limit of compile mode, which leaves it open what the test does on a GPU.
+    """
     if result.verdict == "skipped":
         quiet = len(result.notes) <= 1 and not result.not_found and not result.kernel_failed
         return quiet and not (result.failure and result.kernels)

@@ -1,4 +1,4 @@
-"""The PEP 440 requirement on Triton that the results support, and what it rests on."""
+"""Works out the PEP 440 requirement on Triton that the results support, and what it rests on."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Pin:
 
 
 def pin(results: Results, cases: Sequence[str] = (), targets: Sequence[str] = ()) -> Pin:
-    """For the cases that `cases` name and the given targets; by default, for all."""
+    """Return the pin for the cases that `cases` name, on the given targets. By default it is for all of both."""
     standings = weigh(results, select_cases(results, cases), _select_targets(results, targets))
     limits, releases = bounds(standings, results), standings.releases.values()
     admitted = {version: standings.releases[version] for version in limits.admitted}
@@ -90,20 +90,20 @@ def _caveats(standings: Standings, admitted: list[Assessment], results: Results,
         yield f"sampled {sampled}"
     if accepted := {case for release in admitted for case in release.accepted_cases}:
         yield f"accepts {counted(len(accepted), 'unknown case')}"
-    slower = speed.marked(results, (cell for release in standings.releases.values() for cell in release.cells))
+    slower = speed.markedly_slower(results, (cell for each in standings.releases.values() for cell in each.cells))
     yield from (slower[each.id] for release in admitted for each in release.environments if each.id in slower)
     if unknown := [version for version, release in standings.releases.items() if release.standing == "unknown"]:
         yield f"no answer for {listed(unknown, 4)}"
 
 
 def _sampled(admitted: list[Assessment], results: Results) -> str:
-    """What only a sample was taken of, if anything."""
+    """Return what only a sample was taken of, such as "cases", or else an empty string."""
     configurations = any(cell.sampled for release in admitted for cell in release.holding)
     return " and ".join(["cases"] * bool(summary.cases_left_out(results)) + ["configurations"] * configurations)
 
 
 def _ran(release: Assessment) -> int:
-    """How many rows held on a GPU."""
+    """Count the rows that held on a GPU."""
     return len(rows_of(cell for cell in release.holding if cell.mode == "gpu"))
 
 
@@ -129,6 +129,7 @@ def _torch_of(version: Version, release: Assessment) -> str:
 
 
 def _conflicts(standings: Standings) -> Iterator[str]:
+    """Say why no release holds. If all fail, name the cases that hold nowhere, and cases that share no release."""
     releases = standings.releases
     if not releases:
         yield "No release was tested."
@@ -153,7 +154,7 @@ def _conflicts(standings: Standings) -> Iterator[str]:
 
 
 def _not_covered(results: Results) -> Iterator[str]:
-    yield from summary.suspicions(results)
+    yield from summary.possible_failures(results)
     if kernels := summary.unreached(results):
         yield f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels)}."
     if builds := [describe(each) for each in results.environments if release_of(each) is None]:
@@ -163,6 +164,7 @@ def _not_covered(results: Results) -> Iterator[str]:
 
 
 def _against_own_requirement(results: Results, standings: Standings) -> str | None:
+    """Return a warning if the project's own requirement on Triton admits a release that fails."""
     text = next((run.requirement for run in reversed(results.runs) if run.requirement), None)
     if text is None:
         return None

@@ -1,4 +1,4 @@
-"""The last step of `run` and `report`: judge the results, and write the folder."""
+"""Works out the gates and writes the folder, as the last step of a command that makes a report."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from triton_compat.reports.analysis import completeness, jumps, slowdown, speed
 from triton_compat.reports.analysis.baseline import by_change, compare, tally
 from triton_compat.reports.analysis.max_slowdown import check as check_speed
 from triton_compat.reports.analysis.require import check
-from triton_compat.reports.folder import LAST_COMPLETE, baseline_in, is_first_night, load, write
+from triton_compat.reports.folder import LAST_COMPLETE, baseline_for, baseline_in, load, write
 from triton_compat.reports.render import junit, markdown, page
 
 
@@ -37,44 +37,44 @@ def publish(
     allow_unknown: Sequence[str] = (),
     merged: bool = False,
 ) -> Published:
-    """`baseline` may be `folder` itself. Results that are `merged` must have all their shards; a run need not."""
+    """Judge the results by the gates, and write the report into `folder`.
+
+    `baseline` may be `folder` itself. Results that are `merged` must have all their shards, and a single run need not.
+    """
     whole = merged or not completeness.is_lone_shard(results)
     results.allow_unknown = list(map(SECRETS.hide_case, allow_unknown)) or results.allow_unknown
-    notices = []
-    if is_first_night(baseline, folder):
-        baseline = None
+    earlier, notices = earlier_results(baseline, folder), []
+    if baseline is not None and earlier is None:
         notices.append("Nothing was compared, since --baseline has no results yet. These are the next run's baseline.")
         results.runs[-1].notes += notices
-    _compare(results, None if baseline is None else baseline_in(baseline), whole)
+    slowdown.apply(results, earlier)
+    speed.apply(results)
+    jumps.apply(results)
+    results.comparison = None if earlier is None else compare(results, earlier, whole=whole)
     results.required = None if require is None else check(results, require, whole=whole)
     results.max_slowdown = None if max_slowdown is None else check_speed(results, max_slowdown, whole=whole)
-    published = _draw(results, folder, whole, _unmet(results))
+    published = _write_report(results, folder, whole, _unmet(results))
     no_answer = any(gate.no_answer for gate in results.gates)
     return Published(results, INCOMPLETE if no_answer else published.exit_code, notices + published.reasons)
 
 
 def earlier_results(baseline: Path | None, folder: Path) -> Results | None:
-    """What `publish` will compare with. Reading it first finds a mistake before any work is done."""
-    return None if baseline is None or is_first_night(baseline, folder) else load(baseline_in(baseline))
+    """Load what `publish` will compare with.
+
+    A command that calls this first finds a mistake before it does any work.
+    """
+    return load(found) if (found := baseline_for(baseline, folder)) else None
 
 
 def redraw(results: Results, folder: Path, allow_unknown: Sequence[str] = ()) -> Published:
     """Write the report again with the drift and the gates' outcomes that it has, which now decide no exit code."""
     if (names := list(map(SECRETS.hide_case, allow_unknown))) and names != results.allow_unknown:
-        results.allow_unknown = names
+        results.allow_unknown, whole = names, not completeness.is_lone_shard(results)
         if required := results.required:
-            results.required = check(results, required.specifier, whole=not completeness.is_lone_shard(results))
+            results.required = check(results, required.specifier, whole=whole)
         if gate := results.max_slowdown:
-            results.max_slowdown = check_speed(results, gate.percent, whole=not completeness.is_lone_shard(results))
-    return _draw(results, folder, whole=True, unmet=[])
-
-
-def _compare(results: Results, baseline: Path | None, whole: bool) -> None:
-    earlier = None if baseline is None else load(baseline)
-    slowdown.apply(results, earlier)
-    speed.apply(results)
-    jumps.apply(results)
-    results.comparison = None if earlier is None else compare(results, earlier, whole=whole)
+            results.max_slowdown = check_speed(results, gate.percent, whole=whole)
+    return _write_report(results, folder, whole=True, unmet=[])
 
 
 def _unmet(results: Results) -> list[str]:
@@ -96,7 +96,7 @@ def _missing(results: Results) -> list[str]:
     return [f"Missing: {counted(len(cells), 'cell')} that the baseline observed, of {cases}."]
 
 
-def _draw(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
+def _write_report(results: Results, folder: Path, whole: bool, unmet: list[str]) -> Published:
     results = hide_in_results(results)  # every document is drawn from these
     results.incomplete = completeness.gaps(results, whole=whole)
     documents = {

@@ -207,6 +207,15 @@ def test_users_text_stays_text_in_markdown(awkward):
     assert AWKWARD.translate(dict.fromkeys(range(32), " ")) in [token.content for token in theirs]
 
 
+def test_markdown_starts_with_the_answer_and_ends_with_the_notes(tmp_path):
+    results = table("3.0.0 3.1.0", {"t.py::a": "crash compiled"})
+    publish(results, tmp_path, baseline=tmp_path, require=">=3.1")
+    answer, *_, notes = (tmp_path / "summary.md").read_text("utf-8").split("\n### ")
+    assert "| **fails** | 1 crash |" in answer and "| compiles | 1 compiled |" in answer
+    assert "**Pin:** `triton==3.1.0` (`compiled only`)" in answer
+    assert notes.startswith("Notes\n\n- `Nothing was compared, since --baseline has no results yet.")
+
+
 def test_markdown_is_bounded_and_appended_to_the_step_summary(tmp_path, monkeypatch):
     results = table("3.0.0 3.1.0", {f"t.py::a[{number}{'x' * 500}]": "crash compiled" for number in range(500)})
     for number, result in enumerate(results.results[::2]):

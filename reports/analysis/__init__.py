@@ -1,1 +1,1 @@
-"""What follows from a set of results: causes, drift, slowdowns, and changes since a baseline."""
+"""Works out what follows from a set of results: standings, gates, drift, slowdowns and changes since a baseline."""

@@ -1,4 +1,4 @@
-"""`--baseline`: how each cell changed since an earlier run."""
+"""Finds how each cell has changed since an earlier run, for `--baseline`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ OTHER_MODE: dict[Mode, Mode] = {"gpu": "compile", "compile": "gpu"}
 
 
 def classify(old: Result | None, new: Result | None) -> Change | None:
-    """The one rule. None for a result is an absent cell, and for the answer, nothing to tell."""
+    """Return how a cell has changed, or None if there is nothing to tell. A result of None is an absent cell."""
     before = old.verdict if old else None
     if new is None:
         return None if before in (None, "skipped", "untested") else "missing"
@@ -56,7 +56,7 @@ def classify(old: Result | None, new: Result | None) -> Change | None:
 
 
 def _failures(result: Result) -> set[tuple[str, ...]]:
-    """What was seen to fail, from the case as a whole down to a configuration. Its verdict may be an unknown one."""
+    """Return what was seen to fail, from the whole case down to a configuration, even if the verdict is unknown."""
     if result.standing == "holds":
         return set()
     failure, fails = result.failure, result.standing == "fails"
@@ -80,7 +80,10 @@ def _is_wrong(result: Result) -> bool:
 
 
 def compare(results: Results, baseline: Results, *, whole: bool = True) -> Comparison:
-    """One shard, which is not the `whole`, cannot tell what is missing from what another shard has."""
+    """Compare each cell with the baseline's.
+
+    One shard, which is not the `whole`, cannot tell a missing cell from one that another shard has.
+    """
     names = {environment.id: describe(environment) for environment in baseline.environments}
     differences, unchanged, shared, elsewhere = [], 0, 0, 0
     for cell, old, new in _pairs(results, baseline):
@@ -108,14 +111,14 @@ def compare(results: Results, baseline: Results, *, whole: bool = True) -> Compa
 
 
 def regressed_cells(results: Results, baseline: Results) -> list[Cell]:
-    """Those of the results' own cells that are worth running again."""
+    """Return the results' own cells that have regressed, which are worth running again."""
     own = {result.cell for result in results.results}
     differences = compare(results, baseline).differences
     return [each.cell for each in differences if each.change == "regressed" and each.cell in own]
 
 
 def by_change(comparison: Comparison) -> dict[Change, list[Difference]]:
-    """Only the changes that occur, the gravest first."""
+    """Group the differences by their change, the worst first. A change that does not occur is left out."""
     groups: dict[Change, list[Difference]] = defaultdict(list)
     for difference in comparison.differences:
         groups[difference.change].append(difference)
@@ -123,13 +126,13 @@ def by_change(comparison: Comparison) -> dict[Change, list[Difference]]:
 
 
 def tally(comparison: Comparison) -> str:
-    """`0 regressed, 2 fixed, 40 unchanged`."""
+    """Count the changes in words, such as `0 regressed, 2 fixed, 40 unchanged`."""
     counts = {"regressed": 0} | {change.replace("-", " "): len(each) for change, each in by_change(comparison).items()}
     return ", ".join(f"{count:,} {name}" for name, count in [*counts.items(), ("unchanged", comparison.unchanged)])
 
 
 class Dropped(NamedTuple):
-    """A target, a release or a test that the baseline had, and these results lack."""
+    """This is a target, a release or a test that the baseline had, and these results lack."""
 
     kind: Literal["target", "release", "test"]
     name: str
@@ -142,13 +145,16 @@ class Dropped(NamedTuple):
 
 
 def noteworthy(comparison: Comparison) -> list[Difference]:
-    """The changed cells that have a result, the gravest first. Results of earlier releases call a new failure `new`."""
+    """Return the changed cells that have a result, the worst first.
+
+    A `new` cell is among them only if it fails, which is how earlier releases of triton-compat stored a new failure.
+    """
     told = (each for each in comparison.differences if each.change != "still-failing")
     return [each for each in told if each.after and (each.change != "new" or STANDING[each.after] == "fails")]
 
 
 def dropped(results: Results) -> list[Dropped]:
-    """Each cell with no result counts once, under the widest thing that is gone."""
+    """Return what the baseline had and the results lack. Each cell counts once, under the widest thing that is gone."""
     targets, environments = {each.target for each in results.results}, {each.id for each in results.environments}
     cases: dict[tuple[Literal["target", "release", "test"], str], list[str]] = defaultdict(list)
     for each in results.comparison.differences if results.comparison else ():
@@ -166,9 +172,9 @@ def dropped(results: Results) -> list[Dropped]:
 
 
 def counterparts(environment: Environment, baseline: Results) -> list[Environment]:
-    """The baseline's environments to compare it with, the best first.
+    """Return the baseline's environments to compare an environment with, the best first.
 
-    They are those of its own column, however that has moved; or else the newest build of its series that is no newer.
+    They are those of its own column, however that has moved, or else the newest build of its series that is no newer.
     """
     newest_first = environments_in_order(baseline)[::-1]
     same = [each for each in newest_first if each.id == environment.id or each.column == environment.column]
@@ -190,7 +196,7 @@ def _with_its_triton(environment: Environment, baseline: Results) -> list[Enviro
 
 
 def _pairs(results: Results, baseline: Results) -> Iterator[tuple[Cell, Result | None, Result | None]]:
-    """Each cell with its result then and now. Cells that only the baseline has come last."""
+    """Yield each cell with its result then and now. Cells that only the baseline has come last."""
     now = {each.cell: each for each in spread(results.results, (each.case for each in baseline.results))}
     then = {each.cell: each for each in spread(baseline.results, (each.case for each in results.results))}
     closest = {each.id: counterparts(each, baseline) for each in results.environments}

@@ -1,4 +1,4 @@
-"""The shortest range of versions that admits the releases which hold, and no other release."""
+"""Finds the shortest range of versions that admits the releases which hold, and no other release."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ PUBLISHED = frozenset(
 
 @dataclass(frozen=True)
 class Bounds:
-    admitted: list[Version]  # each list is oldest first
+    admitted: list[Version]  # oldest first, as are the other lists
     cut_off: list[Version]  # they hold, but it is not known which releases lie between them and the admitted one
     others: list[Version]  # every other release that is known, tested or not
 
@@ -48,13 +48,13 @@ def bounds(standings: Standings, results: Results) -> Bounds:
 
 
 def untested(standings: Standings, results: Results) -> list[Version]:
-    """The final releases that are known and that no run tested, oldest first."""
+    """Return the final releases that are known and that no run tested, oldest first."""
     known = PUBLISHED.union(Version(text) for run in results.runs for text in run.releases)
     return sorted(each for each in known.difference(standings.releases) if not each.is_prerelease and not each.local)
 
 
 def _without(version: Version, admitted: Sequence[Version]) -> str:
-    """The widest exclusion of `version` that spares the admitted releases: 3.*, 3.5.* or 3.5.1."""
+    """Return the widest exclusion of `version` that spares the admitted releases, such as 3.*, 3.5.* or 3.5.1."""
     for length in (1, 2):
         if all(each.release[:length] != version.release[:length] for each in admitted):
             return f"!={'.'.join(map(str, version.release[:length]))}.*"

@@ -1,4 +1,4 @@
-"""What the results lack of what was asked for: the reasons for exit code 3."""
+"""Finds what the results lack of what was asked for. These are the reasons for exit code 3."""
 
 from __future__ import annotations
 
@@ -18,12 +18,15 @@ def is_lone_shard(results: Results) -> bool:
 
 
 def is_unfinished(results: Results) -> bool:
-    """A run stopped, or a shard is missing: there may be cases that no result names."""
+    """Tell whether a run stopped or a shard is missing, so that there may be cases which no result names."""
     return not all(run.complete for run in results.runs) or bool(missing_shards(results))
 
 
 def missing_shards(results: Results) -> list[str]:
-    """Each GPU model's shards are a set of their own: another card's cannot stand in for them."""
+    """Name the shards that are missing.
+
+    Each GPU model has a set of its own, since no other card can stand in for it.
+    """
     present: dict[tuple[int, str], set[int]] = defaultdict(set)
     for run in results.runs:
         if run.shard is not None:
@@ -38,7 +41,7 @@ def missing_shards(results: Results) -> list[str]:
 
 
 def gaps(results: Results, *, whole: bool = True) -> list[str]:
-    """Why the results are incomplete. One shard, which is not the `whole`, answers only for its own part."""
+    """Say why the results are incomplete. One shard, which is not the `whole`, answers only for its own part."""
     reasons = doubts(results, whole=whole)
     reasons += [
         f"The environment {describe(environment)} could not be used: {first_line(environment.error)}"
@@ -48,16 +51,18 @@ def gaps(results: Results, *, whole: bool = True) -> list[str]:
     reasons += machine_faults(results.results)
     if whole and (unfound := _unfound(results)):
         reasons.append(f"No environment has a selected test named {listed(unfound)}.")
-    if whole and all(run.command for run in results.runs) and not any(map(_saw_triton, results.results)):
-        why = next((f" {note}." for result in results.results for note in result.notes), "")
-        reasons.append(f"Nothing was observed: the command launched no Triton kernel that could be tried.{why}")
-    elif whole and not any(map(_saw_triton, results.results)):
-        causes = {result.failure.cause for result in results.results if result.failure}
-        hint = next(
-            (f" {CAUSES[cause].advice}" for cause in ("missing-package", "import-error") if cause in causes), ""
-        )
-        reasons.append(f"Nothing was observed: no case launched a kernel.{hint}{_about_scripts(results)}")
+    if whole and not any(map(_saw_triton, results.results)):
+        reasons.append(f"Nothing was observed: {_why_nothing(results)}")
     return reasons
+
+
+def _why_nothing(results: Results) -> str:
+    if all(run.command for run in results.runs):
+        why = next((f" {note}." for result in results.results for note in result.notes), "")
+        return f"the command launched no Triton kernel that could be tried.{why}"
+    causes = {result.failure.cause for result in results.results if result.failure}
+    hint = next((f" {CAUSES[cause].advice}" for cause in ("missing-package", "import-error") if cause in causes), "")
+    return f"no case launched a kernel.{hint}{_about_scripts(results)}"
 
 
 def _about_scripts(results: Results) -> str:
@@ -71,7 +76,10 @@ def _about_scripts(results: Results) -> str:
 
 
 def doubts(results: Results, *, whole: bool = True) -> list[str]:
-    """Why there may be cases that no cell shows, or cells that are not about the same code. Then no release holds."""
+    """Say why there may be cases that no cell shows, or cells that are not about the same code.
+
+    Then no release holds.
+    """
     finished = Counter(result.run for result in results.results if result.verdict != "untested")
     reasons = [reason for run in results.runs for reason in run.unfinished]
     reasons += [
@@ -90,6 +98,7 @@ def doubts(results: Results, *, whole: bool = True) -> list[str]:
 
 
 def machine_faults(cells: Sequence[Result]) -> list[str]:
+    """Say which faults of the machine have kept cells from being observed."""
     cases: dict[str, list[str]] = defaultdict(list)
     for result in cells:
         if result.machine_fault is not None:
@@ -101,7 +110,7 @@ def machine_faults(cells: Sequence[Result]) -> list[str]:
 
 
 def _unlike_shards(results: Results) -> list[str]:
-    """Each shard took its part of what it was asked for, so parts of different wholes leave gaps."""
+    """Say which shards were asked for different work. Each took a part of another whole, so their parts leave gaps."""
     first: dict[tuple[str, str | None], Run] = {}
     reasons = []
     for run in results.runs:
@@ -118,7 +127,10 @@ def _unlike_shards(results: Results) -> list[str]:
 
 
 def _unlike_code(results: Results) -> list[str]:
-    """Runs of other tests may be of another project, and a run that recorded no digest can only be trusted."""
+    """Say which runs have tested different code.
+
+    Runs of other tests may be of another project, and a run that recorded no digest can only be trusted.
+    """
     if len({run.code for run in results.runs}) < 2:
         return []
     files: dict[str, set[str]] = defaultdict(set)
@@ -134,13 +146,16 @@ def _unlike_code(results: Results) -> list[str]:
 
 
 def _apart(one: list[str], other: list[str]) -> str:
-    """The stretch in which two lists of arguments differ."""
+    """Quote two lists of arguments from where they begin to differ, or return an empty string if they are equal."""
     start = len(list(takewhile(bool, map(eq, one, other))))
     return "" if one == other else " against ".join(listed(each[start:], 4) or "nothing" for each in (one, other))
 
 
 def shuffled(results: Results) -> list[str]:
-    """Where `test_x[dtype0]` meant two things, one row holds both, and a parameter may have had no cell at all."""
+    """Say which tests get their parameters in another order in each process.
+
+    Where `test_x[dtype0]` meant two things, one row holds both, and a parameter may have had no cell at all.
+    """
     orders = Counter(order[:2] for order in {order for run in results.runs for order in run.orders})
     functions = sorted({function for (function, _), count in orders.items() if count > 1})
     return [
@@ -150,7 +165,7 @@ def shuffled(results: Results) -> list[str]:
 
 
 def _unfound(results: Results) -> list[str]:
-    """The node ids that were asked for, and that no environment has."""
+    """Return the node ids that were asked for, and that no environment has."""
     found = {result.case for result in results.results if not result.not_found}
     return sorted({result.case for result in results.results} - found)
 

@@ -1,4 +1,8 @@
-"""Drift: how far each output has moved from the anchor's, and whether rounding and noise explain it."""
+"""Measures how far each output has moved from the anchor's, and whether rounding and noise explain that.
+
+The anchor is the oldest release on which the case passed, unless `--anchor` names another. The distance comes from a
+saved sample of the output, so a change in a few elements of a large tensor may show only in its digest.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ from triton_compat.core.model import Cell, Environment, Output, Result, Results
 from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.core.wording import listed
 from triton_compat.reports.analysis.completeness import missing_shards
-from triton_compat.reports.folder import baseline_in, is_first_night, load
+from triton_compat.reports.folder import baseline_for, load
 
 IN_BASELINE = " (baseline)"  # follows the id of an environment of the baseline
 PASSING = ("passed", "drifted")
@@ -38,7 +42,7 @@ Values = NDArray[np.float64]
 
 @dataclass
 class _Cell:
-    """A cell, with where its saved outputs are."""
+    """This is a cell, with the folder that holds its saved outputs."""
 
     result: Result
     environment: Environment
@@ -47,10 +51,9 @@ class _Cell:
 
 
 def measured(results: Results, folder: Path, anchor: str | None = None, baseline: Path | None = None) -> Results:
-    """A copy in which every output is measured against its anchor, and a passing cell that moved too far is drifted."""
+    """Return a copy in which each output is measured against its anchor, and cells that moved too far are `drifted`."""
     results = replace(results, results=list(map(_unmeasured, results.results)))
-    baseline = None if baseline is None or is_first_night(baseline, folder) else baseline_in(baseline)
-    moved = _moved(results, folder, anchor, baseline)
+    moved = _moved(results, folder, anchor, baseline_for(baseline, folder))
     cells = [
         replace(each, verdict="drifted") if each.cell in moved and each.verdict in PASSING else each
         for each in results.results
@@ -59,6 +62,10 @@ def measured(results: Results, folder: Path, anchor: str | None = None, baseline
 
 
 def _moved(results: Results, folder: Path, anchor: str | None, baseline: Path | None) -> set[Cell]:
+    """Measure the outputs of every cell, and return the cells that have moved too far.
+
+    The anchor's own cell is compared with the baseline's cell for that environment, so that an edit shows as drift too.
+    """
     earlier = load(baseline) if baseline else None
     if anchor is not None and not missing_shards(results):  # another shard may have it
         check_anchor(anchor, [*results.environments, *(earlier.environments if earlier else ())])
@@ -83,7 +90,10 @@ def _moved(results: Results, folder: Path, anchor: str | None, baseline: Path | 
 
 
 def _unmeasured(result: Result) -> Result:
-    """As it was before any earlier measuring. The drift of its launches stays, since that was judged as they ran."""
+    """Return a cell as it was before it was measured.
+
+    The drift of its launches stays, as that was judged as they ran.
+    """
     outputs = [replace(each, drift=None, drift_allowed=None, anchor=None, identical=None) for each in result.outputs]
     by_outputs = result.verdict == "drifted" and not (result.launches and result.launches.drifted)
     copy = replace(result, outputs=outputs, verdict="passed" if by_outputs else result.verdict)
@@ -92,7 +102,7 @@ def _unmeasured(result: Result) -> Result:
 
 
 def _by_case(results: Results, folder: Path, *, in_baseline: bool) -> dict[tuple[object, ...], list[_Cell]]:
-    """The cells that have numbers and may be compared with each other, the oldest first."""
+    """Group the cells that have numbers and may be compared with each other, the oldest first."""
     ordered = {each.id: (position, each) for position, each in enumerate(environments_in_order(results))}
     groups: dict[tuple[object, ...], list[_Cell]] = defaultdict(list)
     for result in sorted(results.results, key=lambda each: ordered[each.environment][0]):
@@ -121,6 +131,7 @@ def check_anchor(anchor: str, environments: list[Environment]) -> None:
 
 
 def _measure(cell: _Cell, anchor: _Cell) -> bool:
+    """Store each output's drift from the anchor's, and tell whether any has moved too far."""
     mark = IN_BASELINE if anchor.in_baseline else ""
     anchored = {output.name: output for output in anchor.result.outputs if output.digest and output.within}
     moved, other_inputs = [], []
@@ -150,7 +161,7 @@ def _measure(cell: _Cell, anchor: _Cell) -> bool:
 
 
 def _sample(folder: Path, output: Output) -> Values | None:
-    """The kernel's values, above the reference's. None if the file is gone or damaged."""
+    """Load the kernel's values and the reference's as two rows, or return None if the file is gone or damaged."""
     if output.saved is None:
         return None
     try:
@@ -161,7 +172,7 @@ def _sample(folder: Path, output: Output) -> Values | None:
 
 
 def _distances(output: Output, before: Output, now: Values, then: Values) -> tuple[float, float]:
-    """How far the output moved, and how far it may: both as RMS, relative to the anchor's values."""
+    """Return how far the output has moved and how far it may, both as an RMS relative to the anchor's values."""
     finite = np.isfinite(now).all(axis=0) & np.isfinite(then).all(axis=0)
     now, then = now[:, finite], then[:, finite]
     size = float(np.linalg.norm(then[0]) or np.linalg.norm(now[0])) or 1.0
@@ -183,12 +194,18 @@ def _distances(output: Output, before: Output, now: Values, then: Values) -> tup
 
 
 def _relative_allowance(output: Output, size: float) -> float:
-    """`compare` allows a relative error, and a test's own check, which has no `reference_error`, an absolute one."""
+    """Return the error that the output's check allows, relative to its values.
+
+    `compare` allows a relative error, and a test's own check, which has no `reference_error`, an absolute one.
+    """
     return (output.allowed or 0.0) / (size if output.reference_error is None else 1.0)
 
 
 def _epsilon(output: Output, values: Values) -> float:
-    """That of its dtype, or of a narrower one that holds all its values: tests like to compare `out.float()`."""
+    """Return the last place of the output's dtype, or of a narrower one that holds all its values.
+
+    Tests often compare `out.float()`, which hides the type that the kernel wrote.
+    """
     if output.dtype == "float32":
         spare_bits = np.bitwise_or.reduce(values.astype(np.float32).view(np.uint32))
         for dtype, unused in (("bfloat16", 0xFFFF), ("float16", 0x1FFF)):

@@ -1,4 +1,4 @@
-"""Whether a build is good, shows the failure that is being followed, or says nothing about it."""
+"""Decides whether a build is good, shows the failure that is being followed, or says nothing about it."""
 
 from typing import Literal
 
@@ -12,19 +12,23 @@ _OF_STANDING: dict[str, Judgement] = {"holds": "good", "fails": "bad", "unknown"
 
 
 def is_bad_end(result: Result, max_slowdown: float | None = None) -> bool:
-    """Whether there is something to follow. A flaky verdict would send the search either way."""
+    """Tell whether a cell has something to follow.
+
+    A flaky verdict has not, since it would send the search either way.
+    """
     fails = result.standing == "fails" and result.verdict != "flaky"
     return fails or result.verdict == "drifted" or judge_time(result, max_slowdown) == "bad"
 
 
 def judge_time(result: Result, percent: float | None) -> Judgement:
-    """Of its total time in kernels, against the build that it was compared with."""
+    """Judge a cell's total time in kernels against the build that it was compared with."""
     if percent is None or result.standing != "holds" or any(each.before is None for each in result.times):
         return "untestable"
     return _OF_STANDING[standing(speed.total(result.times), percent)]
 
 
 def judge(result: Result, bad: Result, max_slowdown: float | None = None) -> Judgement:
+    """Judge a build's cell by whether it shows what is wrong with the cell `bad`."""
     if judge_time(bad, max_slowdown) == "bad":
         is_anchor = any(each.against == result.environment for each in bad.times) and result.standing == "holds"
         return "good" if is_anchor else judge_time(result, max_slowdown)
@@ -54,7 +58,7 @@ def same_failure(one: Result, other: Result) -> bool:
 
 
 def _judge_launch(result: Result, followed: Finding) -> Judgement:
-    """A build whose launch could not be judged holds, and yet says nothing."""
+    """Judge a build by one kernel's launches. A build whose launch could not be judged holds, and yet says nothing."""
     if any(each.kernel == followed.kernel for each in result.found(followed.outcome)):
         return "bad"
     if result.environment == followed.against:
@@ -88,7 +92,10 @@ def _outside(result: Result) -> set[str]:
 
 
 def _compiled_the_kernel(result: Result, bad: Result) -> bool:
-    """A case that compile mode cannot finish still shows that the kernel which failed to compile now does."""
+    """Tell whether the kernel that failed to compile now does.
+
+    Even a case that compile mode cannot finish shows that.
+    """
     failure = bad.failure
     if result.verdict != "partial" or failure is None or bad.verdict not in ("compile-error", "crash"):
         return False

@@ -1,4 +1,7 @@
-"""Jumps: what the compiler shows of a kernel that works, but is likely to cost more than on the release before."""
+"""Finds jumps, which are the compiler's signs that a working kernel is likely to cost more than on the release before.
+
+Only a GPU gives a time. A rise in registers is no such sign, since it predicts little of the time.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +20,9 @@ from triton_compat.reports.analysis.slowdown import precedes
 
 _MOST_CONSTANTS = 5  # of a configuration; its blocks and options come last
 _GENERATED = re.compile(r"triton_([a-z]{3}_|$|_)")  # Inductor's kernels, whose names change with torch
-# These are on the scale of `binaries.KernelDifference.cost`.
+# These costs only rank the jumps. They are on the scale of `binaries.KernelDifference.cost`.
 _LOST_KERNEL, _NEW_KERNEL, _LARGE, _SLOW_TO_COMPILE = 2.0, 0.02, 0.05, 0.01
-_TUNED = 0.25  # an autotuner may well choose another configuration
+_TUNED = 0.25  # a tuned kernel's cost counts this much, since its autotuner may choose another configuration
 
 
 class Jump(NamedTuple):
@@ -41,7 +44,7 @@ def apply(results: Results) -> None:
 
 
 def _jumps(results: Results) -> Iterator[Jump]:
-    """A kernel is compared with itself in the same case, on the newest earlier release where it works."""
+    """Compare each kernel with itself in the same case, on the newest earlier release where it works."""
     newest_first, names = environments_in_order(results)[::-1], speed.names(results)
     earlier = {one.id: [other.id for other in newest_first if precedes(other, one)] for one in newest_first}
     rows: dict[tuple[str, str, str], dict[str, Result]] = defaultdict(dict)
@@ -60,7 +63,10 @@ def _jumps(results: Results) -> Iterator[Jump]:
 
 
 def _other_kernels(result: Result, earlier: Result, names: dict[str, str]) -> Iterator[Jump]:
-    """A library that cannot import its fast path often goes on without it."""
+    """Yield the kernels that only one of two cells launches.
+
+    A library that cannot import its fast path often goes on without it.
+    """
     now, then = ({each.name for each in it.kernels if not _GENERATED.match(each.name)} for it in (result, earlier))
     for only, cost, (one, other) in (
         (then - now, _LOST_KERNEL, (earlier, result)),
@@ -72,7 +78,7 @@ def _other_kernels(result: Result, earlier: Result, names: dict[str, str]) -> It
 
 
 def _other_binary(result: Result, now: Kernel, before: Kernel, name: str, earlier: str) -> Iterator[Jump]:
-    """Where its time was measured, no sign is needed."""
+    """Yield what has changed in a kernel's binary. Where its time was measured, no sign of a slowdown is needed."""
     is_timed = any(each.kernel == now.name and each.before and not each.unclear for each in result.times)
     found = [each for each in binaries.differences(before, now) if each.cost and not is_timed]
     found += [*_shared_memory(now, before, result.target), *_compile_time(now, before)]
@@ -86,7 +92,10 @@ def _other_binary(result: Result, now: Kernel, before: Kernel, name: str, earlie
 
 
 def _shared_memory(now: Kernel, before: Kernel, target: str) -> Iterator[binaries.KernelDifference]:
-    """A rise matters from a third of the limit on: few blocks fit at once then, and a smaller card may refuse it."""
+    """Yield a rise of a quarter in shared memory, if the kernel then needs over a third of the limit.
+
+    Few blocks fit at once from there on, and a smaller card may refuse the kernel.
+    """
     limit, new, old = ARCHITECTURES.get(target), now.shared_bytes, before.shared_bytes
     if limit and new and old is not None and new > limit.shared_bytes / 3 and new >= 1.25 * old:
         text = f"{new:,} bytes of shared memory in place of {old:,}, of at most {limit.shared_bytes:,}"
@@ -94,6 +103,7 @@ def _shared_memory(now: Kernel, before: Kernel, target: str) -> Iterator[binarie
 
 
 def _compile_time(now: Kernel, before: Kernel) -> Iterator[binaries.KernelDifference]:
+    """Yield a compile time that has tripled, and has also risen by 2 seconds."""
     new, old = now.compile_seconds, before.compile_seconds
     if new and old is not None and new >= max(3 * old, old + 2):
         yield binaries.KernelDifference(
@@ -102,10 +112,10 @@ def _compile_time(now: Kernel, before: Kernel) -> Iterator[binaries.KernelDiffer
 
 
 def _is_whole(result: Result) -> bool:
-    """Whether it has every kernel that the case launches there."""
+    """Tell whether a cell has every kernel that its case launches there."""
     return (result.standing == "holds" and not result.stopped) or (bool(result.idle) and result.verdict != "skipped")
 
 
 def _working(result: Result) -> dict[object, Kernel]:
-    """One that no longer fits is a failure already."""
+    """Return the cell's kernels that hold. One that no longer fits is a failure already."""
     return {speed.kernel_key(kernel): kernel for kernel in result.kernels if STANDING[kernel.verdict] == "holds"}

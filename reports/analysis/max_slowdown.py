@@ -1,4 +1,4 @@
-"""`--max-slowdown`: no environment's total time in Triton kernels may rise by more than a percentage."""
+"""Decides `--max-slowdown`, by which no environment's total time in kernels may rise by more than a percentage."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NOTHING = "No time was compared. That takes a GPU, and a second release, a base
 
 
 def standing(times: Total, percent: float) -> Standing:
-    """`unknown` if the limit lies within the margin."""
+    """Return whether a total keeps to the limit, which is `unknown` if the limit lies within its margin."""
     allowed = times.before * percent / 100
     if not times.before:
         return "unknown"
@@ -24,7 +24,7 @@ def standing(times: Total, percent: float) -> Standing:
 
 
 def check(results: Results, percent: float, *, whole: bool = True) -> SpeedGate:
-    """It goes by `results.speeds`. One shard, which is not the `whole`, has only a part of each total."""
+    """Decide the gate from `results.speeds`. One shard, which is not the `whole`, has only a part of each total."""
     if not whole:
         return SpeedGate(percent, None, ["The merged report decides."])
     called = speed.names(results)
@@ -48,7 +48,10 @@ def check(results: Results, percent: float, *, whole: bool = True) -> SpeedGate:
 
 
 def _doubts(column: Assessment, totals: list[Speed], percent: float, results: Results) -> Iterator[str]:
-    """A case that does not hold may have kernels that it did not reach, and those could take any time."""
+    """Say why an environment's total does not decide the gate.
+
+    A case that does not hold may have kernels that it did not reach, and those could take any time.
+    """
     if not totals:
         yield "has no time that could be compared"
     if cases := sorted({cell.case for cell in (*column.failing, *column.unanswered) if cell.mode == "gpu"}):

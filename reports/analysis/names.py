@@ -1,4 +1,4 @@
-"""The names that the project uses and a release lacks, gathered for the reports."""
+"""Gathers, for the reports, the names that the project uses and a release lacks."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _IMPORTED_BY_NAME = "triton.language.extra."  # some releases load its modules o
 
 @dataclass(frozen=True)
 class Missing:
-    """One name, in the environments that lack it and have the same replacement."""
+    """This is one name, with the environments that lack it and have the same replacement."""
 
     name: str
     environments: list[Environment]
@@ -22,7 +22,7 @@ class Missing:
 
 
 def missing(results: Results) -> list[Missing]:
-    """What the newest Triton lacks comes first, since that is what an upgrade meets."""
+    """Return the missing names. Those that the newest Triton lacks come first, since an upgrade meets them."""
     in_order = environments_in_order(results)
     groups: dict[tuple[str, str], list[MissingName]] = defaultdict(list)
     for use in (use for run in results.runs for use in run.missing_names):

@@ -1,4 +1,4 @@
-"""`--require`: every tested release in a range must hold, and there must be one."""
+"""Decides `--require`, by which every tested release in a range must hold, and there must be one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def parse(text: str) -> SpecifierSet:
 
 
 def check(results: Results, text: str, *, whole: bool = True) -> Required:
-    """One shard, which is not the `whole`, can find the requirement broken or without an answer, but never met."""
+    """Decide the gate. One shard, which is not the `whole`, can find it broken or without an answer, but never met."""
     specifier = parse(text)
     standings = weigh(results)
     in_range = {version: release for version, release in standings.releases.items() if version in specifier}

@@ -1,4 +1,4 @@
-"""Which cases a name on the command line stands for."""
+"""Finds the cases that a name on the command line stands for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from triton_compat.core.secrets import SECRETS
 
 
 def select_cases(results: Results, names: Sequence[str]) -> set[str]:
-    """All cases if there is no name. A name that matches none is an error."""
+    """Return the cases that the names match, or all if there is no name. A name that matches none is an error."""
     known = {result.case for result in results.results}
     chosen = set()
     for name in names:
@@ -22,7 +22,7 @@ def select_cases(results: Results, names: Sequence[str]) -> set[str]:
 
 
 def matching(name: str, cases: Collection[str]) -> set[str]:
-    """A name is a node id, a folder, a file, a class or a function; failing that, any part of an id."""
+    """Return the cases with this node id, folder, file, class or function, or else those whose id contains the name."""
     name = SECRETS.hide_case(name).removeprefix("./").removesuffix("/")
     containing = {case for case in cases if name and name in case}
     return {case for case in containing if _names(name, case)} or containing

@@ -1,4 +1,4 @@
-"""A configuration of the failing kernel that the same run saw working, which needs no search to be found."""
+"""Finds a configuration of a failing kernel that the same run saw working, which takes no search."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _ONLY_WHEN_RUN = ("wrong", "flaky", "launch-error")
 
 
 def working_sibling(failed: Result, results: Results) -> str | None:
-    """Another of its autotuner's configurations, or another case's launch that differs only in its options."""
+    """Describe the nearest configuration that works, if there is one.
+
+    It is another of the autotuner's configurations, or another case's launch that differs only in its options.
+    """
     failure = failed.failure
     if failure is None or failure.config is None:
         return None
@@ -33,7 +36,7 @@ def working_sibling(failed: Result, results: Results) -> str | None:
     found = list({repr(kernel.config): (names, kernel) for names, kernel in siblings()}.values())
 
     def cost(kernel: Kernel) -> float:
-        """Against the best of the others."""
+        """Return how much worse a configuration's binary looks than the best of the others."""
         return max(sum(each.cost for each in differences(other, kernel)) for _, other in found)
 
     nearest = min(found, key=lambda each: (cost(each[1]), len(each[0])), default=None)

@@ -1,4 +1,4 @@
-"""Slowdowns of what `compare` times: worse than on the previous release, or in the baseline, by more than the noise."""
+"""Finds what `compare` timed as slower than on the previous release, or in the baseline, by more than the noise."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.reports.analysis.baseline import counterparts
 from triton_compat.reports.analysis.drift import IN_BASELINE
 
-_NOISE_FACTOR = 3.0
+_NOISE_FACTOR = 3.0  # a slowdown exceeds this many times the noise of both times together
 # Noise is measured within one process. Between two, clocks and addresses differ as well, and events tick coarsely.
 _LEAST_SHARE = 0.1
 _LEAST_SECONDS = 2e-6
@@ -49,7 +49,7 @@ def is_slower(timing: Timing, other: Timing) -> bool:
 
 
 def _timed(results: Results) -> Timed:
-    """The time of a kernel that gives wrong numbers is nothing to compare with."""
+    """Group the timed cells that hold. The time of a kernel that gives wrong numbers is nothing to compare with."""
     timed: Timed = defaultdict(dict)
     for result in results.results:
         if result.timings and result.mode == "gpu" and result.standing == "holds":

@@ -1,4 +1,4 @@
-"""The one rule behind `--require`, `pin` and the standing that a report shows.
+"""Applies the one rule behind `--require`, `pin` and the standing that a report shows.
 
 A release holds only if every case that may launch a kernel holds on it, for every target. So a cell that is unknown or
 absent leaves its release without an answer. There are two ways round that: the user accepts the case by name, or the
@@ -43,14 +43,14 @@ def rows_of(results: Iterable[Result]) -> set[TargetRow]:
 
 @dataclass(frozen=True)
 class Assessment:
-    """The cells of one environment, or of all the environments of one release, sorted by what they show."""
+    """An assessment sorts the cells of one environment, or of all those of one release, by what they show."""
 
     environments: list[Environment]
     holding: list[Result]
     failing: list[Result]
     unanswered: list[Result]
     accepted: list[Result]  # unknown, and named by --allow-unknown
-    idle: list[Result]  # here and on every release
+    idle: list[Result]  # skipped or without a kernel, here and on every release
     absent: set[TargetRow]
     accepted_cases: set[str]  # of the accepted cells, and of absent ones that --allow-unknown names
     bare: set[str]  # the targets on which no case holds
@@ -77,7 +77,7 @@ class Assessment:
 
     @cached_property
     def held(self) -> set[TargetRow]:
-        """The rows of which every cell holds."""
+        """Return the rows of which every cell holds."""
         return rows_of(self.holding) - rows_of([*self.failing, *self.unanswered]) - self.absent
 
     def add(self, other: Assessment) -> None:
@@ -87,7 +87,7 @@ class Assessment:
             getattr(self, name).update(getattr(other, name))
 
     def why_not_holding(self, name: object) -> list[str]:
-        """Why it does not hold, but for the results being unfinished."""
+        """Say why the release `name` does not hold, leaving aside that the results may be unfinished."""
         if self.failing:
             return [f"{name} fails {listed(sorted(rows_of(self.failing)), 3)}."]
         if self.error:
@@ -113,7 +113,7 @@ class Standings:
 
 
 def weigh(results: Results, cases: Collection[str] | None = None, targets: Collection[str] | None = None) -> Standings:
-    """How each environment and each release stands on the given cases and targets; by default, on all."""
+    """Return how each environment and each release stands on the given cases and targets, or by default on all."""
     environments = environments_in_order(results)
     every_cell = spread(results.results)
     known = {cell.case for cell in every_cell}
@@ -150,7 +150,7 @@ def weigh(results: Results, cases: Collection[str] | None = None, targets: Colle
 
 
 def advice_on_unknown(releases: Iterable[Assessment]) -> list[str]:
-    """What the user can do about the releases that have no answer."""
+    """Say what the user can do about the releases that have no answer."""
     open_ones = [each for each in releases if each.standing == "unknown" and not (each.error or each.unfinished)]
     cells = [cell for each in open_ones for cell in each.unanswered]
     broken = {cell.case for cell in cells if cell.kernel_failed}
@@ -176,7 +176,7 @@ def advice_on_unknown(releases: Iterable[Assessment]) -> list[str]:
 
 
 def left_out(releases: Iterable[Assessment]) -> list[str]:
-    """What the standing of these releases does not rest on."""
+    """Say which cases the standing of these releases does not rest on."""
     releases = list(releases)
     accepted = sorted({case for each in releases for case in each.accepted_cases})
     idle = sorted({cell.case for each in releases for cell in each.idle})
@@ -185,7 +185,7 @@ def left_out(releases: Iterable[Assessment]) -> list[str]:
 
 
 class _Table:
-    """Cells that are weighed against each other."""
+    """A table holds cells that are weighed against each other."""
 
     def __init__(self, cells: list[Result], environments: list[Environment], allowed: set[str], unfinished: bool):
         self._allowed, self._unfinished = allowed, unfinished
@@ -238,7 +238,7 @@ class _Table:
 
 
 def _holes(cells: list[Result]) -> dict[str, set[TargetRow]]:
-    """The rows that each environment lacks a cell for. A run tries each of its cases everywhere that it tries any."""
+    """Return the rows that each environment lacks a cell for. A run tries all its cases wherever it tries any."""
     cases, places = defaultdict(set), defaultdict(set)
     present: dict[tuple[str, str, str], set[str]] = defaultdict(set)
     for cell in cells:
@@ -254,7 +254,7 @@ def _holes(cells: list[Result]) -> dict[str, set[TargetRow]]:
 
 
 def _holds(cell: Result) -> bool:
-    """A sample of the configurations is what the user asked for."""
+    """Tell whether a cell counts for its release. A sample of the configurations does, since the user asked for it."""
     if cell.foreign_torch:
         return False
     return cell.standing == "holds" or (cell.verdict == "partial" and cell.sampled and not cell.kernel_failed)
@@ -265,5 +265,8 @@ def _may_be_accepted(cell: Result) -> bool:
 
 
 def _not_imported(cell: Result) -> bool:
-    """Such a cell fails its own release. It does not show that the test, which never began, launches a kernel."""
+    """Tell whether a cell failed as its file was imported.
+
+    Such a cell fails its own release. It does not show that the test, which never began, launches a kernel.
+    """
     return cell.standing == "fails" and cell.failure is not None and cell.failure.stage == "import"

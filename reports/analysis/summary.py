@@ -1,18 +1,11 @@
-"""What every report opens with: the failures by cause, and what a reader must know beside the table."""
+"""Gathers what every report tells beside the table: the failures by cause, and the cautions."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
 
-from triton_compat.core.model import (
-    Environment,
-    Failure,
-    Result,
-    Results,
-    Verdict,
-    worst,
-)
+from triton_compat.core.model import Environment, Failure, Result, Results, Verdict, worst
 from triton_compat.core.ordering import age, describe, environments_in_order
 from triton_compat.core.wording import counted, first_line, listed
 from triton_compat.reports.analysis.completeness import is_lone_shard
@@ -20,19 +13,19 @@ from triton_compat.reports.analysis.selection import matching, no_match
 from triton_compat.reports.merge import disagreements
 
 MOST_JUMPS = 5
-MOST_SUSPICIONS = 5
+_MOST_POSSIBLE_FAILURES = 5
 
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """The cells that one bug fails."""
+    """A group holds the cells that one bug fails."""
 
     key: str
-    failure: Failure  # of its first cell
+    failure: Failure  # that of its first cell
     verdict: Verdict
     results: list[Result]
     cases: list[str]
-    environments: list[Environment]  # in order, so the first is since when
+    environments: list[Environment]  # oldest first
     last_good: Environment | None  # the newest before the first, where these cases held
     fixed_in: Environment | None  # the oldest after the last, where they hold again
 
@@ -47,7 +40,7 @@ def group_key(result: Result) -> str:
 
 
 def failure_groups(results: Results) -> list[FailureGroup]:
-    """The group with the most cells comes first."""
+    """Group the failing cells by their bug. The group with the most cells comes first."""
     members: dict[str, list[Result]] = defaultdict(list)
     held: dict[str, set[tuple[str, str, str]]] = defaultdict(set)
     for result in results.results:
@@ -81,12 +74,12 @@ def failure_groups(results: Results) -> list[FailureGroup]:
 
 
 def _precedes(one: Environment, other: Environment) -> bool:
-    """Forks and local wheels have no place in upstream's history."""
+    """Tell whether one build comes before another in upstream's history, where forks and local wheels have no place."""
     return {one.kind, other.kind} <= {"release", "nightly"} and age(one) < age(other)
 
 
 def unreached(results: Results) -> list[str]:
-    """The project's kernels that no run reached. One shard may reach what another did not."""
+    """Return the project's kernels that no run reached. One shard may reach what another did not."""
     observing = {result.run for result in results.results if result.kernels}
     runs = [run for run in results.runs if run.id in observing] or results.runs
     return sorted(set.intersection(*(set(run.unreached) for run in runs))) if runs else []
@@ -96,8 +89,8 @@ def cases_left_out(results: Results) -> int:
     return max((run.cases_left_out for run in results.runs), default=0)
 
 
-def suspicions(results: Results) -> list[str]:
-    """The failures that `partial` cells keep as warnings, a line for each message."""
+def possible_failures(results: Results) -> list[str]:
+    """Describe the failures that `partial` cells keep as warnings, with a line for each message."""
     names = {each.id: describe(each) for each in results.environments}
     cells: dict[str, list[Result]] = defaultdict(list)
     for result in results.results:
@@ -106,7 +99,7 @@ def suspicions(results: Results) -> list[str]:
     lines = [
         f"{listed(dict.fromkeys(each.case for each in own), 1)} may fail"
         f" on {listed(dict.fromkeys(names[each.environment] for each in own), 4)}: {message}"
-        for message, own in list(cells.items())[:MOST_SUSPICIONS]
+        for message, own in list(cells.items())[:_MOST_POSSIBLE_FAILURES]
     ]
     if not lines:
         return []
@@ -118,8 +111,8 @@ def suspicions(results: Results) -> list[str]:
 
 
 def cautions(results: Results) -> list[str]:
-    """What a reader must know beside the table, though it decides no exit code."""
-    lines = [*dict.fromkeys(line for run in results.runs for line in run.cautions), *suspicions(results)]
+    """Return what a reader must know beside the table, though it decides no exit code."""
+    lines = [*dict.fromkeys(line for run in results.runs for line in run.cautions), *possible_failures(results)]
     if is_lone_shard(results):
         lines.append(f"This is shard {results.runs[0].shard} alone; `triton-compat report` merges it with the others.")
     if len({tuple(run.releases) for run in results.runs if run.shard and run.releases}) > 1:

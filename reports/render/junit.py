@@ -1,4 +1,4 @@
-"""JUnit XML: a suite for each environment, target and mode, with a test for each cell."""
+"""Writes JUnit XML, with a suite for each environment, target and mode, and a test for each cell."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def _test(result: Result, suite: str) -> Element:
 
 
 def _gates(results: Results) -> list[Element]:
-    """What decides the exit code, so that a reader of this file alone never sees a run as green that was not."""
+    """Return a test for all that decides the exit code, so that this file alone never shows a failed run as green."""
     tests = []
 
     def add(name: str, outcome: str | None, lines: list[str]) -> None:

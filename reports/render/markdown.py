@@ -1,4 +1,4 @@
-"""A short summary in Markdown, for a CI job's page or a comment."""
+"""Writes a short summary in Markdown, for a CI job's page or a comment."""
 
 from __future__ import annotations
 
@@ -11,35 +11,40 @@ from triton_compat.core.wording import first_line, listed
 from triton_compat.reports.analysis import baseline, completeness, summary
 from triton_compat.reports.analysis.names import missing, place
 from triton_compat.reports.analysis.standing import weigh
-from triton_compat.reports.pin import pin
+from triton_compat.reports.pin import Pin, pin
 from triton_compat.reports.render import labels, measured, speed, targets
 
 # These keep it far below the 1 MiB that GitHub takes for a step's summary.
 MOST_ROWS = 20
 MOST_ENVIRONMENTS = 100
 WIDEST_TEXT = 300
+_WIDEST_PIN = 5000  # it is there to be copied, so it must not be cut
 
 
 def render(results: Results) -> str:
+    """Return the summary. It begins with the answer, and with whatever weakens that."""
     blocks = ["## Triton compatibility"]
     if results.incomplete:
         blocks += ["**These results are incomplete.**", _bullets(results.incomplete)]
-    blocks.append(_bullets(summary.cautions(results) + summary.largest_jumps(results)))
+    blocks += [*_standings(results), *_pin(results), _bullets(summary.cautions(results)), *_libraries(results)]
+    if results.comparison:
+        blocks += _comparison(results.comparison, results)
     if results.required:
         blocks += _gate("Required", results.required.specifier, results.required)
     if results.max_slowdown:
         blocks += _gate("Time", results.max_slowdown.option, results.max_slowdown)
-    if results.comparison:
-        blocks += _comparison(results.comparison, results)
     blocks += [
-        *_environments(results),
-        *_libraries(results),
-        *_pin(results),
-        *_measured(results),
         *_causes(results),
         *_missing_names(results),
+        *_measured(results),
+        *_section("What the compiler changed", summary.largest_jumps(results)),
+        *_section("Notes", list(dict.fromkeys(note for run in results.runs for note in run.notes))),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(title: str, lines: Sequence[str]) -> list[str]:
+    return [f"### {title}", _bullets(lines)] if lines else []
 
 
 def _gate(title: str, asked: str, gate: Required | SpeedGate) -> Iterator[str]:
@@ -69,7 +74,7 @@ def _comparison(comparison: Comparison, results: Results) -> Iterator[str]:
     yield _bullets([f"The {lost.kind} {lost.name} {lost.account}" for lost in dropped])
 
 
-def _environments(results: Results) -> Iterator[str]:
+def _standings(results: Results) -> Iterator[str]:
     columns = weigh(results).columns
     rows = [
         (
@@ -80,7 +85,6 @@ def _environments(results: Results) -> Iterator[str]:
         )
         for column in columns[:MOST_ENVIRONMENTS]
     ]
-    yield "### Environments"
     yield _table(("Triton", "torch", "standing", "cells"), rows)
     yield _more(len(columns) - len(rows))
     modes = {result.mode for result in results.results}
@@ -111,14 +115,21 @@ def _measured(results: Results) -> Iterator[str]:
 def _pin(results: Results) -> Iterator[str]:
     if completeness.is_lone_shard(results):
         return
-    answer = pin(results)
-    yield "### What to pin"
-    yield _code(answer.requirement, width=5000) if answer.requirement else "No requirement follows from these results."
-    if answer.caveats:
-        yield f"{'; '.join(answer.caveats).capitalize()}."
-    if answer.warning:
-        yield f"**Warning:** {_code(answer.warning)}"
-    yield f"<details><summary>Why</summary>\n\n{_bullets(answer.notes, 3 * MOST_ROWS)}\n\n</details>"
+    pinned = pin(results)
+    if pinned.requirement:
+        yield _pin_line("**Pin:**", pinned)
+    else:
+        yield "**There is nothing to pin.**"
+        for target, each in labels.pins_by_target(results).items():
+            yield _pin_line(f"Pin for {_code(target)} alone:", each)
+    if pinned.warning:
+        yield f"**Warning:** {_code(pinned.warning)}"
+    yield f"<details><summary>Why</summary>\n\n{_bullets(pinned.notes, 3 * MOST_ROWS)}\n\n</details>"
+
+
+def _pin_line(title: str, pinned: Pin) -> str:
+    caveats = f" ({'; '.join(map(_code, pinned.caveats))})" if pinned.caveats else ""
+    return f"{title} {_code(str(pinned.requirement), _WIDEST_PIN)}{caveats}"
 
 
 def _causes(results: Results) -> Iterator[str]:
@@ -167,7 +178,7 @@ def _more(count: int) -> str:
 
 
 def _code(text: str, width: int = WIDEST_TEXT) -> str:
-    """Only inside a code span does text stay text: elsewhere GitHub makes links of addresses, @names and #numbers."""
+    """Return text as a code span. Anywhere else, GitHub makes links of addresses, @names and #numbers."""
     line = "".join(each if each.isprintable() else " " for each in first_line(text, width))
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"{fence} {line} {fence}" if "`" in line or not line else f"{fence}{line}{fence}"
