@@ -12,9 +12,29 @@ import torch
 
 from triton_compat.harness import adapters, recorder
 from triton_compat.harness.protocol.job import Job
-from triton_compat.harness.standins import blame, distributed, modes, saved_values, state
-from triton_compat.harness.standins.device import cuda, generators, operators, placement, probes, profiler, storages
-from triton_compat.harness.standins.uncomputed import checks, proxies, values
+from triton_compat.harness.standins import blame, distributed, modes, state
+from triton_compat.harness.standins.device import (
+    cuda,
+    generators,
+    operators,
+    placement,
+    probes,
+    profiler,
+    storages,
+    triton_tools,
+)
+from triton_compat.harness.standins.uncomputed import (
+    arrays,
+    checks,
+    clocks,
+    files,
+    processes,
+    proxies,
+    saved,
+    texts,
+    unwrapping,
+    values,
+)
 
 
 def install(job: Job) -> None:
@@ -35,9 +55,9 @@ def install(job: Job) -> None:
     state.following = job.mode == "compile"
     modes.install()
     if state.following:
-        values.install()
-        checks.install()
-        saved_values.install()
+        triton_tools.install(job.triton_module)
+        for part in (values, arrays, clocks, processes, checks, unwrapping, texts, files, saved):
+            part.install()
 
 
 @contextmanager

@@ -71,9 +71,20 @@ def _met_a_proxy(error: BaseException, innermost: types.FrameType) -> bool:
     if isinstance(error, TypeError) and "supporting the buffer API" in str(error) and state.case.writes:
         return True  # `hashlib` does not say what it was given
     values = list(innermost.f_locals.values())
-    if isinstance(error, AssertionError) and any(type(each).__name__ == "Uncomputed" for each in values):
-        return bool(re.search(r"\bis (not )?(True|False)\b", str(error)))
+    if isinstance(error, AssertionError):
+        has_a_proxy = any(type(each).__name__ == "Uncomputed" for each in values)
+        by_identity = has_a_proxy and re.search(r"\bis (not )?(True|False)\b", str(error))
+        return bool(by_identity) or (state.case.path is None and _holds_lost_text(innermost))
     # A package may refuse a proxy with an error of its own, as PyYAML does.
     in_a_package = is_installed(innermost.f_code.co_filename) and not module(innermost).startswith("triton.")
-    refuses = in_a_package and not isinstance(error, (AssertionError, AttributeError, ImportError, NameError))
+    refuses = in_a_package and not isinstance(error, (AttributeError, ImportError, NameError))
     return (refuses or isinstance(error, TypeError)) and any("Uncomputed" in type(each).__name__ for each in values)
+
+
+def _holds_lost_text(frame: types.FrameType) -> bool:
+    """Tell whether a check may have been of text that is no longer followed, such as a captured log.
+
+    pytest keeps each operand of an `assert` in a variable, and its message in one named `@py_format`.
+    """
+    operands = (value for name, value in frame.f_locals.items() if not name.startswith("@py_format"))
+    return any(type(value) is str and PLACEHOLDER in value for value in operands)

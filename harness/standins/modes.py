@@ -15,19 +15,14 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from triton_compat.harness.standins import state
-from triton_compat.harness.standins.device import mixing, placement, precision
-from triton_compat.harness.standins.marks import exposed
-from triton_compat.harness.standins.uncomputed import reads, values
+from triton_compat.harness.standins.device import generators, mixing, placement, precision
+from triton_compat.harness.standins.marks import exposed, on_host, uncomputed
+from triton_compat.harness.standins.uncomputed import files, reads, values
 
 _GO_BETWEENS = ("__torch_function__", "handle_torch_function")
 _EXPORTS = ("numpy", "__array__")
 
 
-class _Thread(threading.local):
-    suspended = False
-
-
-_thread = _Thread()
 _entered: list[Any] = []  # torch 2.4 frees a mode that only its stack refers to, as it takes it off to print a tensor
 
 
@@ -47,6 +42,8 @@ class DeviceMode(TorchFunctionMode):
         truthful = placement.sees_the_cpu(caller)
         if name == "data_ptr" and not _is_tritons(caller):
             exposed.add(args[0])
+            if args[0] in on_host and args[0] in uncomputed:  # native code may save it, as safetensors does
+                files.distrust()
             return placement.Address.of(args[0])
         if name in _EXPORTS and not truthful and not _is_ours(caller) and not kwargs.get("force"):
             mixing.check_export(args[0])
@@ -56,9 +53,13 @@ class DeviceMode(TorchFunctionMode):
                 return placement.move(precision.forward, func, args, kwargs, truthful)
             if func is torch.Tensor.type and not truthful:
                 return placement.by_type_name(precision.forward, args, kwargs)
-            return placement.create(precision.call, func, args, kwargs, truthful)
+            return placement.create(generators.call, func, args, kwargs, truthful)
 
-        return call(args, kwargs) if _is_ours(caller) else reads.follow(call, func, args, kwargs)
+        outer, state.thread.in_a_function = state.thread.in_a_function, True
+        try:
+            return call(args, kwargs) if _is_ours(caller) else reads.follow(call, func, args, kwargs)
+        finally:
+            state.thread.in_a_function = outer
 
 
 def _attribute(func: Any, name: str, args: Any) -> Any:
@@ -83,7 +84,7 @@ def _is_tritons(frame: types.FrameType) -> bool:
 @contextmanager
 def active() -> Iterator[None]:
     """torch turns a mode off while it runs, and keeps modes for each thread. This turns ours on again."""
-    if _thread.suspended:
+    if state.thread.is_suspended:
         yield
         return
     with ExitStack() as stack:
@@ -100,7 +101,7 @@ def active() -> Iterator[None]:
 def suspended() -> Iterator[None]:
     """Take our modes out from among any others, and keep them out."""
     functions, dispatchers = _get_current_function_mode_stack(), _get_current_dispatch_mode_stack()
-    outer, _thread.suspended = _thread.suspended, True
+    outer, state.thread.is_suspended = state.thread.is_suspended, True
     _set_modes(
         [mode for mode in functions if not isinstance(mode, DeviceMode)],
         [mode for mode in dispatchers if not isinstance(mode, values.Values)],
@@ -108,7 +109,7 @@ def suspended() -> Iterator[None]:
     try:
         yield
     finally:
-        _thread.suspended = outer
+        state.thread.is_suspended = outer
         _set_modes(functions, dispatchers)
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 from triton_compat.harness import recorder
 from triton_compat.harness.protocol import events
-from triton_compat.harness.standins.saved import Saved
 
 
 @dataclass
@@ -16,7 +16,8 @@ class CaseState:
     told: set[str] = field(default_factory=set)  # the reasons of the limits that were emitted
     used_a_card: bool = False  # it has put a tensor on the GPU
     guessed: bool = False  # a made-up value has chosen what the test does
-    pickled: Saved = field(default_factory=Saved)
+    is_capturing: bool = False  # a CUDA graph
+    saved: set[str] = field(default_factory=set)  # the dtype and shape of each uncomputed tensor that was saved
     # Counts of operations so far. A caller compares them before and after a call.
     reads: int = 0  # those that took a number or a shape from uncomputed values
     writes: int = 0  # those that changed a tensor, and launches
@@ -42,7 +43,16 @@ class Site:
     repeats: dict[object, tuple[int, range, set[str]]] = field(default_factory=dict)
 
 
+class ThreadState(threading.local):
+    is_suspended = False  # our modes are kept off
+    in_a_function = False  # a call of a torch function is running
+    on_host = False  # that function makes its results on the host
+    is_drawing = False  # it has the GPU's random numbers
+    overrides: tuple[object, ...] = ()  # the running kernels that the program has put in the place of torch's own
+
+
 case = CaseState()
+thread = ThreadState()
 following = False  # whether uncomputed values are followed, as in compile mode
 overriding: weakref.WeakSet[Any] = weakref.WeakSet()  # each `Library` with a CUDA kernel for one of torch's operators
 

@@ -17,8 +17,7 @@ from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Target
 from triton_compat.harness.standins import state
-from triton_compat.harness.standins.device import placement, unplayed
-from triton_compat.harness.standins.device.generators import Generator
+from triton_compat.harness.standins.device import generators, placement, unplayed
 from triton_compat.harness.standins.device.unplayed import Played
 from triton_compat.harness.standins.uncomputed.proxies import made_up
 
@@ -27,24 +26,18 @@ _HIP_VERSION = "7.0.51831"
 _CUDNN_VERSION = 91002
 
 _DO_NOTHING = (
-    "init", "synchronize", "set_device", "set_device_index", "set_device_idx", "set_stream", "empty_cache",
-    "ipc_collect", "reset_peak_memory_stats", "reset_accumulated_memory_stats", "reset_max_memory_allocated",
-    "reset_max_memory_cached", "set_per_process_memory_fraction", "set_sync_debug_mode", "seed", "seed_all",
-    "empty_host_cache",
+    "init", "synchronize", "set_stream", "empty_cache", "empty_host_cache", "ipc_collect", "reset_peak_memory_stats",
+    "reset_accumulated_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached",
+    "set_per_process_memory_fraction", "set_sync_debug_mode",
 )  # fmt: skip
 _FIGURES = (
     "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "memory_cached",
     "max_memory_cached", "device_memory_used", "memory_usage", "utilization", "temperature", "power_draw", "clock_rate",
 )  # fmt: skip
 _MARKERS = (
-    "nvtx.range_push",
-    "nvtx.range_pop",
-    "nvtx.range_start",
-    "nvtx.range_end",
-    "nvtx.mark",
-    "profiler.start",
+    "nvtx.range_push", "nvtx.range_pop", "nvtx.range_start", "nvtx.range_end", "nvtx.mark", "profiler.start",
     "profiler.stop",
-)
+)  # fmt: skip
 _OTHERS = (*_MARKERS, "nvtx.range", "profiler.profile", "get_device_capability")
 _MODULES = ("cuda", "cuda.memory", "cuda.random", "cuda.streams", "cuda.graphs", "accelerator", "accelerator.memory")
 
@@ -126,34 +119,40 @@ class Stream(_Idle):
         return 0
 
     def is_capturing(self) -> bool:
-        return False
+        """Tell only the program of a capture, since torch would refuse its tensors of the CPU in one."""
+        return state.case.is_capturing and frames.is_the_program(frames.caller())
 
 
 class CUDAGraph(_Idle):
-    """What is captured runs at once."""
+    """What is captured runs once, at the capture. A replay should change its results, so they are uncomputed."""
 
-    capture_begin = capture_end = instantiate = register_generator_state = reset = pool = _Idle.synchronize
+    instantiate = register_generator_state = reset = pool = _Idle.synchronize
+
+    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        state.case.is_capturing = True
+
+    def capture_end(self, *error: object) -> None:
+        state.case.is_capturing = False
 
     def replay(self) -> None:
         if recorder.job is not None and recorder.job.mode == "interpret":
             state.tell(events.Limit("untested", "a CUDA graph cannot be replayed without a GPU"))
 
 
+class _Capture(_Idle):
+    __enter__, __exit__ = CUDAGraph.capture_begin, CUDAGraph.capture_end
+
+
 def install(target: Target) -> None:
-    properties, stream = Properties(target), Stream()
-    generator = Generator(placement.GPU, torch.default_generator)
+    properties, stream, generator = Properties(target), Stream(), generators.default
     constants: dict[str, Any] = {
         **dict.fromkeys(_DO_NOTHING),
         "is_available": True,
         "is_initialized": True,
-        "device_count": 1,
-        **dict.fromkeys(("current_device", "_exchange_device", "_maybe_exchange_device"), 0),
-        "current_device_index": 0,
-        "current_device_idx": 0,
+        **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), 0),
         "current_accelerator": torch.device("cuda"),
         "current_stream": stream,
         "default_stream": stream,
-        "is_current_stream_capturing": False,
         "get_device_name": target.device_name,
         "get_device_properties": properties,
         "get_arch_list": [target.name],
@@ -172,7 +171,13 @@ def install(target: Target) -> None:
     answers: dict[str, Any] = {
         **{name: _returning(value) for name, value in constants.items()},
         **dict.fromkeys(_FIGURES, lambda *args, **kwargs: made_up(1)),
-        **dict.fromkeys(("device_index", "graph"), _Idle),
+        **dict.fromkeys(("set_device", "set_device_index", "set_device_idx"), placement.use_card),
+        **dict.fromkeys(("current_device", "current_device_index", "current_device_idx"), lambda: placement.GPU.index),
+        **dict.fromkeys(("seed", "seed_all"), generator.seed),
+        "device_count": lambda: max(placement.cards, placement.GPU.index + 1),
+        "device_index": _Idle,
+        "graph": _Capture,
+        "is_current_stream_capturing": stream.is_capturing,
         **dict.fromkeys(("manual_seed", "manual_seed_all"), generator.manual_seed),
         "memory_stats": lambda *args, **kwargs: defaultdict(lambda: made_up(1)),
         "is_bf16_supported": lambda including_emulation=emulates: including_emulation or properties.major >= 8,
@@ -209,7 +214,6 @@ def install(target: Target) -> None:
         torch.version.cuda, torch.version.hip = None, torch.version.hip or _HIP_VERSION
     else:
         torch.version.cuda, torch.version.hip = torch.version.cuda or _CUDA_VERSION, None
-    torch.Generator = Generator
     _answer_for_the_build()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from typing import Any
 
@@ -17,13 +16,6 @@ from triton_compat.harness.standins.marks import on_host, tensors_in
 _ON_THE_CPU = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
 
 
-class _Thread(threading.local):
-    inside: tuple[Function, ...] = ()
-
-
-_thread = _Thread()
-
-
 def register(impl: Function, library: Any, name: Any, kernel: Function, key: str, **options: Any) -> None:
     """It takes the CPU's place in torch's dispatcher, so the operators that are made of this one reach it too."""
     if not hasattr(torch.library, "get_kernel"):
@@ -36,16 +28,18 @@ def register(impl: Function, library: Any, name: Any, kernel: Function, key: str
         own = None
 
     def choose(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if own is not None and (kernel in _thread.inside or not _is_for_the_gpu(list(tensors_in((args, kwargs))))):
+        if own is not None and (
+            kernel in state.thread.overrides or not _is_for_the_gpu(list(tensors_in((args, kwargs))))
+        ):
             return precision.forward(own, (keys, *args), kwargs)
         if kwargs.get("device") == placement.CPU:
             kwargs["device"] = placement.GPU
-        outer, _thread.inside = _thread.inside, (*_thread.inside, kernel)
+        outer, state.thread.overrides = state.thread.overrides, (*state.thread.overrides, kernel)
         try:
             with modes.active():
                 return precision.forward(kernel, (keys, *args) if options.get("with_keyset") else args, kwargs)
         finally:
-            _thread.inside = outer
+            state.thread.overrides = outer
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a kernel is being overridden
@@ -55,6 +49,6 @@ def register(impl: Function, library: Any, name: Any, kernel: Function, key: str
 
 def _is_for_the_gpu(tensors: list[torch.Tensor]) -> bool:
     """The stand-ins do their own work with the dispatch modes off."""
-    if placement.thread.on_host or torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+    if state.thread.on_host or torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
         return False
     return not tensors or not all(tensor in on_host for tensor in tensors)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import threading
+import os
 import types
 from typing import Any, Callable
 
@@ -11,6 +10,7 @@ import torch
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
+from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import unplayed
@@ -18,6 +18,8 @@ from triton_compat.harness.standins.marks import address, on_device, on_host, te
 
 GPU = torch.device("cuda", 0)
 CPU = torch.device("cpu")
+# The machine has a card for each rank that torchrun starts, and for each that is made visible.
+cards = max(int(os.environ.get("LOCAL_WORLD_SIZE", "1")), len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
 
 ANSWERS: dict[str, Any] = {"device": GPU, "is_cuda": True, "is_cpu": False, "get_device": 0}
 MOVES = (torch.Tensor.to, torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.type_as, torch.Tensor.pin_memory)
@@ -37,13 +39,6 @@ _EXCEPT = (
     "torch.optim.optimizer._process_value_according_to_param_policy",
     "torch.optim.optimizer.cast",
 )
-
-
-class _Thread(threading.local):
-    on_host = False  # whether the torch function that is running makes its results there
-
-
-thread = _Thread()
 
 
 def sees_the_cpu(caller: types.FrameType) -> bool:
@@ -97,11 +92,11 @@ def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any
         host, kwargs = False, {**kwargs, "device": CPU}
     else:
         host = not truthful  # torch says "cpu" for what it read from a tensor that stands for a GPU's
-    outer, thread.on_host = thread.on_host, host
+    outer, state.thread.on_host = state.thread.on_host, host
     try:
         result = call(func, args, kwargs)
     finally:
-        thread.on_host = outer
+        state.thread.on_host = outer
     if func in (torch.as_tensor, torch.asarray) and device is not None and inputs and not truthful:
         result = _copied(result, inputs[0], host)
     if host or (any(tensor in on_device for tensor in inputs) if device is None else names_gpu(device)):
@@ -180,17 +175,13 @@ def keep_together(gradient: torch.Tensor, tensor: torch.Tensor) -> None:
 def install() -> None:
     """Cover the ways of making a tensor that no torch function mode is told of."""
     for name in ("from_numpy", "frombuffer"):
-        setattr(torch, name, _on_the_host(getattr(torch, name)))
+        wrap(torch, name, forward)
 
 
-def _on_the_host(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @functools.wraps(function)
-    def marking(*args: Any, **kwargs: Any) -> torch.Tensor:
-        tensor = function(*args, **kwargs)
-        on_host.add(tensor)
-        return tensor
-
-    return marking
+def forward(make: Function, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Make a tensor on the host."""
+    on_host.add(tensor := make(*args, **kwargs))
+    return tensor
 
 
 def _copied(result: torch.Tensor, source: torch.Tensor, host: bool) -> torch.Tensor:

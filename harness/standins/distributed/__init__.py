@@ -11,26 +11,20 @@ import importlib.util
 import re
 import sys
 from contextlib import nullcontext
-from multiprocessing.reduction import ForkingPickler
 from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.multiprocessing import reductions
 
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import placement
-from triton_compat.harness.standins.distributed import cards, collectives, mail
-from triton_compat.harness.standins.marks import uncomputed
+from triton_compat.harness.standins.distributed import collectives, mail
 
 _NCCL_VERSION = (2, 27, 5)
 _PLAYED = re.compile(r"undefined|((\w+:)?(nccl|gloo),?)+")
 
 
 def install() -> None:
-    cards.install()
-    ForkingPickler.register(torch.Tensor, _send)
     if not torch.distributed.is_available():
         return
     c10d = torch.distributed.distributed_c10d
@@ -72,7 +66,7 @@ def _new_group(
         c10d._world.pg_map[group] = ("nccl" if backend == "undefined" else backend, store)
         c10d._world.pg_backend_config[group] = str(c10d.BackendConfig(named))
         mail.of_group[group] = mail.Mail(rank, size, store)
-        cards.at_least(size)
+        placement.cards = max(placement.cards, size)
     return group, store
 
 
@@ -93,10 +87,3 @@ def _with_the_cpus_generator(initialise: Function, *args: Any, **kwargs: Any) ->
         random._rng_tracker = SimpleNamespace(
             distribute_region_enabled=False, _distribute_region=lambda *args, **kwargs: nullcontext()
         )
-
-
-def _send(tensor: torch.Tensor) -> Any:
-    """`multiprocessing` has its own way to pickle a tensor."""
-    if tensor in uncomputed:
-        state.case.pickled.add((tensor.dtype, tuple(tensor.shape)))
-    return reductions.reduce_tensor(tensor)

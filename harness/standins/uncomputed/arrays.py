@@ -1,4 +1,4 @@
-"""Memory that a tensor shares with a NumPy array. The array carries no mark, so nothing follows what it is given."""
+"""Notices a write to memory that a tensor shares with a NumPy array or another process, where no mark follows it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.standins.device import placement
 from triton_compat.harness.standins.marks import Marks, address, on_host, uncomputed, unsized
-from triton_compat.harness.standins.uncomputed import branches, proxies
+from triton_compat.harness.standins.uncomputed import branches, proxies, saved
 
 _shared = Marks()
 _in_use: dict[int | None, list[Callable[[], object]]] = {}  # by storage: each tells whether an array still has it
@@ -65,3 +65,7 @@ def _share(tensor: torch.Tensor, is_in_use: Callable[[], object]) -> None:
 def _notice_write(tensor: torch.Tensor) -> None:
     if tensor in _shared and any(each() is not None for each in _in_use[address(tensor)]):
         branches.guess("writes a value that only a GPU can give into the memory of a NumPy array")
+    with torch._C.DisableTorchFunction():
+        in_shared_memory = tensor.is_cpu and tensor.untyped_storage().is_shared() and not saved.may_hold(tensor)
+    if in_shared_memory and torch.utils.data.get_worker_info() is None:  # a loader's worker sends its batch afterwards
+        branches.guess("writes a value that only a GPU can give into memory that another process has")

@@ -96,6 +96,12 @@ def holds() -> bool:
     return (state.following and not _can_be_caught(frames.caller("torch.testing."))) or decide(object(), True, True)
 
 
+def may_raise(error: Exception) -> None:
+    """Stand for an operation that raises `error` for some values. That is a check like any other."""
+    if state.following and not holds():
+        raise error
+
+
 def needs_plain_bools() -> bool:
     asking = frames.up_to_the_test(frames.caller("torch."))
     files = {frame.f_code.co_filename for frame in asking if not frames.module(frame).startswith(_NO_TESTS)}

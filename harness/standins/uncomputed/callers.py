@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy
 
 from triton_compat.harness.adapters import frames
-from triton_compat.harness.standins.uncomputed import instructions
+from triton_compat.harness.standins.uncomputed import branches, instructions
 
 _OF_NUMPY = (
     "array", "asarray", "float32", "float64", "mean", "median", "std", "var", "sum", "min", "max", "argmin", "argmax",
@@ -31,6 +31,8 @@ _GO_BETWEENS = ("__torch_function__", "handle_torch_function", "__len__", "__arr
 
 def taker() -> types.FrameType:
     """The frame whose instruction needs the value."""
+    if not instructions.KNOWS_THE_STACK:
+        branches.guess("needs a value that only a GPU can give, and triton-compat cannot follow one on this Python")
     return next(each for each in _outwards(frames.caller()) if not _passes_on(each))
 
 

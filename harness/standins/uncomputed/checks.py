@@ -11,14 +11,13 @@ from torch.testing import _comparison
 
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.standins.marks import is_unsized, uncomputed
-from triton_compat.harness.standins.uncomputed import branches, proxies, unwrapping
+from triton_compat.harness.standins.uncomputed import branches, proxies
 
 _DIFFERENT = "values that were never computed are not close"
 _OF_NUMPY = ("allclose", "equal", "almost_equal", "approx_equal", "array_equal", "array_almost_equal", "array_less")
 
 
 def install() -> None:
-    unwrapping.install()
     wrap(_comparison.TensorLikePair, "_compare_values", _compare_pair)
     for pair in (_comparison.NumberPair, _comparison.BooleanPair):
         wrap(pair, "compare", _compare_pair)

@@ -64,7 +64,7 @@ class Time:
         frame = callers.past_numpy(callers.taker())
         if self.launches is None and _is_own(frame) and callers.pure_function(frame):
             is_positive = self.is_positive and type(number) is float
-            instructions.replace_result(frame, lambda got: _derived(got, self, is_positive=is_positive), lambda: None)
+            instructions.replace_result(frame, lambda got: _derived(got, self, is_positive=is_positive))
         return number
 
 

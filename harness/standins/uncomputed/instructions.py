@@ -3,6 +3,9 @@
 Python insists that `float(x)` gives a float, so no object can answer it with a proxy. A trace function can act as soon
 as the call is over, while the result is still on top of the frame's stack. CPython has no interface to that stack. It
 follows the frame's variables in memory, and its depth at each instruction follows from the bytecode.
+
+That layout is CPython's own, so memory is touched only on the releases that this was tested with. On any other,
+`KNOWS_THE_STACK` is false, no callee is known and no result is replaced. The caller must then do without an answer.
 """
 
 from __future__ import annotations
@@ -11,24 +14,17 @@ import bisect
 import ctypes
 import dis
 import functools
-import itertools
 import sys
 import types
 from typing import Any, Callable
 
+_NEWEST_PYTHON = (3, 14)  # raise it once tests/samples/shown/replace_results.py passes on a newer one
+_MOST_HEADER_WORDS = 64  # Python 3.9 has the longest header, of 45 words
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _BORROWED = 1  # from Python 3.14, this bit says that the stack holds no reference to the object
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_FUNCTION_EX", "CALL_METHOD")
 _OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "CONTAINS_OP")
-_NO_NEXT = (
-    "RETURN_VALUE",
-    "RETURN_CONST",
-    "RAISE_VARARGS",
-    "RERAISE",
-    "JUMP_FORWARD",
-    "JUMP_BACKWARD",
-    "JUMP_ABSOLUTE",
-)
+_NO_NEXT = ("RETURN_VALUE", "RETURN_CONST", "RAISE_", "RERAISE", "JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE")
 _IN_PYTHON = (types.FunctionType, types.MethodType)
 
 Trace = Callable[[types.FrameType, str, Any], Any]
@@ -49,7 +45,9 @@ def is_formatting(frame: types.FrameType) -> bool:
 
 def has_result(frame: types.FrameType) -> bool:
     """Whether the instruction leaves one value on the stack, and goes on to the next."""
-    running, _ = _running(frame)
+    running, following = _running(frame)
+    if sys.version_info >= (3, 13) and following.opname in ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE"):
+        return False  # the jump takes its operand for a bool, and would never ask another object for its truth
     if running.opname == "LOAD_ATTR":
         return dis.stack_effect(running.opcode, running.arg) == 0
     return running.opname in _CALLS or running.opname.startswith(_OPERATORS)
@@ -57,18 +55,22 @@ def has_result(frame: types.FrameType) -> bool:
 
 def callee(frame: types.FrameType) -> int | None:
     """The `id` of what the frame is calling. It lies where the result will, or after an empty slot there."""
-    if not is_call(frame):
+    if not (KNOWS_THE_STACK and is_call(frame)):
         return None
     slot = _top(frame, _running(frame)[1].offset)
     first, second = (word & ~_BORROWED for word in (ctypes.c_size_t * 2).from_address(slot))
     return first or second
 
 
-def replace_result(frame: types.FrameType, change: Callable[[Any], Any], failed: Callable[[], None]) -> None:
+def replace_result(
+    frame: types.FrameType, change: Callable[[Any], Any], failed: Callable[[], None] = lambda: None
+) -> None:
     """The instruction gives `change(its result)`. If it raises, `failed` is called. The first request stands.
 
     The result of formatting a part of an f-string is the whole string.
     """
+    if not KNOWS_THE_STACK:
+        return
     waiting = frame.f_trace if isinstance(frame.f_trace, _Waiting) else _Waiting(frame)
     waiting.changes.setdefault(
         _after_the_string(frame) if is_formatting(frame) else _running(frame)[1].offset, (change, failed)
@@ -151,7 +153,9 @@ def _swap(address: int, change: Callable[[Any], Any]) -> None:
     new = change(old.value)
     if new is not old.value:
         ctypes.pythonapi.Py_IncRef(ctypes.c_void_p(id(new)))
-        slot.value = id(new)
+        # From Python 3.14, the stack only ever borrows an immortal object, and a jump knows `True` by those very bits.
+        is_borrowed = sys.version_info >= (3, 14) and vars(sys)["_is_immortal"](new)
+        slot.value = id(new) | (_BORROWED if is_borrowed else 0)
         if not held & _BORROWED:
             ctypes.pythonapi.Py_DecRef(ctypes.c_void_p(held))
 
@@ -222,9 +226,13 @@ def _memory(frame: types.FrameType) -> int:
 
 
 def _header(first_variable: object) -> int:
-    """How many words come before a frame's variables."""
+    """Return how many words come before a frame's variables, or 0 on a Python that may lay them out otherwise."""
+    has_usual_objects = object.__basicsize__ == 2 * _WORD  # those of a free-threaded build are larger
+    if sys.implementation.name != "cpython" or sys.version_info[:2] > _NEWEST_PYTHON or not has_usual_objects:
+        return 0
     words, wanted = ctypes.cast(_memory(sys._getframe()), ctypes.POINTER(ctypes.c_size_t)), id(first_variable)
-    return next(index for index in itertools.count() if words[index] & ~_BORROWED == wanted)
+    return next((index for index in range(_MOST_HEADER_WORDS) if words[index] & ~_BORROWED == wanted), 0)
 
 
 _HEADER = _header(object())
+KNOWS_THE_STACK = bool(_HEADER)

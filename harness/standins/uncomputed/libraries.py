@@ -5,23 +5,18 @@ All that such a library then gives back is uncomputed. A value that gets out in 
 
 from __future__ import annotations
 
-import functools
-import os
 import sys
 import threading
-import time
 import types
-from contextlib import suppress
 from typing import Any
 
 import numpy
 
 from triton_compat.harness.adapters import frames
-from triton_compat.harness.standins.uncomputed import branches, callers, instructions, proxies, statements
+from triton_compat.harness.standins.uncomputed import branches, callers, files, instructions, proxies, statements
 
 _TEXTS = ("__repr__", "__str__", "__format__")
 _STAND_FOR_A_CALL = ("__new__", "__init__", "__call__")
-_CLOCK_OF_FILES = 5  # Linux's CLOCK_REALTIME_COARSE
 _holders: set[str] = set()  # the libraries that have had a value
 
 
@@ -38,15 +33,10 @@ def hold(library: str) -> bool:
     if not _holders:
         sys.setprofile(_watch)
         threading.setprofile(_watch)
-        watch_files()
+        sys.addaudithook(_audit)
+        files.distrust()
     _holders.add(library)
     return True
-
-
-@functools.cache
-def watch_files() -> None:
-    """From now on, a file that is written may hold made-up numbers."""
-    sys.addaudithook(functools.partial(_audit, time.clock_gettime(_CLOCK_OF_FILES)))
 
 
 def is_for_the_program() -> bool:
@@ -94,17 +84,10 @@ def _give_back(frame: types.FrameType, caller: types.FrameType, value: Any) -> N
     branches.guess()
 
 
-def _audit(since: float, event: str, arguments: tuple[Any, ...]) -> None:
-    """A value can also come back through a file that was written since then, or once the watch is over."""
-    if event == "sys.setprofile" and _holders and threading.current_thread() is threading.main_thread():
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Guess when a profiler of the program's takes the place of the watch."""
+    if event == "sys.setprofile" and threading.current_thread() is threading.main_thread():
         branches.guess()
-    elif event == "open" and isinstance(arguments[0], (str, bytes)) and not arguments[2] & os.O_WRONLY:
-        if not is_for_the_program():
-            return
-        with suppress(OSError):
-            status = os.stat(arguments[0])
-            if status.st_size and status.st_mtime >= since and not arguments[2] & os.O_TRUNC:
-                branches.guess()
 
 
 def _is_a_librarys(value: Any) -> bool:

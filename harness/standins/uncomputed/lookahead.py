@@ -24,7 +24,7 @@ from triton_compat.harness import recorder
 from triton_compat.harness.adapters import frames
 from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import blame, state
-from triton_compat.harness.standins.uncomputed import instructions, isolation, snapshot, statements
+from triton_compat.harness.standins.uncomputed import branches, instructions, isolation, snapshot, statements
 
 _MOST_PATHS = 64
 _MOST_ANSWERS = 8
@@ -145,9 +145,8 @@ class Path:
     def fail(self, error: BaseException) -> NoReturn:
         steps = list(traceback.walk_tb(error.__traceback__))
         place = f"{type(error).__name__} {[(frame.f_code.co_name, line) for frame, line in steps]}"
-        # Dividing by a proxy checks that it is not zero, and `int` checks that it is finite.
         raiser = steps[-1][0]
-        by_a_proxy = isinstance(error, ArithmeticError) and frames.module(raiser).startswith(frames.STANDINS)
+        by_a_proxy = raiser.f_code is branches.may_raise.__code__
         if isinstance(error, AssertionError) and raiser is not self._asker and frames.is_the_program(self._asker):
             self._is_certain &= frames.module(raiser).startswith(("torch.testing.", frames.STANDINS))
         by_a_child = isinstance(error, subprocess.CalledProcessError) and type(error.returncode) is not int

@@ -18,19 +18,13 @@ from typing import Any, Callable
 import numpy
 
 from triton_compat.harness.adapters import frames
-from triton_compat.harness.protocol import events
-from triton_compat.harness.standins import state
 from triton_compat.harness.standins.blame import PLACEHOLDER
-from triton_compat.harness.standins.uncomputed import branches, callers, escapes, libraries
+from triton_compat.harness.standins.uncomputed import branches, escapes, files, libraries, texts
 
 _DATA = (numbers.Number, numpy.generic, numpy.ndarray)
 _ARRAY_FACTS = ("shape", "ndim", "size", "strides", "nbytes")
 _KEEP_THE_SIZE = ("astype", "copy", "flatten", "ravel", "reshape", "squeeze", "transpose", "tolist", "view")
 _ONLY_READ = ("get", "keys", "values", "items", "index", "count", "copy")
-_OF_TEXT = (
-    "__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__contains__", "__add__", "startswith", "endswith",
-    "split", "rsplit", "splitlines", "find", "strip", "lower", "upper", "replace",
-)  # fmt: skip
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "pow", "lshift", "rshift", "and", "or", "xor")
 _DIVISIONS = {"truediv": operator.truediv, "floordiv": operator.floordiv, "mod": operator.mod, "divmod": divmod}
 _ORDERS = (operator.lt, operator.gt, operator.eq)  # tuples are compared with the last
@@ -123,11 +117,11 @@ class Uncomputed:
         return lambda *args, **kwargs: derive(method, (self, *args), kwargs, sized=name in _KEEP_THE_SIZE)
 
     def __repr__(self) -> str:
-        return text()
+        return texts.of_a_value()
 
     def __format__(self, specification: str) -> str:
         format(self._value, specification)
-        return text()
+        return texts.of_a_value()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Uncomputed, (self._value, self._sized)
@@ -147,25 +141,6 @@ class UncomputedList(list):  # type: ignore[type-arg]
         return equal if equal is NotImplemented else equal ^ True
 
 
-class UncomputedText(str):
-    """It can be printed freely. What the program asks about it is uncomputed; its other methods are added below."""
-
-    def __hash__(self) -> int:
-        if escapes.is_a_lookup(sys._getframe(1)):
-            branches.guess()
-        return str.__hash__(self)
-
-    def __str__(self) -> str:
-        return self if callers.can_launch(sys._getframe(1)) else str.__str__(self)
-
-    def __format__(self, specification: str) -> str:
-        escapes.text()
-        return UncomputedText(str.__format__(self, specification))
-
-    def __radd__(self, other: str) -> Any:
-        return UncomputedText(str.__add__(other, self)) if type(other) is str else NotImplemented
-
-
 def proxy(value: Any, sized: bool = True) -> Any:
     if type(value) is tuple:
         return tuple(proxy(item, sized) for item in value)
@@ -181,7 +156,7 @@ def cover(result: Any, sized: bool) -> Any:
     if type(result) is tuple:
         return tuple(cover(item, sized) for item in result)
     if type(result) is str and "\n" in result:  # such as a table
-        return UncomputedText(re.sub(r"\d+\.\d+", PLACEHOLDER, result))
+        return texts.UncomputedText(re.sub(r"\d+\.\d+", PLACEHOLDER, result))
     if not _is_data(result):
         branches.guess()
         return result
@@ -191,18 +166,6 @@ def cover(result: Any, sized: bool) -> Any:
 def made_up(figure: Any) -> Any:
     """A time or a memory figure, in place of a GPU's."""
     return [*map(made_up, figure)] if isinstance(figure, list) else proxy(figure)
-
-
-def text() -> str:
-    """A failed `assert` quotes its values, and the placeholder there would mean that text was compared."""
-    asker = frames.module(frames.caller("torch.", "reprlib.", "pprint."))
-    if asker.startswith("_pytest."):
-        return "..."
-    if asker.startswith(frames.STANDINS):  # Python itself, which takes the code of a `SystemExit` for a message
-        state.tell(events.Limit("guessed", "a process exits with a status that only a GPU can give"))
-        return PLACEHOLDER
-    escapes.text()
-    return UncomputedText(PLACEHOLDER)
 
 
 def found_in(value: Any) -> list[Uncomputed]:
@@ -239,6 +202,8 @@ def derive(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], size
     except (ArithmeticError, LookupError, ValueError):
         branches.guess()
         raise
+    if result is None:  # it was called for its effect, as `tofile` is
+        files.distrust()
     targets = kwargs.get("out", args[:1] if result is None else ())
     if any(type(target) is numpy.ndarray for target in (targets if isinstance(targets, tuple) else (targets,))):
         branches.guess()  # it was written to an ordinary array
@@ -294,8 +259,8 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any
             return function(plain(left), plain(right))
         divides = function in _DIVISIONS.values() and type(right) is Uncomputed
         if divides and type(right._value) in (int, float):
-            if state.following and not libraries.take_values() and not branches.holds():
-                raise ZeroDivisionError("division by zero")
+            if not libraries.take_values():
+                branches.may_raise(ZeroDivisionError("division by zero"))
             right = Uncomputed(right._value or type(right._value)(1))
         return derive(function, (left, right), {}, sized=True)
 
@@ -306,22 +271,6 @@ def _unary(function: Callable[..., Any]) -> Any:
     return lambda *args: derive(function, args, {}, sized=True)
 
 
-def _of_text(name: str) -> Any:
-    def method(self: UncomputedText, *args: Any, **kwargs: Any) -> Any:
-        """Other code than the program's gets plain answers, as it takes a file's name apart or lays out a message."""
-        result, asker = getattr(str, name)(self, *args, **kwargs), sys._getframe(1)
-        if type(result) is str and callers.can_launch(asker):
-            return UncomputedText(result)
-        if result is NotImplemented or (result is True and name in ("__contains__", "startswith", "endswith")):
-            return result
-        is_compared = name in ("__eq__", "__ne__") and frames.module(asker).startswith("unittest.")
-        return Uncomputed(result) if is_compared or callers.can_launch(asker) else result
-
-    return method
-
-
-for _name in _OF_TEXT:
-    setattr(UncomputedText, _name, _of_text(_name))
 for _name, _function in {**{name: vars(operator)[f"__{name}__"] for name in _ARITHMETIC}, **_DIVISIONS}.items():
     setattr(Uncomputed, f"__{_name}__", _binary(_function))
     setattr(Uncomputed, f"__r{_name}__", _binary(_function, reflected=True))

@@ -9,7 +9,7 @@ import torch
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import placement
 from triton_compat.harness.standins.marks import address, copied, is_unsized, tensors_in, uncomputed, unsized
-from triton_compat.harness.standins.uncomputed import arrays, branches, escapes, libraries, proxies
+from triton_compat.harness.standins.uncomputed import arrays, branches, escapes, libraries, proxies, texts
 
 _VALUES = ("item", "tolist", "numpy", "is_nonzero", "equal", "allclose")
 _TRUTHS = ("__bool__", "__contains__")
@@ -18,6 +18,7 @@ _TEXTS = ("__repr__", "__format__")
 _SIZES = ("shape", "size", "numel", "nelement", "stride", "nbytes", "is_contiguous", "is_same_size")
 _SPLITS = ("unbind", "split", "chunk", "__iter__")
 _COPIES = ("tensor", "as_tensor", "asarray", "new_tensor")  # these copy memory without any operation
+_CALLING_BACK = ("apply_", "map_", "map2_")  # these hand each element to a function of the program
 _BACKWARD = ("backward", "grad")
 
 
@@ -44,8 +45,12 @@ def follow(call: Callable[[Any, dict[str, Any]], Any], func: Any, args: Any, kwa
         if case.not_pointwise != not_pointwise or not isinstance(result, torch.Tensor):  # it may be a size or an index
             branches.guess()
         _mark(result, inputs)
-    if not any(tensor in uncomputed for tensor in inputs) or name in _BACKWARD or _is_custom_operator(func):
+    # The tensors of `torch.func` carry no mark, and so only the count of reads tells of them.
+    is_known = case.reads == reads and not any(tensor in uncomputed for tensor in inputs)
+    if is_known or name in _BACKWARD or _is_custom_operator(func):
         return result
+    if name in _CALLING_BACK:
+        branches.guess()
     sized = not any(map(is_unsized, inputs))
     if next(tensors_in(result), None) is None:
         return _handed_over(name, inputs, result, sized)
@@ -75,7 +80,7 @@ def _handed_over(name: str, inputs: list[torch.Tensor], result: Any, sized: bool
     if name in _TRUTHS:
         return escapes.truth(inputs[0] if name == "__bool__" else object(), result)
     if name in _TEXTS:
-        return proxies.text()
+        return texts.of_a_value()
     if name in _NUMBERS or name == ("__array__" if sized else "__len__"):
         return escapes.number(result, is_whole=not inputs[0].is_floating_point())
     if name in ("__array__", "__dlpack__") or (name in _SPLITS and not sized):

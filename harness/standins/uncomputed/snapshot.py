@@ -18,8 +18,9 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters import frames
+from triton_compat.harness.standins.device import generators
 from triton_compat.harness.standins.marks import address, on_host, uncomputed, unsized
-from triton_compat.harness.standins.uncomputed import clocks, proxies
+from triton_compat.harness.standins.uncomputed import clocks, proxies, texts
 
 _MOST_OBJECTS = 200_000
 _NUMBERS = (int, float, complex, bool, type(None))
@@ -33,7 +34,7 @@ def scalars(variables: Mapping[str, Any]) -> dict[str, tuple[str, int]]:
     found = {}
     for name, held in variables.items():
         value = clocks.plain(held._value if type(held) is proxies.Uncomputed else held)
-        if type(value) in (int, float, bool, str, proxies.UncomputedText) and not _is_pythons(name):
+        if type(value) in (int, float, bool, str, texts.UncomputedText) and not _is_pythons(name):
             found[name] = "str" if isinstance(value, str) else type(value).__name__, hash((repr(value), type(held)))
     return found
 
@@ -47,6 +48,7 @@ def take(frame: types.FrameType | None, *more: object, besides: Collection[str] 
     stack = list(frames.up_to_the_test(frame))
     running = {frames.module(outer)[:-1] for outer in stack}
     settings = [torch.default_generator, random.getstate(), torch.get_default_dtype(), torch.is_grad_enabled()]
+    settings.append(vars(generators.default))
     waiting: list[Any] = [*more, settings, os.environ.copy(), *map(sys.modules.get, sorted(running))]
     waiting += [_variables(outer.f_locals, besides if outer is frame else ()) for outer in stack]
     digest = hashlib.sha256()
@@ -56,7 +58,7 @@ def take(frame: types.FrameType | None, *more: object, besides: Collection[str] 
         kind = type(item)
         if kind in _NUMBERS:
             digest.update(f"{item!r},".encode())
-        elif kind in (str, bytes) or kind is proxies.UncomputedText:
+        elif kind in (str, bytes) or kind is texts.UncomputedText:
             digest.update(f"'{hash(item[:])},".encode())
         elif id(item) in seen:
             digest.update(f"#{seen[id(item)][0]},".encode())

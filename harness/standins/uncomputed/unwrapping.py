@@ -15,14 +15,13 @@ import numpy
 from triton_compat.harness.adapters import imports
 from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.standins.blame import PLACEHOLDER
-from triton_compat.harness.standins.uncomputed import branches, libraries, proxies
+from triton_compat.harness.standins.uncomputed import files, libraries, proxies
 
 _STATISTICS = ("mean", "fmean", "geometric_mean", "harmonic_mean", "median", "stdev", "pstdev", "variance", "pvariance")
 
 
 def install() -> None:
     wrap(json.JSONEncoder, "iterencode", _encode)
-    wrap(json.JSONDecoder, "raw_decode", _decode)
     for name in _STATISTICS:
         wrap(statistics, name, _sum_up)
     for name in ("md5", "sha1", "sha256", "sha512"):
@@ -60,12 +59,6 @@ def _encode(encode: Function, encoder: Any, value: Any, *args: Any, **kwargs: An
     return encode(encoder, value, *args, **kwargs)
 
 
-def _decode(decode: Function, decoder: Any, s: str, *args: Any, **kwargs: Any) -> Any:
-    if PLACEHOLDER in s and libraries.is_for_the_program():
-        branches.guess()
-    return decode(decoder, s, *args, **kwargs)
-
-
 def _sum_up(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     args = tuple(list(each) if hasattr(type(each), "__iter__") else each for each in args)
     return proxies.derive(function, args, kwargs) if proxies.found_in(args) else function(*args, **kwargs)
@@ -73,7 +66,7 @@ def _sum_up(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def _save(save: Function, /, *args: Any, **kwargs: Any) -> None:
     if proxies.found_in((args, kwargs)):
-        libraries.watch_files()
+        files.distrust()
         args, kwargs = proxies.plain((args, kwargs))
     save(*args, **kwargs)
 

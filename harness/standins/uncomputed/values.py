@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
 
 import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from triton_compat.harness import adapters, recorder
-from triton_compat.harness.adapters.patching import Function, wrap
+from triton_compat.harness import adapters
 from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
-from triton_compat.harness.standins.device import mixing, precision, triton_tools
-from triton_compat.harness.standins.marks import copied, exposed, on_host, replace_tensors, tensors_in, uncomputed
-from triton_compat.harness.standins.uncomputed import arrays, branches, clocks, processes, proxies, shortcuts
+from triton_compat.harness.standins.device import mixing, precision
+from triton_compat.harness.standins.marks import (
+    address,
+    copied,
+    exposed,
+    is_unsized,
+    on_host,
+    replace_tensors,
+    tensors_in,
+    uncomputed,
+)
+from triton_compat.harness.standins.uncomputed import branches, clocks, proxies, saved, shortcuts, texts
 
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
-_UNSEEN_INDEXING = torch.__version__ < (2, 1)  # there, no function mode is told of `x[mask]`
+_REFUSE_NO_ELEMENTS = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 
 
 class Values(TorchDispatchMode):
@@ -46,27 +53,15 @@ Values.__torch_dispatch__ = Values.dispatch
 
 
 def install() -> None:
-    assert recorder.job is not None
-    triton_tools.install(recorder.job.triton_module)
-    arrays.install()
-    clocks.install()
-    processes.install()
     adapters.on_launch(_after_launch)
     adapters.on_argument(_for_a_kernel)
-    wrap(torch.Tensor, "_reduce_ex_internal", _note_pickling)
     if hasattr(torch.utils, "deterministic"):  # or deterministic algorithms would touch every page of `torch.empty`
         torch.utils.deterministic.fill_uninitialized_memory = False
 
 
-def _note_pickling(reduce: Function, tensor: torch.Tensor, protocol: int) -> Any:
-    if tensor in uncomputed:
-        state.case.pickled.add((tensor.dtype, tuple(tensor.shape)))
-    return reduce(tensor, protocol)
-
-
 def _for_a_kernel(value: Any, is_constant: bool) -> Any:
     """Triton specialises on an integer's value, and not on a float's."""
-    if type(value) is proxies.UncomputedText:
+    if type(value) is texts.UncomputedText:
         branches.guess()
     if issubclass(type(value), clocks.Time):
         value = proxies.proxy(clocks.plain(value)) if value.launches is None else clocks.plain(value)
@@ -118,8 +113,14 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     unknown = not (name.endswith("_like") or name.startswith("new_")) and any(t in uncomputed for t in inputs)
     if unknown and _reads_values(func, name, args):
         state.case.reads += 1
-        if _UNSEEN_INDEXING and not _calling_module().startswith(("torch.", "triton_compat.harness.")):
+        if (
+            not state.thread.in_a_function
+        ):  # native code, such as TorchScript's, has the value where we cannot follow it
             branches.guess()
+    if unknown and name == "_linalg_check_errors":
+        return branches.may_raise(torch.linalg.LinAlgError("the matrix cannot be factorised"))
+    if unknown and name in _REFUSE_NO_ELEMENTS and is_unsized(inputs[0]):
+        branches.may_raise(RuntimeError("the selection is empty"))
     may_skip = func.namespace == "aten" and state.may_skip_operations()
     result = shortcuts.skip(func, args, kwargs, inputs, unknown) if may_skip else None
     if result is not None:
@@ -130,16 +131,15 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if unknown and _depends_on_values(func, args, kwargs):
             vars(error)["caused_by_uncomputed_values"] = True
         raise
-    if unknown or (name == "set_" and (result.dtype, tuple(result.shape)) in state.case.pickled):
+    is_captured = state.case.is_capturing and not state.thread.on_host and bool(inputs)
+    if unknown or is_captured or (name == "set_" and saved.may_hold(result)):
         for tensor in tensors_in([result, *(args[index] for index in _mutated(func) if index < len(args))]):
             uncomputed.add(tensor)
+            if address(tensor) is None:  # a sparse tensor has no storage to mark
+                branches.guess()
     elif name in _EMPTIES and not result.is_floating_point() and not result.is_meta:
         shortcuts.fill(result)  # what is left unwritten must not be read as a size of billions
     return result
-
-
-def _calling_module() -> str:
-    return str(sys._getframe(3).f_globals.get("__name__"))
 
 
 def _reads_values(func: Any, name: str, args: Any) -> bool:
@@ -158,8 +158,9 @@ def _is_composite(func: Any) -> bool:
 
 @functools.cache
 def _mutated(func: Any) -> list[int]:
-    arguments = func._schema.arguments
-    return [index for index, argument in enumerate(arguments) if argument.alias_info and argument.alias_info.is_write]
+    """Return the places of the arguments that it may write. Batch normalisation does not declare its own."""
+    schema = torch._C._SchemaInfo(func._schema)
+    return [index for index, argument in enumerate(func._schema.arguments) if schema.is_mutable(argument.name)]
 
 
 def _depends_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:

@@ -147,6 +147,25 @@ sys.settrace(None)
 assert [event for name, event in lines if name == "plain"] == ["call", "line", "return"]
 
 
+class Box:
+    """A jump may take the result of `in` for a bool without asking, and knows a bool by its bits on the stack."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def __contains__(self, item):
+        if instructions.has_result(frame := sys._getframe(1)):
+            instructions.replace_result(frame, lambda value: self.answer)
+            return not self.answer
+        return bool(self.answer)
+
+
+for answer in (True, False, [0], []):
+    assert ("yes" if 1 in Box(answer) else "no") == ("yes" if answer else "no")
+    found = 1 in Box(answer)
+    assert found is answer and ("yes" if found else "no") == ("yes" if answer else "no")
+
+
 def watched():
     return 4.0
 
