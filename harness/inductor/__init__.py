@@ -1,4 +1,4 @@
-"""`torch.compile`: watch it, stand in for the GPU that it needs, or leave it out. See docs/compile-mode.md."""
+"""Watches `torch.compile`, stands in for the GPU that it needs, or leaves it out."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def install(job: Job) -> None:
-    if support.evident(job) is None:
+    if support.known_reason(job) is None:
         launches.install()
         watching.install(on_gpu=job.mode == "gpu")
         if job.mode == "gpu":
@@ -36,7 +36,7 @@ def install(job: Job) -> None:
 
 @contextmanager
 def case() -> Iterator[None]:
-    state.case = state.CaseState()
+    state.case = state.CompileState()
     try:
         yield
     finally:
@@ -48,13 +48,13 @@ def case() -> Iterator[None]:
 
 
 def likely_users(items: Mapping[str, pytest.Item]) -> list[str]:
-    """The cases that seem to call `torch.compile`. This serves only to save time."""
+    """Return the cases that seem to call `torch.compile`. This serves only to save time."""
     codes = {case: getattr(getattr(item, "function", None), "__code__", None) for case, item in items.items()}
     return [case for case, code in codes.items() if code and {"torch", "compile"} <= set(code.co_names)]
 
 
 def out_of_reach(job: Job, items: Mapping[str, pytest.Item]) -> dict[str, str]:
-    """The cases that are marked `needs_inductor` and cannot have it, each with the reason."""
+    """Return the cases that are marked `needs_inductor` and cannot have it, each with the reason."""
     if likely_users(items):
         support.why_not(job)  # once here, and not in the fork of each case
     marked = [case for case, item in items.items() if item.get_closest_marker("needs_inductor")]
@@ -62,7 +62,7 @@ def out_of_reach(job: Job, items: Mapping[str, pytest.Item]) -> dict[str, str]:
 
 
 class _Chooser:
-    """Chooses between the real compiler and the eager one. That takes seconds, so it waits for the first use."""
+    """This chooses between the real compiler and the eager one. That takes seconds, so it waits for the first use."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -74,7 +74,7 @@ class _Chooser:
         return compile(*args, **kwargs)
 
     def optimize(self, optimize: Function, context: Any, function: Any) -> Any:
-        """`torch._dynamo.optimize` goes round `torch.compile`."""
+        """Make the same choice for `torch._dynamo.optimize`, which goes round `torch.compile`."""
         return optimize(context, function) if self._eager is None else self._eager(function)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""A `torch.compile` whose results run eagerly, and say so. It serves where Inductor is out of reach."""
+"""Replaces `torch.compile` where Inductor is out of reach. The functions then run eagerly, and say so."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class EagerCompile:
 
 
 def _is_without_kernels(backend: Any) -> bool:
-    """Outside `torch.compile`, `flex_attention` and `torch.cond` call it with a debugging backend of Dynamo's."""
+    """Tell whether the backend writes no kernels. `flex_attention` and `torch.cond` use such a one when run eagerly."""
     return backend in ("eager", "aot_eager") or getattr(backend, "__module__", "") == "torch._dynamo.backends.debugging"
 
 

@@ -16,7 +16,7 @@ from triton_compat.harness.adapters.patching import Function, wrap
 from triton_compat.harness.inductor import imports, launches
 from triton_compat.harness.protocol.launches import Launch
 
-_MOST_CONFIGURATIONS = 3  # Inductor will choose one of them
+_MOST_CONFIGURATIONS = 3  # Inductor will choose only one, so with more, most guesses would be wasted
 _DTYPES = {"bf": "bfloat", "fp": "float", "i": "int", "u": "uint"}
 
 
@@ -34,7 +34,7 @@ def install(tell: Callable[[Launch], None]) -> None:
 
 
 def _arguments(kernel: Any) -> dict[str, Any]:
-    """Inductor writes each fixed size into the kernel's text."""
+    """Return arguments of the kernel's types, with the fixed sizes that Inductor has written into its text."""
     sizes = dict(re.findall(r"^\s+(\w+numel) = (\d+)$", kernel.fn.src, re.MULTILINE))
     return {
         name: torch.empty(1, dtype=_dtype(kind[1:]), device="cpu") if kind.startswith("*") else int(sizes[name])

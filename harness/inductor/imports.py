@@ -1,4 +1,4 @@
-"""Importing Dynamo takes seconds, so its modules are patched when a test first causes their import."""
+"""Patches Dynamo's modules when a test first causes their import, since importing them takes seconds."""
 
 from __future__ import annotations
 

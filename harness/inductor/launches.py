@@ -1,4 +1,4 @@
-"""Inductor launches its kernels with a launcher of its own. This hands those launches to the watcher."""
+"""Hands the watcher the launches that Inductor makes with a launcher of its own."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ def install() -> None:
 
 
 def _patch_skip_list(module: Any) -> None:
-    """After a graph break Dynamo would go on to compile our own hooks."""
+    """Keep Dynamo from going on to compile our own hooks after a graph break."""
     module.add(__name__.partition(".inductor")[0])
 
 
 def _patch_launching(module: Any) -> None:
-    """A kernel's first call chooses its configuration. It is seen as soon as that is known, and before it is made."""
+    """Show the watcher each launch once its configuration is known, which the kernel's first call chooses."""
     tuner = module.CachingAutotuner
     original = tuner.run
 
@@ -69,7 +69,7 @@ def _see(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str, A
 
 
 def _parameters(launcher: Any) -> Sequence[str]:
-    """A launcher is a generated function, whose parameters have the names of the kernel's."""
+    """Return the names of the launcher's parameters. It is a generated function, and they are the kernel's."""
     code = launcher.__code__
     return code.co_varnames[: code.co_argcount]
 
@@ -94,7 +94,7 @@ def record(kernel: Any, launcher: Any, args: Sequence[Any], kwargs: Mapping[str,
 
 
 def _function(kernel: Any) -> Any:
-    """A kernel that was compiled in another process, or comes from a cache, has lost its Python function."""
+    """Return the kernel's function. One that another process compiled, or that comes from a cache, is loaded again."""
     if kernel.fn.fn is not None:
         return kernel.fn
     reload = getattr(kernel, "_reload_kernel", None)

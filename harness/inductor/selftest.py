@@ -23,16 +23,16 @@ from triton_compat.harness.inductor import standins, state
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.standins import modes
 
-_LIMIT_SECONDS = 600
+_LIMIT_SECONDS = 600  # it only has to end a hang, and a cold compilation on a busy machine takes minutes
 
 
 @dataclass
-class Failure:
+class SelfTestFailure:
     message: str
     in_triton: bool = False  # torch met a Triton that it was not written for
 
     @classmethod
-    def of(cls, error: BaseException) -> Failure:
+    def of(cls, error: BaseException) -> SelfTestFailure:
         while inner := getattr(error, "inner_exception", None):
             error = inner
         modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -44,8 +44,8 @@ class Failure:
         return cls(f"{type(error).__name__}: {line}"[:200], in_triton and not isinstance(error, OSError))
 
 
-def run(job: Job) -> Failure | None:
-    """Only a pass is remembered, since a failure may be the machine's."""
+def run(job: Job) -> SelfTestFailure | None:
+    """Return how the self-test fails, or None. Only a pass is remembered, since a failure may be the machine's."""
     from torch._inductor.runtime.runtime_utils import cache_dir
 
     with open(Path(cache_dir(), f"self-test-{_digest(job)}"), "a+") as record:
@@ -65,7 +65,7 @@ def _digest(job: Job) -> str:
     return hashlib.sha256(repr((job.target, versions, sources)).encode()).hexdigest()[:16]
 
 
-def _in_a_fork() -> Failure | None:
+def _in_a_fork() -> SelfTestFailure | None:
     with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
         folder = Path(scratch)
         sys.stdout.flush()
@@ -73,12 +73,12 @@ def _in_a_fork() -> Failure | None:
             _try_and_exit(folder)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         if not (folder / "result").exists():
-            return Failure(f"the process ended with status {status}")
+            return SelfTestFailure(f"the process ended with status {status}")
         fields = json.loads((folder / "result").read_text())
         if fields is None:
             return None
         print((folder / "log").read_text(errors="replace"), file=sys.stderr)
-        return Failure(**fields)
+        return SelfTestFailure(**fields)
 
 
 def _try_and_exit(folder: Path) -> NoReturn:
@@ -93,17 +93,17 @@ def _try_and_exit(folder: Path) -> NoReturn:
             _try()
         except Exception as error:
             traceback.print_exc()
-            failure = Failure.of(error)
+            failure = SelfTestFailure.of(error)
         (folder / "result").write_text(json.dumps(failure, default=vars))
     finally:
         os._exit(0)
 
 
 def _try() -> None:
-    """A softmax and its gradient must each launch a kernel, and the second call must reuse the graphs."""
+    """Check that a softmax and its gradient each launch a kernel, and that the second call reuses the graphs."""
     launches: list[str] = []
     adapters.on_launch(lambda name, *launch: launches.append(name))
-    state.case = state.CaseState()
+    state.case = state.CompileState()
     standins.install()
     with torch.inference_mode(False), torch.enable_grad(), modes.active():
         compiled = torch.compile(torch.nn.Softmax(-1), fullgraph=True)

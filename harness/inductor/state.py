@@ -1,4 +1,4 @@
-"""What is known of `torch.compile` in the running case."""
+"""Holds what is known of `torch.compile` in the running case."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from triton_compat.harness.protocol import events
 
 
 @dataclass
-class CaseState:
+class CompileState:
     told: list[events.Limit] = field(default_factory=list)
     launched: set[Any] = field(default_factory=set)  # Inductor's kernel objects
     wanted_inductor: bool = False  # a function that is compiled for it was called
@@ -19,7 +19,7 @@ class CaseState:
     undo: ExitStack = field(default_factory=ExitStack)  # what Inductor has changed in the process
 
 
-case: CaseState | None = None
+case: CompileState | None = None
 
 
 def tell(kind: Literal["partial", "untested", "note"], reason: str) -> None:

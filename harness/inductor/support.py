@@ -1,4 +1,4 @@
-"""Why Inductor cannot compile a test's kernels in this worker, if it cannot."""
+"""Tells why Inductor cannot compile a test's kernels in this worker, if it cannot."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import torch
 from triton_compat.harness.protocol.job import Job
 
 _SWITCHES = ("TORCHDYNAMO_DISABLE", "TORCH_COMPILE_DISABLE")
-_OLDEST_WITH_STANDINS = (2, 10)
+_OLDEST_WITH_STANDINS = (2, 10)  # the stand-ins patch parts of torch that older releases lack
 
 _found: list[str | None] = []  # what the trial of the stand-ins came to, once it has begun
 
 
-def evident(job: Job) -> str | None:
-    """The reasons that take no time to see."""
+def known_reason(job: Job) -> str | None:
+    """Return a reason that takes no time to see, or None."""
     if job.mode == "interpret":
         return "interpret mode cannot reach Inductor"
     if torch.__version__ < (2, 3):
@@ -39,8 +39,8 @@ def evident(job: Job) -> str | None:
 
 
 def why_not(job: Job) -> str | None:
-    """In compile mode, the first call takes seconds: it imports Inductor, and tests the stand-ins for it."""
-    reason = evident(job)
+    """Return the reason, or None. In compile mode the first call takes seconds, to test the stand-ins for Inductor."""
+    reason = known_reason(job)
     if reason is not None or job.mode == "gpu":
         return reason
     if not _found:
@@ -57,7 +57,7 @@ def _try_standins(job: Job) -> str | None:
         failure = selftest.run(job)
     except Exception as error:
         traceback.print_exc()
-        failure = selftest.Failure.of(error)
+        failure = selftest.SelfTestFailure.of(error)
     if failure is None:
         return None
     if failure.in_triton:

@@ -32,9 +32,9 @@ def install(on_gpu: bool) -> None:
     patch_launching = functools.partial(_patch_launching, on_gpu)
     imports.patch(
         {
-            # For the stage of their imports alone, during which other workers may have the GPU.
+            # These are not changed. Their import only counts as a stage, during which other workers may have the GPU.
             **dict.fromkeys(_SLOW_IMPORTS, lambda module: None),
-            "torch._dynamo.convert_frame": _patch_tracing,
+            "torch._dynamo.convert_frame": lambda module: wrap(module, "_compile", _as_a_stage),
             "torch._functorch.config": _patch_caches,
             "torch._inductor.config": _patch_caches,
             "torch._inductor.compile_fx": _patch_code_generation,
@@ -46,7 +46,7 @@ def install(on_gpu: bool) -> None:
 
 
 def forget_graphs() -> None:
-    """Left over, they would use up the next case's recompilations, make its shapes dynamic and spare it the tuning."""
+    """Reset Dynamo. Old graphs would use up the next case's recompilations, make its shapes dynamic and skip tuning."""
     dynamo, code_cache = sys.modules.get("torch._dynamo"), sys.modules.get("torch._inductor.codecache")
     if dynamo is not None and dynamo.convert_frame.input_codes.seen:
         dynamo.reset()
@@ -55,7 +55,7 @@ def forget_graphs() -> None:
 
 
 def _notice_fallback(name: str, *launch: Any) -> None:
-    """A kernel that Python launches inside a compiled function is one that Dynamo left out of its graph."""
+    """Make the case partial if Python launches a kernel inside a compiled function, since the graph lacks it."""
     frame = inspect.currentframe() if "torch._dynamo" in sys.modules else None
     while frame is not None and not frame.f_code.co_filename.startswith(_GRAPH_RUNNERS):
         # `torch.compiler.disable` enters through the same file, with no callback.
@@ -66,42 +66,31 @@ def _notice_fallback(name: str, *launch: Any) -> None:
         frame = frame.f_back
 
 
-def _as_inductor_stage(module: Any, name: str) -> None:
-    original = getattr(module, name)
-
-    @functools.wraps(original)
-    def staged(*args: Any, **kwargs: Any) -> Any:
-        with recorder.stage("inductor"):
-            return original(*args, **kwargs)
-
-    setattr(module, name, staged)
-
-
-def _patch_tracing(module: Any) -> None:
-    _as_inductor_stage(module, "_compile")
+def _as_a_stage(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with recorder.stage("inductor"):
+        return original(*args, **kwargs)
 
 
 def _patch_code_generation(module: Any) -> None:
-    """A backward graph is compiled when it is first needed, long after tracing."""
+    """Make the generation of code a stage, since a backward graph is compiled only when it is first needed."""
     name = "_compile_fx_inner" if hasattr(module, "_compile_fx_inner") else "fx_codegen_and_compile"
-    _as_inductor_stage(module, name)
     wrap(module, name, _generating)
 
 
 def _generating(generate: Function, /, *args: Any, **kwargs: Any) -> Any:
     recorder.emit(events.Generated())
-    return generate(*args, **kwargs)
+    return _as_a_stage(generate, *args, **kwargs)
 
 
 def _patch_caches(config: Any) -> None:
-    """A saved graph or tuning result would hide a failure in making it. Triton's own cache stays on."""
+    """Turn off saved graphs and tuning results, which would hide a failure in making them. Triton's cache stays on."""
     for name in ("fx_graph_cache", "autotune_local_cache", "enable_autograd_cache"):
         if hasattr(config, name):
             setattr(config, name, False)
 
 
 def _patch_assembler(module: Any) -> None:
-    """Some builds of torch point Triton at a ptxas of their own, once and for good. Here that lasts for one case."""
+    """Undo it after each case when torch points Triton at a ptxas of its own, which it would do once and for good."""
 
     def for_this_case(choose: Function) -> None:
         if variables.PTXAS not in os.environ:
@@ -115,7 +104,7 @@ def _patch_assembler(module: Any) -> None:
 
 
 def _patch_launching(on_gpu: bool, module: Any) -> None:
-    """Inductor has a launcher of its own, which the adapters do not see."""
+    """Report each kernel that Inductor launches, since the adapters do not see its own launcher."""
     original = module.CachingAutotuner.run
 
     @functools.wraps(original)
@@ -134,7 +123,7 @@ def _patch_launching(on_gpu: bool, module: Any) -> None:
 
 
 def _bench(bench: Function, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Inductor takes long over each configuration, so only a hand-written kernel's are worth the card alone."""
+    """Time a configuration. That takes Inductor long, so only a hand-written kernel gets the card to itself."""
     _tuned.add(kernel)
     matters = tracking.case.is_timed and getattr(kernel, "custom_kernel", False)
     with recorder.using_gpu("alone") if matters else nullcontext():

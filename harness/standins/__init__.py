@@ -1,4 +1,4 @@
-"""torch without a GPU: unchanged tests that say `device="cuda"` reach the kernels that they would reach on one."""
+"""Plays a GPU for torch, so that unchanged tests which say `device="cuda"` reach the kernels that they would on one."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ from triton_compat.harness.standins.uncomputed import (
 
 
 def install(job: Job) -> None:
-    """For the rest of this process. Comes before Triton or any test is imported."""
+    """Install the stand-ins for the rest of this process. Call it before Triton or any test is imported."""
     torch.set_num_threads(1)  # OpenMP's threads do not survive the fork that each case starts with
     _hide_old_triton()
     importlib.import_module("torch.fx.experimental.symbolic_shapes")  # each backward pass would: it brings in sympy
@@ -77,14 +77,14 @@ def explain(error: BaseException) -> None:
 
 
 class _DTensorIsLoaded:
-    """`assert_close` imports DTensor to ask whether it was given one, which would cost each case over a second."""
+    """This keeps `assert_close` from importing DTensor to ask if it was given one, which costs over a second."""
 
     def __bool__(self) -> bool:
         return "torch.distributed.tensor" in sys.modules
 
 
 def _hide_old_triton() -> None:
-    """From 2.4, torch cannot import `torch._dynamo`, nor through it `torch.optim`, if it finds a Triton 2.x.
+    """Hide a Triton 2.x from torch 2.4 and later, which could otherwise import neither Dynamo nor `torch.optim`.
 
     Adding the missing `triton.backends` instead would hide the failure of a library that imports it.
     """

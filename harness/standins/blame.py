@@ -14,11 +14,11 @@ from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 
 _WITH_A_GPU = ("torch.cuda.", "torch.accelerator.", "torch.backends.", "torch.utils.cpp_extension.")
-# What these raise, they would raise with a GPU. The last two quote a child, which has judged its own exception.
+# These would raise the same with a GPU. The last two quote a child, which has judged its own exception.
 _TOLD_OF_A_GPU = (
     "torch.testing.", "torch._dynamo.", "torch._inductor.", "torch.multiprocessing.", "torch.distributed.launcher.",
 )  # fmt: skip
-# One call of torch's C++ raises both for a mistake of the test and for what its CPU build lacks.
+# The same call of torch's C++ raises for a mistake of the test and for what its CPU build lacks. Only words differ.
 _CPU_LACKS = re.compile(
     r"(?i)\b(cpu|cuda|viable backend|accelerator)\b|DefaultCPUAllocator|not implemented for|for HOP"
 )
@@ -29,6 +29,7 @@ PLACEHOLDER = "<not computed>"  # stands for an uncomputed value in text
 
 
 def explain(error: BaseException) -> events.Limit | None:
+    """Return the limit that accounts for an error, or None if a GPU would have shown it too."""
     for link in blame.causes(error):
         frames = list(traceback.walk_tb(link.__traceback__))
         first_line = _COLOUR.sub("", str(link)).strip().partition("\n")[0]
@@ -41,7 +42,7 @@ def explain(error: BaseException) -> events.Limit | None:
 
 
 def _needs_a_gpu(error: BaseException, innermost: types.FrameType) -> bool:
-    """Where it arose decides. What the program itself raises is never ours, whatever it says."""
+    """Tell by where it arose whether the error is for want of a GPU. One that the program raises never is."""
     at = blame.place(error)
     if at is None or (at.function == "refuse" and at.module.endswith(".mixing.")):  # it answers as CUDA does
         return False
@@ -63,7 +64,7 @@ def _needs_a_gpu(error: BaseException, innermost: types.FrameType) -> bool:
 
 
 def _met_a_proxy(error: BaseException, innermost: types.FrameType) -> bool:
-    """Native code takes no proxy for a number, and nothing parses the text of one."""
+    """Tell whether the error came of a proxy or its text, which native code and parsers do not take for a number."""
     if isinstance(error, _OF_TEXT) and re.search(f"'[^']*{PLACEHOLDER}", str(error)):
         return True
     if "Uncomputed" in f"{error} {error.args}":

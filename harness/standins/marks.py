@@ -1,4 +1,4 @@
-"""Facts about a tensor's memory, which its views, `.data` and a Parameter made of it all share."""
+"""Keeps facts about a tensor's memory, which its views, its `.data` and a Parameter made of it all share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 
 class Marks:
-    """A set of storages that keeps none of their memory alive."""
+    """This is a set of storages that keeps none of their memory alive."""
 
     def __init__(self) -> None:
         # A weak reference keeps the storage's address from being used again, so the address is a safe key.
@@ -45,7 +45,7 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
 
 
 def replace_tensors(value: Any, replace: Any) -> Any:
-    """`value` with `replace(tensor)` for each tensor in it."""
+    """Return `value` with `replace(tensor)` in the place of each tensor in it."""
     if isinstance(value, torch.Tensor):
         return replace(value)
     if isinstance(value, dict):
@@ -63,17 +63,17 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
         return None
 
 
-# Kept on the CPU on purpose. Every other CPU tensor stands for one on the GPU, gradients made in C++ among them.
+# These are on the CPU on purpose. Every other CPU tensor stands for one on the GPU, as do gradients made in C++.
 on_host = Marks()
-# Surely on the GPU: it was made or moved there, or derived from such a tensor.
+# These are surely on the GPU: they were made or moved there, or derived from such a tensor.
 on_device = Marks()
-# Holds what a kernel that never ran should have written, or something derived from that.
+# These hold what a kernel that never ran should have written, or something derived from that.
 uncomputed = Marks()
-# Its address was asked for, so a kernel may write to it through a table of pointers.
+# The program has asked for the address of these, so a kernel may write to them through a table of pointers.
 exposed = Marks()
-# Stands for a view at a made-up index. What is written to it, and its alignment, are not those of the view.
+# Each of these stands for a view at a made-up index, but has neither the view's memory nor its alignment.
 copied = Marks()
-# Uncomputed values decided its shape, as they do that of `x[mask]`.
+# Uncomputed values decided the shape of these, as they do that of `x[mask]`.
 unsized = Marks()
 
 

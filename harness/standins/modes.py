@@ -1,4 +1,4 @@
-"""The torch function mode through which every call passes, and what keeps it on where torch would leave it off."""
+"""Passes every call of a torch function through the stand-ins, also where torch would turn their mode off."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from triton_compat.harness.standins.device import generators, mixing, placement,
 from triton_compat.harness.standins.marks import exposed, on_host, uncomputed
 from triton_compat.harness.standins.uncomputed import files, reads, values
 
-_GO_BETWEENS = ("__torch_function__", "handle_torch_function")
+_DISPATCHERS = ("__torch_function__", "handle_torch_function")
 _EXPORTS = ("numpy", "__array__")
 
 
@@ -76,14 +76,14 @@ def _is_ours(frame: types.FrameType) -> bool:
 
 
 def _is_tritons(frame: types.FrameType) -> bool:
-    """Triton asks for each argument's address, also from code that it generates."""
+    """Tell whether Triton or torch asks for an address, as they do for each argument, also from generated code."""
     module = frame.f_globals.get("__name__") or "triton."
     return module.startswith(("triton.", "triton_compat.harness.", "torch.")) or frame.f_code.co_filename == "<string>"
 
 
 @contextmanager
 def active() -> Iterator[None]:
-    """torch turns a mode off while it runs, and keeps modes for each thread. This turns ours on again."""
+    """Turn our modes on again. torch turns a mode off while it runs, and starts each thread without any."""
     if state.thread.is_suspended:
         yield
         return
@@ -133,7 +133,7 @@ def _enabled() -> Iterator[None]:
 
 
 class _Engine:
-    """Autograd's engine. `backward()` is a torch function, so the mode is off by the time it gets here."""
+    """This runs autograd's engine with our modes on. They are off by then, since `backward()` is a torch function."""
 
     def __init__(self, engine: Any) -> None:
         self._engine = engine
@@ -158,6 +158,6 @@ def install() -> None:
 
 def _caller(depth: int = 1) -> types.FrameType:
     frame = sys._getframe(depth)
-    while frame.f_code.co_name in _GO_BETWEENS and frame.f_back is not None:
+    while frame.f_code.co_name in _DISPATCHERS and frame.f_back is not None:
         frame = frame.f_back
     return frame

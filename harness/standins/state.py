@@ -1,9 +1,10 @@
-"""What the stand-ins know of the running case."""
+"""Holds what the stand-ins know of the running case and thread."""
 
 from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,13 +19,13 @@ class CaseState:
     guessed: bool = False  # a made-up value has chosen what the test does
     is_capturing: bool = False  # a CUDA graph
     saved: set[str] = field(default_factory=set)  # the dtype and shape of each uncomputed tensor that was saved
-    # Counts of operations so far. A caller compares them before and after a call.
+    # These count the operations so far. A caller compares them before and after a call.
     reads: int = 0  # those that took a number or a shape from uncomputed values
     writes: int = 0  # those that changed a tensor, and launches
     not_pointwise: int = 0
-    # Of looking ahead at branches.
+    # The rest serves to try both answers at a branch.
     paths: int = 0  # how many were tried
-    path: Any = None  # the `lookahead.Path`, in a fork that tries one
+    path: Any = None  # the `lookahead.TriedPath`, in a fork that tries one
     unsettled: int = 0  # running statements, of which some variables are to become uncomputed
     answers: dict[object, tuple[object, bool]] = field(default_factory=dict)  # each with what was asked about
     sites: dict[object, Site] = field(default_factory=dict)
@@ -32,15 +33,22 @@ class CaseState:
 
 @dataclass
 class Site:
-    """A place in the code that asks whether an uncomputed value is true."""
+    """This is a place in the code that asks whether an uncomputed value is true."""
 
     failing: bool = False  # the answer that failed a check last time, which is tried first
     guesses: int = 0
     sets_variables: bool = False  # and nothing else, as it did last time
-    # For each call stack from which that answer is certain to fail, how often the place was reached.
-    rounds: dict[object, int] = field(default_factory=dict)
-    # The same for each from which it is certain to set only some variables, with its lines and their names.
-    repeats: dict[object, tuple[int, range, set[str]]] = field(default_factory=dict)
+    proofs: dict[object, Proof] = field(default_factory=dict)  # by call stack
+
+
+@dataclass
+class Proof:
+    """This is what came of trying a branch. Nothing else had a say in it, so it holds in later rounds too."""
+
+    rounds: int  # how often the branch has been reached
+    answer: bool | None = None  # the one that does not fail a check
+    lines: range = range(0)  # if there is none, those of a statement that only assigns to variables
+    names: Collection[str] = ()  # of those variables
 
 
 class ThreadState(threading.local):
@@ -58,12 +66,12 @@ overriding: weakref.WeakSet[Any] = weakref.WeakSet()  # each `Library` with a CU
 
 
 def may_skip_operations() -> bool:
-    """Not while any of them may come to a kernel of the program's."""
+    """Tell whether arithmetic may be skipped. It may not while an operator can lead to a kernel of the program's."""
     return not overriding or all(library.m is None for library in overriding)
 
 
-def tell(limit: events.Limit) -> None:
+def tell(kind: Any, reason: str, lasting: bool = False) -> None:
     """Emit a limit, once a case."""
-    if limit.reason not in case.told:
-        case.told.add(limit.reason)
-        recorder.emit(limit)
+    if reason not in case.told:
+        case.told.add(reason)
+        recorder.emit(events.Limit(kind, reason, lasting=lasting))

@@ -1,7 +1,7 @@
-"""The GPU that Dynamo and Inductor see in compile mode.
+"""Plays the GPU that Dynamo and Inductor see in compile mode.
 
-They trace fake tensors that are on `cuda:0`, and so generate what they would for the target. The generated code
-then runs on the CPU tensors of `harness/standins`, and its launches reach the adapters' stand-in for the driver.
+They trace fake tensors that are on `cuda:0`, and so generate what they would for the target. The generated code then
+runs on the CPU tensors of `harness/standins`, and its launches reach the adapters' stand-in for the driver.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def load() -> None:
 
 @functools.cache
 def install() -> None:
-    """For the rest of this process. Comes after `load`, and only where the self-test passes."""
+    """Install the stand-ins for the rest of this process. Call it after `load`, and only where the self-test passes."""
     from triton_compat.harness.inductor.standins import mode_stack, native, operators, running, timing, tracing
 
     with modes.suspended():

@@ -1,7 +1,7 @@
-"""`scaled_dot_product_attention` of fake GPU tensors.
+"""Chooses the implementation of `scaled_dot_product_attention` for fake GPU tensors.
 
-torch's C++ asks the card which fused implementation to use, and with no card spells the arithmetic out, for which
-Inductor would generate kernels that a GPU never sees. This makes the choice where it is plain, and else says `partial`.
+torch's C++ asks the card which fused one to use. With no card it spells the arithmetic out, for which Inductor would
+generate kernels that a GPU never sees. This makes the choice where it is plain, and else says `partial`.
 """
 
 from __future__ import annotations
@@ -36,18 +36,15 @@ def attend(
     inputs = (query, key, value)
     chosen = _choose(*inputs, attn_mask, is_causal, enable_gqa) if query.is_cuda else "unfused"
     if chosen is None:
-        reason = (
-            "only a GPU can tell how it would run this scaled_dot_product_attention, and so which kernels surround it"
-        )
-        state.tell("partial", reason)
+        what = "how it would run this scaled_dot_product_attention, and so which kernels surround it"
+        state.tell("partial", f"only a GPU can tell {what}")
     if attn_mask is not None and attn_mask.dtype == torch.bool and query.is_cuda:
         shown, hidden = (torch.scalar_tensor(x, dtype=query.dtype, device=query.device) for x in (0.0, -math.inf))
         attn_mask = torch.where(attn_mask, shown, hidden)
     trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     if chosen == "cudnn":
-        return aten._scaled_dot_product_cudnn_attention(*inputs, attn_mask, trains, dropout_p, is_causal, scale=scale)[
-            0
-        ]
+        fused = aten._scaled_dot_product_cudnn_attention
+        return fused(*inputs, attn_mask, trains, dropout_p, is_causal, scale=scale)[0]
     if chosen == "flash":
         scale = 1 / math.sqrt(query.size(-1)) if scale is None else scale
         return aten._scaled_dot_product_flash_attention(*inputs, dropout_p, is_causal, scale=scale)[0]
@@ -62,7 +59,7 @@ def attend(
 
 
 def _choose(query: Any, key: Any, value: Any, mask: Any, causal: bool, grouped: bool) -> str | None:
-    """None where it is not plain."""
+    """Return the implementation that a GPU would use, or None where that is not plain."""
     cudnn, flash = switches.cudnn_sdp_enabled(), switches.flash_sdp_enabled()
     efficient = switches.mem_efficient_sdp_enabled()
     if query.dim() != 4 or query.dtype == torch.float64 or not (cudnn or flash or efficient):

@@ -1,6 +1,7 @@
-"""Two changes to torch's C++ tables, without which autograd refuses even fake tensors on a GPU that is not there.
+"""Changes two of torch's C++ tables, or autograd would refuse even fake tensors on a GPU that is not there.
 
-torch offers no Python interface to either. A wrong guess at their layout crashes the process, hence `selftest`.
+torch offers no Python interface to either. A wrong guess at their layout crashes the process, so `selftest` tries them
+in a fork first.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def install() -> None:
 
 
 def _register_device_guard() -> None:
-    """torch puts an idle guard in the place of one that counts no devices. A CPU build has none, so it gets Lazy's."""
+    """Have torch put an idle guard in the place of CUDA's. A CPU build has none to replace, so it gets Lazy's first."""
     table = ctypes.c_void_p * (_LAZY + 1)
     guards = table.in_dll(_library("libc10.so"), "_ZN3c104impl26device_guard_impl_registryE")
     guards[_CUDA] = guards[_CUDA] or guards[_LAZY]

@@ -1,4 +1,4 @@
-"""Operators that torch's C++ would treat otherwise if it had a GPU."""
+"""Plays the operators that torch's C++ would treat otherwise if it had a GPU."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _convolution_backend(select: Function, image: torch.Tensor, *args: Any, **kw
 
 
 def _convolution_layout(determine: Function, image: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
-    """cuDNN gives channels last if either input is so, except in float64."""
+    """Return the layout that cuDNN gives: channels last if either input is so, except in float64."""
     if backend != torch._C._ConvBackend.Cudnn:
         return determine(image, weight, backend)
     layouts = [] if image.dtype == torch.float64 else [suggest_memory_format(image), suggest_memory_format(weight)]
@@ -47,5 +47,5 @@ def _convolution_layout(determine: Function, image: torch.Tensor, weight: torch.
 
 
 def _on_the_cpu(allocate: Any, *args: Any, **options: Any) -> torch.Tensor:
-    """Inductor makes a few real tensors as it compiles, such as those that it folds constants with."""
+    """Put on the CPU the few real tensors that Inductor makes as it compiles, such as those for folding constants."""
     return allocate(*args, **{**options, "device": torch.device("cpu")})

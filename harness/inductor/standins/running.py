@@ -43,7 +43,7 @@ def _run_graph(run: Function, *args: Any) -> Any:
 
 
 class _LibraryCalls(TorchDispatchMode):
-    """What Inductor leaves to cuBLAS, cuDNN and ATen. The CPU lacks some, and would give others different strides."""
+    """This predicts what Inductor leaves to cuBLAS, cuDNN and ATen. The CPU lacks some, or gives other strides."""
 
     supports_higher_order_operators = True
 
@@ -59,7 +59,7 @@ class _LibraryCalls(TorchDispatchMode):
 
 
 def _is_predictable(func: Any) -> bool:
-    """Whether it is arithmetic, with results whose shapes follow from those of its inputs."""
+    """Tell whether it is arithmetic, with results whose shapes follow from those of its inputs."""
     if getattr(func, "namespace", None) != "aten" or func.is_view or func.overloadpacket in _COPIES:
         return False
     return not any(tag in func.tags for tag in _NOT_PREDICTABLE)
@@ -103,7 +103,7 @@ def _allocate_on_host(size: Sequence[int], stride: Sequence[int], dtype: torch.d
 
 
 def _host_kernel(compiler: Any, types: Sequence[str], source: str) -> Function:
-    """What a graph does on the CPU is C++, which says nothing of Triton."""
+    """Return a function that only marks its outputs. A graph's C++ for the CPU says nothing of Triton."""
 
     def run(*arguments: Any) -> None:
         for kind, argument in zip(types, arguments):

@@ -1,4 +1,4 @@
-"""Where Inductor would choose by timing, every candidate is compiled and the first wins."""
+"""Compiles every candidate where Inductor would choose by timing, and lets the first one win."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def install() -> None:
 
 
 def _compile_candidates(choices: Sequence[Any]) -> dict[Any, float]:
-    """A Triton template beats a library, since only then is it compiled with what is fused into it."""
+    """Return a made-up time for each choice.
+
+    A Triton template beats a library, since only then is it compiled with what is fused into it.
+    """
     state.tell(
         "note", "Inductor chooses among templates by timing: each was compiled, and the first that fits was used"
     )

@@ -1,4 +1,4 @@
-"""While Dynamo and Inductor compile, the stand-ins' modes are off, and the GPU's tensors are fake ones on `cuda:0`."""
+"""Turns the stand-ins' modes off while Dynamo and Inductor compile, and gives them fake tensors on `cuda:0`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from triton_compat.harness.standins.device import placement
 
 _OURS = "triton_compat.harness."
 
-# The program's own tensors. Those that the compiler makes, as for a Python number, are where it put them.
+# These are the program's own tensors. Those that the compiler makes, as for a Python number, are where it put them.
 _met = WeakTensorKeyDictionary()
 _converting: list[bool] = [False]  # whether the tensor that is being made fake is one of those
 _failures: list[BaseException] = []  # of the backend, in the frame that is being compiled
@@ -88,7 +88,7 @@ def _notice_failure(initialise: Function, error: BaseException, *args: Any, **kw
 
 
 def _generate_code(generate: Function, *args: Any, **kwargs: Any) -> Any:
-    """A backward graph comes here when it is first needed, long after tracing."""
+    """Generate code with the modes off. A backward graph comes here when it is first needed, long after tracing."""
     if state.case is not None:
         state.case.reached_inductor = True
     with compiling():
@@ -109,7 +109,7 @@ def _convert_tensor(convert: Function, converter: Any, mode: Any, t: torch.Tenso
 
 
 def _describe_tensor(describe: Function, describer: Any, t: torch.Tensor, **kwargs: Any) -> Any:
-    """This also gets a tensor's base, its gradient, and the tensors inside a subclass."""
+    """Describe a tensor of the program as being on the GPU, and so too its base, its gradient and its inner tensors."""
     found = describe(describer, t, **kwargs)
     moves = _converting[-1] and not fake_tensor.is_fake(t) and placement.on_gpu(t)
     return dataclasses.replace(found, device=placement.GPU) if moves else found

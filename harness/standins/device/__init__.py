@@ -1,1 +1,1 @@
-"""The GPU that torch sees."""
+"""Plays the GPU that torch sees."""

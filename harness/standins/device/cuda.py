@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`, answering for a machine with one GPU of the target's kind."""
+"""Makes `torch.cuda` and `torch.accelerator` answer for a machine with a GPU of the target's kind."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ import torch
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import frames
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Target
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import generators, placement, unplayed
@@ -63,14 +62,14 @@ class Properties(Played):
         self.pci_bus_id = self.pci_device_id = self.pci_domain_id = 0
 
     def __getattr__(self, name: str) -> Any:
-        """The table of cards has no speeds, and a CPU build of torch has no real class to ask."""
+        """Make up the speeds, since the table of cards has none."""
         if name in ("clock_rate", "memory_clock_rate", "memory_bus_width"):
             return made_up(1)
         return super().__getattr__(name)
 
 
 class _Idle(Played):
-    """Accepts whatever it is constructed with. All work is done by the time a call returns, so nothing waits."""
+    """This accepts any arguments. All work is done by the time a call returns, so it never has to wait."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -136,7 +135,7 @@ class CUDAGraph(_Idle):
 
     def replay(self) -> None:
         if recorder.job is not None and recorder.job.mode == "interpret":
-            state.tell(events.Limit("untested", "a CUDA graph cannot be replayed without a GPU"))
+            state.tell("untested", "a CUDA graph cannot be replayed without a GPU")
 
 
 class _Capture(_Idle):
@@ -218,7 +217,7 @@ def install(target: Target) -> None:
 
 
 def _answer_for_the_build() -> None:
-    """torch asks these before it calls what only a CUDA build has, so only the program is told of a GPU."""
+    """Tell the program, but not torch, of a CUDA build. torch would go on to call what only such a build has."""
 
     def ask(answer: Any, own: Function, *args: Any, **kwargs: Any) -> Any:
         if not frames.is_the_program(frames.caller()):
@@ -239,7 +238,7 @@ def _answer_for_the_build() -> None:
 
 
 def _like(original: Any, answer: Any) -> Any:
-    """`answer` under the name of `original`, as an object of its own: Dynamo's import refuses one with two names."""
+    """Return `answer` as an object of its own, named as `original` is. Dynamo refuses an object with two names."""
     if isinstance(original, type):
         kind: Any = type(original.__name__, (answer,), {}) if answer is _Idle else answer
         kind.real = vars(kind).get("real", original)
@@ -253,7 +252,7 @@ def _like(original: Any, answer: Any) -> Any:
 
 
 def _device_index(index_of: Function, device: Any, optional: bool = False, allow_cpu: bool = False) -> int:
-    """torch's own code is told that a tensor is on the CPU, and then hands that device to `torch.cuda.device`."""
+    """Accept the CPU, since torch is told that a tensor is there and then hands that device to `torch.cuda.device`."""
     return index_of(device, optional, allow_cpu=True)
 
 

@@ -1,4 +1,4 @@
-"""What CUDA refuses of tensors on two devices."""
+"""Refuses what CUDA refuses of tensors on two devices."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.marks import on_device, on_host
 
@@ -16,7 +15,7 @@ _INDEXING = {"index", "index_put", "_index_put_impl"}  # a tensor on the GPU tak
 
 
 def check_operation(func: Any, inputs: list[torch.Tensor]) -> None:
-    """A scalar on the host goes with anything."""
+    """Refuse an operation that mixes tensors of the host and the GPU. A scalar on the host goes with anything."""
     if not any(tensor.dim() and tensor in on_host for tensor in inputs):
         return
     name, others = func.overloadpacket.__name__.removesuffix("_"), [each for each in inputs if each in on_device]
@@ -25,7 +24,7 @@ def check_operation(func: Any, inputs: list[torch.Tensor]) -> None:
     if any(tensor.dim() for tensor in others) and (name in _REFUSING or torch.Tag.pointwise in func.tags):
         text = "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
         refuse(RuntimeError(text))
-    state.tell(events.Limit("partial", f"torch's {name} got tensors of the GPU and of the CPU, which CUDA may refuse"))
+    state.tell("partial", f"torch's {name} got tensors of the GPU and of the CPU, which CUDA may refuse")
 
 
 def check_export(tensor: torch.Tensor) -> None:
@@ -34,5 +33,5 @@ def check_export(tensor: torch.Tensor) -> None:
 
 
 def refuse(error: Exception) -> NoReturn:
-    """An error that leaves through here is one that a GPU gives too."""
+    """Raise an error that a GPU gives too. `blame` knows it by this function's name."""
     raise error

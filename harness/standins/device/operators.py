@@ -1,4 +1,4 @@
-"""Custom operators (`torch.library`): their CUDA implementations serve the tensors that stand for a GPU's."""
+"""Lets the CUDA implementations of custom operators (`torch.library`) serve the tensors that stand for a GPU's."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def install() -> None:
 
 
 def _by_the_program() -> bool:
-    """torch registers kernels too, and so do the stand-ins for Inductor."""
+    """Tell whether the program is registering the kernel, and not torch or the stand-ins for Inductor."""
     return frames.is_the_program(frames.caller("torch.library.", "torch._library."))
 
 

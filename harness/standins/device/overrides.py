@@ -1,4 +1,4 @@
-"""A kernel that the program registers for CUDA, in the place of one that torch has for every device."""
+"""Calls a kernel that the program registers for CUDA in the place of one that torch has for every device."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters.patching import Function
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import modes, state
 from triton_compat.harness.standins.device import placement, precision
 from triton_compat.harness.standins.marks import on_host, tensors_in
@@ -17,10 +16,10 @@ _ON_THE_CPU = {"CUDA": "CPU", "AutogradCUDA": "AutogradCPU"}
 
 
 def register(impl: Function, library: Any, name: Any, kernel: Function, key: str, **options: Any) -> None:
-    """It takes the CPU's place in torch's dispatcher, so the operators that are made of this one reach it too."""
+    """Put the kernel in the CPU's place in torch's dispatcher, so that operators made of this one reach it too."""
     if not hasattr(torch.library, "get_kernel"):
         reason = f"with torch {torch.__version__}, a {key} kernel in the place of torch's own is not called"
-        return state.tell(events.Limit("partial", reason, lasting=True))
+        return state.tell("partial", reason, lasting=True)
     full = name if not isinstance(name, str) or "::" in name else f"{library.ns}::{name}"
     try:
         own = torch.library.get_kernel(full, _ON_THE_CPU[key]).call_boxed
@@ -48,7 +47,7 @@ def register(impl: Function, library: Any, name: Any, kernel: Function, key: str
 
 
 def _is_for_the_gpu(tensors: list[torch.Tensor]) -> bool:
-    """The stand-ins do their own work with the dispatch modes off."""
+    """Tell whether the call would run on the GPU. Our own calls, which have the dispatch modes off, would not."""
     if state.thread.on_host or torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
         return False
     return not tensors or not all(tensor in on_host for tensor in tensors)

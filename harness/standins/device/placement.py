@@ -1,4 +1,4 @@
-"""Where a tensor would be on a machine with a GPU. All of them really are on the CPU."""
+"""Keeps track of where a tensor would be on a machine with a GPU. All of them really are on the CPU."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import unplayed
 from triton_compat.harness.standins.marks import address, on_device, on_host, tensors_in
@@ -55,12 +54,12 @@ def names_gpu(device: Any) -> bool:
 
 
 def use_card(device: Any) -> None:
-    """Every tensor of a process is on one card. That is cuda:0 until it names another, as a rank does."""
+    """Note the card that the process uses. All its tensors are on cuda:0 until it names another, as a rank does."""
     global GPU
     index = device if isinstance(device, int) else str(device).partition("cuda:")[2] or 0
     if 0 < int(index) != GPU.index:
         if state.case.used_a_card:
-            state.tell(events.Limit("partial", "the test used two GPUs in one process"))
+            state.tell("partial", "the test used two GPUs in one process")
         GPU = torch.device("cuda", int(index))
         ANSWERS.update(device=GPU, get_device=GPU.index)
 
@@ -71,14 +70,17 @@ def _put_on(device: Any) -> None:
 
 
 def spelled_out(destination: Any) -> tuple[Any, ...]:
-    """The first arguments of `torch.device` or `Module.to`, where an index or a tensor means the GPU."""
+    """Return the first arguments for `torch.device` or `Module.to`, with the GPU named for an index or a tensor."""
     if isinstance(destination, torch.Tensor) and on_gpu(destination):
         return GPU, destination.dtype
     return (f"cuda:{destination}" if type(destination) is int else destination,)
 
 
 def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> Any:
-    """Run any other torch function, and place its results where its `device`, or else its inputs, say."""
+    """Run a torch function that is no move, and place its results where its `device`, or else its inputs, say.
+
+    With `truthful`, the caller is one that is told that every tensor is on the CPU.
+    """
     inputs = list(tensors_in((args, kwargs)))
     device = kwargs.get("device")
     if device is None and func in _device_constructors():
@@ -108,7 +110,7 @@ def create(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any
 
 
 def move(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any], truthful: bool) -> torch.Tensor:
-    """One of `MOVES`. Crossing between host and GPU makes a copy, as it really does."""
+    """Run one of `MOVES`. Crossing between the host and the GPU makes a copy, as it really does."""
     tensor, *rest = args
     host = tensor in on_host
     if func is torch.Tensor.pin_memory:
@@ -137,7 +139,7 @@ def move(call: Callable[..., Any], func: Any, args: Any, kwargs: dict[str, Any],
 
 
 def by_type_name(call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """`Tensor.type`, which gives and takes names such as "torch.cuda.FloatTensor", with the device in them."""
+    """Run `Tensor.type`, which gives and takes names with the device in them, such as "torch.cuda.FloatTensor"."""
     tensor, name = args[0], args[1] if len(args) > 1 else kwargs.get("dtype")
     if name is None:
         return tensor.type().replace("torch.", "torch.cuda.") if on_gpu(tensor) else tensor.type()
@@ -150,7 +152,7 @@ def by_type_name(call: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
 
 
 class Address(int):
-    """A tensor's. A test of its alignment sees CUDA's allocator, which aligns to 512 bytes, and not the CPU's."""
+    """This is a tensor's address. A test of its alignment sees CUDA's allocator, which aligns to 512 bytes."""
 
     _offset: int
 
@@ -190,6 +192,6 @@ def _copied(result: torch.Tensor, source: torch.Tensor, host: bool) -> torch.Ten
 
 
 def _default_device() -> torch.device | None:
-    """What `with torch.device(...)` or `torch.set_default_device` chose: their mode runs after ours."""
+    """Return what `with torch.device(...)` or `torch.set_default_device` chose. Their mode runs only after ours."""
     devices = [mode.device for mode in _get_current_function_mode_stack() if isinstance(mode, DeviceContext)]
     return devices[-1] if devices else None

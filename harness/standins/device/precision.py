@@ -1,4 +1,4 @@
-"""The dtypes that a GPU would give: CUDA's autocast, and half-precision operations that the CPU lacks."""
+"""Gives the dtypes that a GPU would: it plays CUDA's autocast, and the half-precision operations that the CPU lacks."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device.placement import on_gpu
 from triton_compat.harness.standins.marks import replace_tensors, tensors_in
 
-# CUDA's lists in ATen/autocast_mode.h, with the Python functions that end in those operations.
+# These are CUDA's lists in ATen/autocast_mode.h, with the Python functions that end in those operations.
 # The CPU's autocast cannot stand in: it leaves softmax, the norms and the sums in half precision.
 _LOWERED = {
     "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
@@ -72,13 +71,13 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def forward(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """An error that leaves through here is torch's own answer, and no fault in the stand-ins."""
+    """Call torch. `blame` takes an error from a function of this name for torch's own, and not for a fault of ours."""
     return func(*args, **kwargs)
 
 
 def _autocast(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     if name in UNKNOWN:
-        state.tell(events.Limit("guessed", f"there is no stand-in for what CUDA's autocast does to {name}"))
+        state.tell("guessed", f"there is no stand-in for what CUDA's autocast does to {name}")
     if name in _LOWERED:
         return _cast((args, kwargs), _lower_dtype())
     told = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))

@@ -1,4 +1,4 @@
-"""The ways round torch by which a program finds its card: the maker's libraries, tools and files.
+"""Answers a program that looks for its card without torch, through the maker's libraries, tools and files.
 
 Those of the target's maker are there, and the other maker's are not. NVML answers its common questions. Any other use
 leaves the case without an answer, since what the program then chooses is not what it would on the card.
@@ -19,7 +19,6 @@ from typing import Any
 import torch
 
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Target
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import unplayed
@@ -35,7 +34,7 @@ _RUNS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 
 
 class Nvml:
-    """Each argument is an integer or an address. A name also stands for its later versions, such as `nvmlInit_v2`."""
+    """This plays NVML. Each argument is an integer or an address, and a name also serves for its `_v2` and later."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -117,7 +116,7 @@ class _Probes:
             used = "amdsmi"
         else:
             return
-        state.tell(events.Limit("guessed", f"{used} has no stand-in without a GPU", lasting=True))
+        state.tell("guessed", f"{used} has no stand-in without a GPU", lasting=True)
 
 
 def _maker_of(name: Any, names: dict[str, tuple[str, ...]]) -> str | None:

@@ -1,4 +1,4 @@
-"""torch's profiler, which records no kernel and no device time without a GPU."""
+"""Lets torch's profiler run, though it records no kernel and no device time without a GPU."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from triton_compat.harness.adapters import tracking
 from triton_compat.harness.adapters.patching import Function, around, wrap
+from triton_compat.harness.standins import state
 
 _READERS = ("events", "key_averages", "export_chrome_trace", "export_stacks", "export_memory_timeline")
 
 
 def install() -> None:
-    """A test may run under the profiler. What it does after reading the profile is not what it would do on a GPU."""
+    """Run each profile on the CPU, and leave a case that reads one without an answer."""
     wrap(torch.autograd.profiler.profile, "__init__", _on_the_cpu)
     for owner in (torch.profiler.profile, torch.autograd.profiler.profile):
         for name in _READERS:
@@ -30,5 +30,5 @@ def _on_the_cpu(initialise: Function, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _read(read: Function, /, *args: Any, **kwargs: Any) -> Any:
-    tracking.limit("partial", "the test read a profile, which has no kernels in it without a GPU")
+    state.tell("partial", "the test read a profile, which has no kernels in it without a GPU")
     return read(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Where a tensor's storage would be: when the program asks, and after it was saved, pickled or sent to a process."""
+"""Keeps track of where a storage would be: when the program asks, and after it was saved or sent to a process."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def install() -> None:
 
 
 def _as_tensor(storage: Any) -> torch.Tensor:
-    """Marks are asked for by tensor."""
+    """Return a tensor on the storage, since marks are looked up by tensor."""
     untyped = getattr(storage, "_untyped_storage", storage)
     with torch._C.DisableTorchFunction(), no_dispatch():
         return torch.empty(0, dtype=torch.uint8, device=untyped.device).set_(untyped)
@@ -69,7 +69,7 @@ def _answer(name: str, own: Any) -> property:
 
 
 def _move(move: Function, storage: Any, *args: Any, **kwargs: Any) -> Any:
-    """Crossing between host and GPU makes a copy."""
+    """Move or clone a storage. Crossing between the host and the GPU makes a copy."""
     if not frames.is_the_program(frames.caller("torch.storage.")) or storage.device != placement.CPU:
         return move(storage, *args, **kwargs)
     if move.__name__ == "clone":
@@ -99,12 +99,12 @@ def _restorer(restorer_for: Function, map_location: Any) -> Function:
 
 
 def _restore(restore: Function, storage: Any, tag: str) -> Any:
-    """`torch.load` reads each storage into the host's memory, and then moves it as `map_location` says."""
+    """Read a storage into the host's memory, and then move it as `map_location` says, as `torch.load` does."""
     restored = restore(_put(storage, on_host), str(placement.GPU) if tag == _UNSURE else tag)
     return _put(restored, on_device) if tag != _UNSURE and _on_gpu(restored) else restored
 
 
 def _send(storage: Any) -> Any:
-    """As a data loader's worker sends a batch."""
+    """Keep a storage's place when it is sent to another process, as a data loader's batch is."""
     rebuild, arguments = reduce_storage(storage)
     return (rebuild, arguments) if _on_gpu(storage) else (_on_the_host, (rebuild, *arguments))

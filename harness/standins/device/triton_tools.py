@@ -1,4 +1,4 @@
-"""What benchmarks use of Triton beside its compiler: its bindings of cuBLAS and hipBLAS, and the Proton profiler."""
+"""Plays what benchmarks use of Triton beside its compiler: its bindings of cuBLAS and hipBLAS, and Proton."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 import torch
 
 from triton_compat.harness import blame
-from triton_compat.harness.adapters import imports, tracking
+from triton_compat.harness.adapters import imports
+from triton_compat.harness.standins import state
 from triton_compat.harness.standins.blame import PLACEHOLDER
 from triton_compat.harness.standins.marks import tensors_in, uncomputed
 
@@ -18,7 +19,7 @@ _sessions = itertools.count()
 
 
 class _Profile:
-    """It can only be printed."""
+    """This stands for a profile of Proton's, and can only be printed."""
 
     def __getattr__(self, name: str) -> Any:
         _read()
@@ -35,7 +36,7 @@ def install(triton: str) -> None:
 
 
 def _patch_blas(library: Any) -> None:
-    """A stand-in has the methods that this release's class has."""
+    """Replace each binding with a class that has the same methods, whose results are uncomputed."""
     for maker, binding, name in (("nvidia", "cublas", "CublasLt"), ("amd", "hipblas", "HipblasLt")):
         if module := getattr(getattr(library, maker, None), binding, None):
             methods = {method: _multiply for method in vars(getattr(module, name)) if not method.startswith("_")}
@@ -57,16 +58,16 @@ def _patch_proton(library: Any) -> None:
 
 
 def _start(name: str, *options: str) -> int:
-    """Whoever reads the profile's file learns that it is made up."""
+    """Start a session, whose file holds the placeholder, so that to read it is a guess."""
     if "instrumentation" in options:
-        tracking.limit("partial", "Proton's instrumentation of kernels needs a GPU")
+        state.tell("partial", "Proton's instrumentation of kernels needs a GPU")
     if name != "-":
         Path(f"{name}.{'chrome_trace' if 'trace' in options else 'hatchet'}").write_text(json.dumps([PLACEHOLDER]))
     return next(_sessions)
 
 
 def _patch_viewer(viewer: Any) -> None:
-    """The older `parse` prints the profile itself."""
+    """Make the viewer print the placeholder. In older releases, `parse` itself does the printing."""
     if hasattr(viewer, "print_tree"):
         viewer.parse, viewer.print_tree = lambda metrics, *args, **kwargs: (_Profile(), metrics), _print
     else:

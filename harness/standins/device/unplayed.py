@@ -1,4 +1,4 @@
-"""What `torch.cuda` has and the stand-ins do not play. To use it leaves the case without an answer.
+"""Leaves a case without an answer if it uses a name of `torch.cuda` that the stand-ins do not play.
 
 The names are read from torch itself, so one that a later torch adds is covered too.
 """
@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 import torch
 
 from triton_compat.harness.adapters.patching import wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 
 _PACKAGES = ("torch.cuda.", "torch.accelerator.")
@@ -25,13 +24,16 @@ _AS_THEY_ARE = {
 
 
 def refuse(what: str, kind: type[Exception] = RuntimeError) -> NoReturn:
-    """A library may catch the error, and then take another path than on a GPU for the rest of the process."""
-    state.tell(events.Limit("guessed", f"{what} has no stand-in without a GPU", lasting=True))
+    """Raise, and tell of a lasting limit.
+
+    A library may catch the error, and then keep to another path than on a GPU.
+    """
+    state.tell("guessed", f"{what} has no stand-in without a GPU", lasting=True)
     raise kind(f"{what} needs a real GPU")
 
 
 def public() -> Iterator[tuple[ModuleType, str]]:
-    """Each function and class of those packages, by the module that offers it and its name there."""
+    """Yield each function and class of those packages, as the module that offers it and its name there."""
     for path, module in list(sys.modules.items()):
         if f"{path}.".startswith(_PACKAGES) and "._" not in path and _AS_THEY_ARE.isdisjoint(path.split(".")):
             for name, value in list(vars(module).items()):
@@ -41,7 +43,7 @@ def public() -> Iterator[tuple[ModuleType, str]]:
 
 
 def install(played: Container[str]) -> None:
-    """`played` has names such as `cuda.nvtx.mark`."""
+    """Refuse every public name but those in `played`, which are written as `cuda.nvtx.mark` is."""
     refusals: dict[Any, Any] = {}
     for module, name in public():
         value, path = vars(module)[name], f"{module.__name__}.{name}"
@@ -54,7 +56,7 @@ def install(played: Container[str]) -> None:
 
 
 class Played:
-    """A stand-in's instance. An attribute that only the real class has is reported, even to `hasattr`."""
+    """This is the base of a stand-in for a class. It reports an attribute that it lacks, even to `hasattr`."""
 
     real: Any = object
 
@@ -66,7 +68,7 @@ class Played:
 
 
 class TensorType(type):
-    """The class of `torch.cuda.FloatTensor` and its like, which are still asked for in `isinstance` and `.type`."""
+    """This is the class of `torch.cuda.FloatTensor` and its like, which programs give to `isinstance` and `.type`."""
 
     dtype: torch.dtype
 

@@ -1,4 +1,4 @@
-"""`torch.distributed` on one machine without GPUs. Each rank is a real process, and NCCL and Gloo are played.
+"""Runs `torch.distributed` on one machine without GPUs. Each rank is a real process, and NCCL and Gloo are played.
 
 torch's own process groups stay, over a backend that does nothing. The operators that they call are in `collectives`,
 which `mail` connects. Gloo could carry the numbers, but not which of them were never computed.
@@ -39,7 +39,7 @@ def install() -> None:
 
 
 class ProcessGroupNCCL:
-    """Programs make its options, which tune NCCL and nothing else."""
+    """This has only the options, which programs make to tune NCCL."""
 
     class Options:
         def __init__(self, is_high_priority_stream: bool = False) -> None:
@@ -65,7 +65,7 @@ def _new_group(
         named = "cpu:gloo,cuda:nccl" if backend == "undefined" else backend
         c10d._world.pg_map[group] = ("nccl" if backend == "undefined" else backend, store)
         c10d._world.pg_backend_config[group] = str(c10d.BackendConfig(named))
-        mail.of_group[group] = mail.Mail(rank, size, store)
+        mail.of_group[group] = mail.Mailbox(rank, size, store)
         placement.cards = max(placement.cards, size)
     return group, store
 
@@ -76,11 +76,11 @@ def _prepare() -> None:
     collectives.install()
     wrap(torch.distributed.ProcessGroup, "barrier", lambda barrier, group, *args, **kwargs: barrier(group))
     if meshes := sys.modules.get("torch.distributed.device_mesh"):
-        wrap(meshes.DeviceMesh, "__init__", _with_the_cpus_generator)
+        wrap(meshes.DeviceMesh, "__init__", _without_shard_seeds)
 
 
-def _with_the_cpus_generator(initialise: Function, *args: Any, **kwargs: Any) -> None:
-    """DTensor would give each shard its own stretch of CUDA's random numbers."""
+def _without_shard_seeds(initialise: Function, *args: Any, **kwargs: Any) -> None:
+    """Keep DTensor from giving each shard its own stretch of CUDA's random numbers, which needs a real card."""
     initialise(*args, **kwargs)
     if importlib.util.find_spec("torch.distributed.tensor._random"):
         random: Any = importlib.import_module("torch.distributed.tensor._random")

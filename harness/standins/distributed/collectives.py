@@ -1,4 +1,4 @@
-"""torch's `c10d` operators, through which every process group sends its work, in Python and in C++ alike.
+"""Plays torch's `c10d` operators, through which every process group sends its work, in Python and in C++ alike.
 
 Each function here has the name of one, and takes its arguments but for the group. All but a receive are done at once.
 """
@@ -16,15 +16,14 @@ import torch.distributed as dist
 from torch.utils._mode_utils import no_dispatch
 
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.distributed import mail
-from triton_compat.harness.standins.distributed.mail import Mail, Parcel
+from triton_compat.harness.standins.distributed.mail import Mailbox, Message
 from triton_compat.harness.standins.marks import tensors_in
 from triton_compat.harness.standins.uncomputed.values import leave_uncomputed
 
 Tensors = Sequence[torch.Tensor]
-# By the numbers of `ReduceOp`. An average is then divided, and PREMUL_SUM's factor cannot be read.
+# These follow the numbers of `ReduceOp`. An average is then divided, and PREMUL_SUM's factor cannot be read.
 _SUM, _AVERAGE = 0, 1
 _COMBINE = (torch.add, torch.add, torch.mul, torch.minimum, torch.maximum)
 _BITWISE = (torch.bitwise_and, torch.bitwise_or, torch.bitwise_xor)
@@ -32,7 +31,7 @@ _operators: dict[str, Function] = {}
 _libraries: list[Any] = []  # their kernels last as long as they do
 _receiving: list[Any] = []
 _REDUCING = ("allreduce", "allreduce_coalesced", "reduce", "reduce_scatter", "_reduce_scatter_base")
-_noted = [-1]
+_noted = [-1]  # the `ReduceOp` of each running call
 
 
 def install() -> None:
@@ -50,7 +49,7 @@ def install() -> None:
 
 
 def _noting_the_operation(reduce: Function, *args: Any, **kwargs: Any) -> Any:
-    """In older releases of torch, an operator's own `ReduceOp` cannot be read."""
+    """Note the call's `ReduceOp`, which the operator cannot read in older releases of torch."""
     options = (each for each in (*args, *kwargs.values()) if hasattr(each, "reduceOp"))
     _noted.append(next((int(each.reduceOp.op) for each in options), -1))
     try:
@@ -69,7 +68,7 @@ def _call(play: Function, schema: Any, *args: Any, **kwargs: Any) -> Any:
     place = next(place for place, argument in enumerate(schema.arguments) if argument.name == "process_group")
     group = dist.ProcessGroup.unbox(args[place])
     with _below_the_standins():
-        work = play(mail.of_group.get(group) or Mail(group.rank(), group.size()), *args[:place], *args[place + 1 :])
+        work = play(mail.of_group.get(group) or Mailbox(group.rank(), group.size()), *args[:place], *args[place + 1 :])
         work = work or _done(args[0])
     return (None, work.boxed(), (args[0], work.boxed()))[len(schema.returns)]
 
@@ -88,7 +87,7 @@ def _operator(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def _exchange(own: Mail, outgoing: Sequence[torch.Tensor | None], senders: Sequence[int]) -> list[Parcel | None]:
+def _exchange(own: Mailbox, outgoing: Sequence[torch.Tensor | None], senders: Sequence[int]) -> list[Message | None]:
     """Send one tensor to each rank that has one, and return one from each sender.
 
     A sender that is not there answers with what it was sent, as this rank does to itself.
@@ -99,8 +98,8 @@ def _exchange(own: Mail, outgoing: Sequence[torch.Tensor | None], senders: Seque
     received = {peer: None if peer == own.rank else own.collect(peer, own.expect(peer)) for peer in senders}
     echoes = {peer: tensor for peer, tensor in enumerate(outgoing) if tensor is not None}
     return [
-        parcels[0] if parcels else Parcel.of(echoes[peer]) if peer in echoes else None
-        for peer, parcels in received.items()
+        messages[0] if messages else Message.of(echoes[peer]) if peer in echoes else None
+        for peer, messages in received.items()
     ]
 
 
@@ -110,20 +109,20 @@ def _write(tensor: torch.Tensor, values: torch.Tensor | None) -> None:
     elif state.following:
         leave_uncomputed(tensor.data)
     else:
-        state.tell(events.Limit("untested", "the test used a reduction of torch.distributed that has no stand-in"))
+        state.tell("untested", "the test used a reduction of torch.distributed that has no stand-in")
 
 
-def _deliver(own: Mail, outgoing: Sequence[torch.Tensor | None], into: dict[int, torch.Tensor]) -> None:
-    for tensor, parcel in zip(into.values(), _exchange(own, outgoing, list(into))):
-        if parcel is not None and (own.is_connected or parcel.size == tensor.numel() * tensor.element_size()):
-            _write(tensor, parcel.like(tensor))
+def _deliver(own: Mailbox, outgoing: Sequence[torch.Tensor | None], into: dict[int, torch.Tensor]) -> None:
+    for tensor, message in zip(into.values(), _exchange(own, outgoing, list(into))):
+        if message is not None and (own.is_connected or message.size == tensor.numel() * tensor.element_size()):
+            _write(tensor, message.like(tensor))
 
 
-def _reduce(own: Mail, outgoing: Sequence[torch.Tensor | None], into: torch.Tensor | None, operation: Any) -> None:
-    parcels = _exchange(own, outgoing, range(own.size) if into is not None else ())
+def _reduce(own: Mailbox, outgoing: Sequence[torch.Tensor | None], into: torch.Tensor | None, operation: Any) -> None:
+    messages = _exchange(own, outgoing, range(own.size) if into is not None else ())
     if into is None:
         return
-    parts = [parcel.like(into) if parcel else None for parcel in parcels]
+    parts = [message.like(into) if message else None for message in messages]
     kind = operation.op() if operation._has_method("op") else _noted[-1]
     combine = dict(enumerate((*_COMBINE, *_BITWISE))).get(kind if own.size > 1 else _SUM)
     if combine is None or any(part is None for part in parts):
@@ -132,70 +131,72 @@ def _reduce(own: Mail, outgoing: Sequence[torch.Tensor | None], into: torch.Tens
     return _write(into, total / own.size if kind == _AVERAGE else total)
 
 
-def _only(own: Mail, rank: int, tensor: torch.Tensor) -> list[torch.Tensor | None]:
+def _only(own: Mailbox, rank: int, tensor: torch.Tensor) -> list[torch.Tensor | None]:
     return [tensor if peer == rank else None for peer in range(own.size)]
 
 
-def _shares(own: Mail, tensor: torch.Tensor, rows: Sequence[int] = ()) -> Tensors:
+def _shares(own: Mailbox, tensor: torch.Tensor, rows: Sequence[int] = ()) -> Tensors:
     return tensor.split(list(rows)) if rows else tensor.view(own.size, tensor.numel() // own.size).unbind()
 
 
 @_operator("allreduce_", "allreduce_coalesced_")
-def allreduce_(own: Mail, tensors: Tensors, operation: Any, *rest: Any) -> None:
+def allreduce_(own: Mailbox, tensors: Tensors, operation: Any, *rest: Any) -> None:
     for tensor in tensors:
         _reduce(own, [tensor] * own.size, tensor, operation)
 
 
 @_operator()
-def reduce_(own: Mail, tensors: Tensors, operation: Any, root: int, *rest: Any) -> None:
+def reduce_(own: Mailbox, tensors: Tensors, operation: Any, root: int, *rest: Any) -> None:
     for tensor in tensors:
         _reduce(own, _only(own, root, tensor), tensor if own.rank == root else None, operation)
 
 
 @_operator()
-def reduce_scatter_(own: Mail, outputs: Tensors, inputs: Sequence[Tensors], operation: Any, *rest: Any) -> None:
+def reduce_scatter_(own: Mailbox, outputs: Tensors, inputs: Sequence[Tensors], operation: Any, *rest: Any) -> None:
     for output, shares in zip(outputs, inputs):
         _reduce(own, shares, output, operation)
 
 
 @_operator()
-def reduce_scatter_tensor_coalesced_(own: Mail, outputs: Tensors, inputs: Tensors, operation: Any, *rest: Any) -> None:
+def reduce_scatter_tensor_coalesced_(
+    own: Mailbox, outputs: Tensors, inputs: Tensors, operation: Any, *rest: Any
+) -> None:
     reduce_scatter_(own, outputs, [_shares(own, each.contiguous()) for each in inputs], operation)
 
 
 @_operator()
-def _reduce_scatter_base_(own: Mail, output: torch.Tensor, whole: torch.Tensor, operation: Any, *rest: Any) -> None:
+def _reduce_scatter_base_(own: Mailbox, output: torch.Tensor, whole: torch.Tensor, operation: Any, *rest: Any) -> None:
     reduce_scatter_tensor_coalesced_(own, [output], [whole], operation)
 
 
 @_operator("allgather_", "allgather_coalesced_")
-def allgather_(own: Mail, outputs: Sequence[Tensors], inputs: Tensors, *rest: Any) -> None:
+def allgather_(own: Mailbox, outputs: Sequence[Tensors], inputs: Tensors, *rest: Any) -> None:
     for shares, tensor in zip(outputs, inputs):
         _deliver(own, [tensor] * own.size, dict(enumerate(shares)))
 
 
 @_operator()
-def allgather_into_tensor_coalesced_(own: Mail, outputs: Tensors, inputs: Tensors, *rest: Any) -> None:
+def allgather_into_tensor_coalesced_(own: Mailbox, outputs: Tensors, inputs: Tensors, *rest: Any) -> None:
     allgather_(own, [_shares(own, each) for each in outputs], inputs)
 
 
 @_operator()
-def _allgather_base_(own: Mail, output: torch.Tensor, tensor: torch.Tensor, *rest: Any) -> None:
+def _allgather_base_(own: Mailbox, output: torch.Tensor, tensor: torch.Tensor, *rest: Any) -> None:
     allgather_(own, [_shares(own, output)], [tensor])
 
 
 @_operator()
-def gather_(own: Mail, outputs: Sequence[Tensors], inputs: Tensors, root: int, *rest: Any) -> None:
+def gather_(own: Mailbox, outputs: Sequence[Tensors], inputs: Tensors, root: int, *rest: Any) -> None:
     _deliver(own, _only(own, root, inputs[0]), dict(enumerate(outputs[0])) if own.rank == root else {})
 
 
 @_operator()
-def scatter_(own: Mail, outputs: Tensors, inputs: Sequence[Tensors], root: int, *rest: Any) -> None:
+def scatter_(own: Mailbox, outputs: Tensors, inputs: Sequence[Tensors], root: int, *rest: Any) -> None:
     _deliver(own, inputs[0] if own.rank == root else (), {root: outputs[0]})
 
 
 @_operator()
-def broadcast_(own: Mail, tensors: Tensors, root: int, *rest: Any) -> None:
+def broadcast_(own: Mailbox, tensors: Tensors, root: int, *rest: Any) -> None:
     for tensor in tensors:
         if own.rank == root:
             _deliver(own, [tensor] * own.size, {})
@@ -204,30 +205,30 @@ def broadcast_(own: Mail, tensors: Tensors, root: int, *rest: Any) -> None:
 
 
 @_operator()
-def alltoall_(own: Mail, outputs: Tensors, inputs: Tensors, *rest: Any) -> None:
+def alltoall_(own: Mailbox, outputs: Tensors, inputs: Tensors, *rest: Any) -> None:
     _deliver(own, inputs, dict(enumerate(outputs)))
 
 
 @_operator()
 def alltoall_base_(
-    own: Mail, output: torch.Tensor, tensor: torch.Tensor, rows_in: list[int], rows_out: list[int], *rest: Any
+    own: Mailbox, output: torch.Tensor, tensor: torch.Tensor, rows_in: list[int], rows_out: list[int], *rest: Any
 ) -> None:
     alltoall_(own, _shares(own, output, rows_in), _shares(own, tensor, rows_out))
 
 
 @_operator("barrier", "monitored_barrier_")
-def barrier(own: Mail, *rest: Any) -> None:
+def barrier(own: Mailbox, *rest: Any) -> None:
     _exchange(own, [torch.zeros(1)] * own.size, range(own.size))
 
 
 @_operator()
-def send(own: Mail, tensors: Tensors, peer: int, tag: int) -> None:
+def send(own: Mailbox, tensors: Tensors, peer: int, tag: int) -> None:
     own.send(peer, tensors, tag)
 
 
 @_operator()
-def recv_(own: Mail, tensors: Tensors, peer: int, tag: int) -> Any:
-    """A rank may send only after it has begun to receive, so this waits for `wait`."""
+def recv_(own: Mailbox, tensors: Tensors, peer: int, tag: int) -> Any:
+    """Return work that receives when it is waited for, since a rank may send only after it has begun to receive."""
     path = own.expect(peer, tag)
 
     class Receiving(dist.Work):
@@ -235,8 +236,8 @@ def recv_(own: Mail, tensors: Tensors, peer: int, tag: int) -> Any:
             if self in _receiving:
                 _receiving.remove(self)
                 with _below_the_standins():
-                    for tensor, parcel in zip(tensors, own.collect(peer, path) or ()):
-                        _write(tensor, parcel.like(tensor))
+                    for tensor, message in zip(tensors, own.collect(peer, path) or ()):
+                        _write(tensor, message.like(tensor))
             return True
 
     _receiving.append(Receiving())

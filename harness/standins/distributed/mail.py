@@ -21,12 +21,12 @@ COLLECTIVE = -1  # in the place of the tag of a send
 _POLL_SECONDS = 0.001
 
 
-class Parcel(NamedTuple):
+class Message(NamedTuple):
     size: int  # in bytes
     data: bytes | None  # None if it was never computed
 
     @classmethod
-    def of(cls, tensor: torch.Tensor) -> Parcel:
+    def of(cls, tensor: torch.Tensor) -> Message:
         if tensor in uncomputed:
             return cls(tensor.numel() * tensor.element_size(), None)
         data = (
@@ -35,7 +35,7 @@ class Parcel(NamedTuple):
         return cls(len(data), data)
 
     def like(self, tensor: torch.Tensor) -> torch.Tensor | None:
-        """Its values, in the shape and dtype of the tensor that is to receive them."""
+        """Return the values in the shape and dtype of the receiving tensor, or None if they are uncomputed."""
         if self.size != tensor.numel() * tensor.element_size():
             refuse(RuntimeError("the ranks of a collective disagree on the size of a tensor"))
         if not self.data:
@@ -43,8 +43,8 @@ class Parcel(NamedTuple):
         return torch.frombuffer(bytearray(self.data), dtype=tensor.dtype).view(tensor.shape)
 
 
-class Mail:
-    """One rank's. Without a store it has no peers, and nor has it in a fork, which only tries a path."""
+class Mailbox:
+    """This sends and receives for one rank. It has no peers without a store, nor in a fork that only tries a path."""
 
     def __init__(self, rank: int, size: int, store: Any = None) -> None:
         self.rank = rank
@@ -67,25 +67,25 @@ class Mail:
         if self.is_connected:
             self._sent[peer, tag] += 1
             path = f"{self._boxes[peer]}-{self.rank}-{tag}-{self._sent[peer, tag]}"
-            Path(f"{path}.draft").write_bytes(pickle.dumps(list(map(Parcel.of, tensors))))
+            Path(f"{path}.draft").write_bytes(pickle.dumps(list(map(Message.of, tensors))))
             os.rename(f"{path}.draft", path)
 
     def expect(self, peer: int, tag: int = COLLECTIVE) -> str:
-        """What to `collect` for the next message of that peer."""
+        """Return the path that `collect` needs for the next message of that peer."""
         self._expected[peer, tag] += 1
         return f"{self._boxes[self.rank]}-{peer}-{tag}-{self._expected[peer, tag]}"
 
-    def collect(self, peer: int, path: str) -> list[Parcel] | None:
-        """None if there is no such peer."""
+    def collect(self, peer: int, path: str) -> list[Message] | None:
+        """Wait for the messages at that path and return them, or return None if there are no peers."""
         if not self.is_connected:
             return None
         while not os.path.exists(path):
             if not _is_running(self._boxes[peer].rpartition(".")[2]) and not os.path.exists(path):
                 refuse(ConnectionError(f"rank {peer} has ended, and rank {self.rank} is still waiting for it"))
             time.sleep(_POLL_SECONDS)
-        parcels: list[Parcel] = pickle.loads(Path(path).read_bytes())
+        messages: list[Message] = pickle.loads(Path(path).read_bytes())
         os.unlink(path)
-        return parcels
+        return messages
 
 
 def _is_running(pid: str) -> bool:
@@ -95,4 +95,4 @@ def _is_running(pid: str) -> bool:
         return False
 
 
-of_group: dict[Any, Mail] = {}
+of_group: dict[Any, Mailbox] = {}

@@ -24,13 +24,13 @@ def install() -> None:
 
 
 def copied_to_the_gpu(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """The arguments for the torch function of this name. A tensor on a GPU shares no array's memory."""
+    """Return the arguments of a torch function, with a copy of an array that it would take to the GPU."""
     crosses = _takes_an_array(name, args) and placement.names_gpu(kwargs.get("device"))
     return (args[0].copy(order="K"), *args[1:]) if crosses else args
 
 
 def notice_sharing(name: str, args: Any, result: Any) -> None:
-    """After a call of the torch function of this name."""
+    """Note it if this call of a torch function has made a tensor and an array share their memory."""
     if name in ("numpy", "__array__") and args[0] not in uncomputed and result.base is not None:
         _share(args[0], weakref.ref(result))
     elif _takes_an_array(name, args) and result in on_host:
@@ -41,7 +41,7 @@ def notice_sharing(name: str, args: Any, result: Any) -> None:
 
 
 def forward(make: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """A tensor on the memory of an array, which it keeps alive."""
+    """Make a tensor on the memory of an array. It keeps the array alive."""
     tensor = make(*proxies.plain(args), **kwargs)
     if proxies.found_in(args):
         uncomputed.add(tensor)

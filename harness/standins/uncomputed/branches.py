@@ -1,11 +1,10 @@
 """Answers when Python needs a plain bool for a value that was never computed.
 
-At a branch, both answers are tried. If one only fails a check, the other is given. If both lead to the same state,
-either will do. If they differ only in some numbers or strings, those variables, or the
-function's result, become uncomputed. Otherwise the answer is a guess, as is all that the test does afterwards.
+At a branch, both answers are tried in forks. If one only fails a check, the other is given. If both lead to the same
+state, either will do. If they differ only in some numbers or strings, those variables, or the function's result,
+become uncomputed. Otherwise the answer is a guess, as is all that the test does afterwards.
 
-In a loop, an answer that failed a check need not be tried in each round, if nothing else had a say in that failure.
-Nor need those of a branch that has no choice inside it, and sets only such variables.
+In a loop, the result is used again in later rounds if nothing else had a say in it.
 """
 
 from __future__ import annotations
@@ -13,22 +12,22 @@ from __future__ import annotations
 import inspect
 import threading
 import types
+from collections.abc import Collection
 from typing import Any
 
 from triton_compat.harness.adapters import frames
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.uncomputed import instructions, lookahead, processes, proxies, statements
 from triton_compat.harness.standins.uncomputed.lookahead import End, Scope
 
-_MOST_PATHS = 3000  # in one case
-_PATIENCE = 16  # a loop that waits for a value to change is let out after this many rounds
+_MOST_PATHS = 3000  # in one case, since each costs a fork; a branch after that is a guess
+_MOST_WAITS = 16  # a loop that waits for a value to change is let out after this many rounds
 _NO_TESTS = ("torch.", "numpy.", "triton.", "triton_compat.harness.", "_pytest.")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def decide(subject: object, made_up: bool, is_our_check: bool = False) -> bool:
-    """Whether `subject` is true."""
+    """Return the answer to give for the truth of `subject`, whose made-up value says `made_up`."""
     case, asker = state.case, frames.caller("torch.")
     if frames.is_explaining(asker):
         return made_up
@@ -42,42 +41,37 @@ def decide(subject: object, made_up: bool, is_our_check: bool = False) -> bool:
         return case.path.branch(subject)
     site = case.sites.setdefault((asker.f_code, asker.f_lasti, is_our_check), state.Site())
     stack = tuple((id(frame.f_code), frame.f_lasti) for frame in frames.up_to_the_test(asker))
-    repeats, same_lines, same_names = site.repeats.pop(stack, (0, range(0), set()))
-    if (repeats := repeats + 1) & (repeats - 1):
-        site.repeats[stack] = repeats, same_lines, same_names
-        _leave_uncomputed(asker, same_lines, same_names)
+    proof = site.proofs.pop(stack, state.Proof(0))
+    rounds = proof.rounds = proof.rounds + 1
+    if rounds & (rounds - 1):  # a proof is still made anew in rounds 1, 2, 4, 8 and so on
+        site.proofs[stack] = proof
+        if proof.answer is not None:
+            return lookahead.remember(subject, proof.answer)
+        _leave_uncomputed(asker, proof.lines, proof.names)
         return made_up
-    rounds = site.rounds.pop(stack, 0) + 1
-    if rounds & (rounds - 1):  # it is still tried in rounds 1, 2, 4, 8 and so on
-        site.rounds[stack] = rounds
-        return lookahead.remember(subject, not site.failing)
     ends: dict[bool, list[End]] = {}
     by_variables = None
     for scope in _scopes(asker):
         for answer in (site.failing, not site.failing):
             if (found := lookahead.explore(scope, subject, answer, asker)) is None:
-                return answer
+                return answer  # this process is the fork
             if all(end.kind == "failed-check" and end.snapshot is None for end in found):
                 if site.failing != answer:
-                    site.failing, site.rounds = answer, {}
+                    site.failing, site.proofs = answer, {}
                 if all(end.is_certain for end in found) and (is_our_check or statements.is_a_plain_test(asker)):
-                    site.rounds[stack] = rounds
+                    site.proofs[stack] = state.Proof(rounds, not answer)
                 return lookahead.remember(subject, not answer)
             ends[answer] = found
-        if scope.extent == "statement" and scope.lines and scope.frame is asker and _only_assigns(asker, ends):
-            site.repeats[stack] = repeats, scope.lines, _differing_variables(ends)
+        names, lines = _differing_variables(ends), scope.lines if scope.frame is asker else None
+        if scope.extent == "statement" and lines and _only_assigns(asker, ends, names):
+            site.proofs[stack] = state.Proof(rounds, None, lines, names)
         if (settled := _settle(ends)) is not None:
             return settled
-        if not by_variables and scope.lines and scope.frame is asker and (names := _differing_variables(ends)):
-            by_variables = scope.lines, names
+        if names and lines and not by_variables:
+            by_variables = lines, names
             if site.sets_variables:
                 break
-        if (
-            scope.extent == "function"
-            and not by_variables
-            and _differing_variables(ends)
-            and _leave_result(scope.frame)
-        ):
+        if names and scope.extent == "function" and not by_variables and _leave_result(scope.frame):
             return made_up
     if by_variables:
         site.sets_variables = True
@@ -86,12 +80,12 @@ def decide(subject: object, made_up: bool, is_our_check: bool = False) -> bool:
     guess()
     site.guesses += 1
     going_on = [answer for answer in ends if any(end.kind == "open" for end in ends[answer])]
-    answer = going_on[0] if len(going_on) == 1 else made_up  # it may reach more kernels
-    return is_our_check or answer != (site.guesses % _PATIENCE == 0)
+    answer = going_on[0] if len(going_on) == 1 else made_up  # the path that goes on may reach more kernels
+    return is_our_check or answer != (site.guesses % _MOST_WAITS == 0)
 
 
 def holds() -> bool:
-    """Whether a check of ours on such values holds. Its failure is tried only if the test might catch it."""
+    """Tell whether a check of ours on uncomputed values holds. Its failure is tried only if the test might catch it."""
     processes.note_a_check()
     return (state.following and not _can_be_caught(frames.caller("torch.testing."))) or decide(object(), True, True)
 
@@ -103,23 +97,23 @@ def may_raise(error: Exception) -> None:
 
 
 def needs_plain_bools() -> bool:
+    """Tell whether a running file compares something with `is True` or `is False`, which no proxy can answer."""
     asking = frames.up_to_the_test(frames.caller("torch."))
     files = {frame.f_code.co_filename for frame in asking if not frames.module(frame).startswith(_NO_TESTS)}
     return any(map(statements.tests_identity, files))
 
 
-def guess(deed: str = "depends on a value that only a GPU can give") -> None:
-    """A made-up value is about to choose what the test does."""
+def guess(action: str = "depends on a value that only a GPU can give") -> None:
+    """Leave the case without an answer, since a made-up value is about to choose what the test does."""
     if state.case.path is not None:
         return state.case.path.convert()
     state.case.guessed = True
     reader = frames.quote(frames.caller("torch.", "numpy.", "triton.", "triton_compat.harness."))
-    kind: Any = "guessed" if state.following else "untested"
-    state.tell(events.Limit(kind, f"{reader} {deed}"))
+    state.tell("guessed" if state.following else "untested", f"{reader} {action}")
 
 
 def _scopes(frame: types.FrameType) -> list[Scope]:
-    """From the cheapest. None if no path can be tried."""
+    """Return how far paths may be followed, from the cheapest. The list is empty if none can be tried."""
     module = frames.module(frame)
     in_the_test = module.startswith("triton.tools.") or not module.startswith(("triton.", "triton_compat.harness."))
     can_fork = threading.current_thread() is threading.main_thread() and state.case.paths < _MOST_PATHS
@@ -134,7 +128,7 @@ def _scopes(frame: types.FrameType) -> list[Scope]:
 
 
 def _settle(ends: dict[bool, list[End]]) -> bool | None:
-    """An answer that hides nothing, if these ends show one."""
+    """Return an answer that hides nothing, if these ends show one."""
     going_on = {answer: [end for end in ends[answer] if end.kind != "failed-check"] for answer in ends}
     if not any(going_on.values()):  # the test fails either way: later, and perhaps for a reason of its own
         going_on = {answer: [end for end in ends[answer] if end.snapshot] for answer in ends}
@@ -148,17 +142,15 @@ def _settle(ends: dict[bool, list[End]]) -> bool | None:
     return None
 
 
-def _only_assigns(frame: types.FrameType, ends: dict[bool, list[End]]) -> bool:
-    """Whether each answer has one path with no choice on it, and they differ in just the assigned variables."""
+def _only_assigns(frame: types.FrameType, ends: dict[bool, list[End]], names: set[str]) -> bool:
+    """Tell whether each answer has one path with no choice on it, and they differ in just the assigned variables."""
     both = [end for answer in ends for end in ends[answer]]
-    if len(both) != 2 or not all(end.is_certain and end.snapshot for end in both):
-        return False
-    names = _differing_variables(ends)
-    return bool(names) and statements.is_a_plain_test(frame) and statements.assigned(frame) == names
+    is_certain = len(both) == 2 and all(end.is_certain and end.snapshot for end in both)
+    return is_certain and bool(names) and statements.is_a_plain_test(frame) and statements.assigned(frame) == names
 
 
 def _differing_variables(ends: dict[bool, list[End]]) -> set[str]:
-    """Those in which the paths differ, if they differ in nothing else, and not in any variable's type."""
+    """Return the variables in which the paths differ, if they differ in nothing else, nor in any variable's type."""
     rest = [end for answer in ends for end in ends[answer] if end.kind != "failed-check"]
     outlines = {(end.snapshot, *((name, kind) for name, (kind, _) in sorted(end.scalars.items()))) for end in rest}
     if len(outlines) != 1 or rest[0].snapshot is None:
@@ -166,12 +158,12 @@ def _differing_variables(ends: dict[bool, list[End]]) -> set[str]:
     return {name for end in rest for name, held in end.scalars.items() if held != rest[0].scalars[name]}
 
 
-def _leave_uncomputed(frame: types.FrameType, lines: range, names: set[str]) -> None:
-    """These variables get proxies, once the statement is over."""
+def _leave_uncomputed(frame: types.FrameType, lines: range, names: Collection[str]) -> None:
+    """Give these variables proxies, once the frame has left these lines."""
 
     def change(variables: Any) -> None:
         state.case.unsettled -= 1
-        for name in names & {*variables}:
+        for name in {*names} & {*variables}:
             variables[name] = proxies.proxy(proxies.plain(variables[name]))
 
     state.case.unsettled += 1
@@ -179,7 +171,7 @@ def _leave_uncomputed(frame: types.FrameType, lines: range, names: set[str]) -> 
 
 
 def _leave_result(frame: types.FrameType) -> bool:
-    """The function's caller gets a proxy. False unless that has called it by its name, and not through native code."""
+    """Give the function's caller a proxy. Return False unless the caller has called it directly and by its name."""
     caller, name = frame.f_back, frame.f_code.co_name
     if caller is None or not instructions.is_call(caller):
         return False

@@ -1,4 +1,4 @@
-"""Who asks for the plain value inside a proxy, and whether that code could steer a launch by it."""
+"""Finds the code that asks for the plain value inside a proxy, and tells whether it could steer a launch by it."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ _LIBRARIES = (
     "tensorboardX.", "wandb.", "mlflow.",
 )  # fmt: skip
 _OURS = (frames.STANDINS, "triton_compat.harness.adapters.patching.")
-_GO_BETWEENS = ("__torch_function__", "handle_torch_function", "__len__", "__array__")
+_DISPATCHERS = ("__torch_function__", "handle_torch_function", "__len__", "__array__")
 
 
-def taker() -> types.FrameType:
-    """The frame whose instruction needs the value."""
+def consumer() -> types.FrameType:
+    """Return the frame whose instruction needs the value."""
     if not instructions.KNOWS_THE_STACK:
         branches.guess("needs a value that only a GPU can give, and triton-compat cannot follow one on this Python")
     return next(each for each in _outwards(frames.caller()) if not _passes_on(each))
@@ -41,7 +41,7 @@ def past_numpy(frame: types.FrameType) -> types.FrameType:
 
 
 def pure_function(frame: types.FrameType) -> object:
-    """The function that the frame is calling, if it only computes. Otherwise None, as for the harness's own calls."""
+    """Return the function that the program's frame is calling if it only computes, and otherwise None."""
     if frames.module(frame).startswith("triton_compat.harness."):
         return None
     callee = instructions.callee(frame)
@@ -53,7 +53,7 @@ def pure_function(frame: types.FrameType) -> object:
 
 
 def library_around(frame: types.FrameType | None) -> str | None:
-    """The library that is running, itself or through others."""
+    """Return the library for showing values that is running this frame, itself or through other packages."""
     for each in _outwards(frame):
         if found := library(each.f_globals.get("__name__")):
             return found
@@ -68,14 +68,14 @@ def library(module: object) -> str | None:
 
 
 def reader() -> types.FrameType | None:
-    """The frame for which Python's own library is reading something, unless it is torch's or Triton's."""
+    """Return the program's frame for which Python's library is reading something, or None if there is none."""
     readers = (each for each in _outwards(frames.caller()) if not (_is_pythons(each) or _passes_on(each)))
     first = next(readers, None)
     return first if first is not None and frames.is_the_program(first) else None
 
 
 def can_launch(frame: types.FrameType) -> bool:
-    """Whether it is the program's own code, or that of a package which uses torch or Triton."""
+    """Tell whether the frame is the program's own, or that of a package which uses torch or Triton."""
     names = frame.f_globals
     if frame.f_code.co_filename.startswith("<") and _is_installed(names.get("__name__")):  # such as a dataclass's
         return False
@@ -101,7 +101,7 @@ def _is_pythons(frame: types.FrameType) -> bool:
 
 def _passes_on(frame: types.FrameType) -> bool:
     module = frames.module(frame)
-    return module.startswith(_OURS) or (module.startswith("torch.") and frame.f_code.co_name in _GO_BETWEENS)
+    return module.startswith(_OURS) or (module.startswith("torch.") and frame.f_code.co_name in _DISPATCHERS)
 
 
 def _outwards(frame: types.FrameType | None) -> Iterator[types.FrameType]:

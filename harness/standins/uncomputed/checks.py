@@ -1,4 +1,4 @@
-"""The checks of torch and NumPy. On uncomputed values they still compare shapes and dtypes, and then hold."""
+"""Passes over the checks of torch and NumPy on uncomputed values. They still compare shapes and dtypes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def install() -> None:
 
 
 def _pair_numbers(initialise: Function, pair: Any, *numbers: Any, **options: Any) -> None:
-    """It looks up its tolerances by the type of each."""
+    """Give torch the plain numbers at first, since it looks up its tolerances by the type of each."""
     initialise(pair, *proxies.plain(numbers), **options)
     if proxies.found_in(numbers):
         pair.actual = proxies.proxy(pair.actual)

@@ -1,4 +1,4 @@
-"""The clocks that the program reads. The time between two readings is uncomputed if a kernel was launched in it.
+"""Makes the time between two readings of a clock uncomputed if a kernel was launched in it.
 
 Programs hand times to all kinds of native code, such as `timedelta` and `sleep`. So a time is a real number and no
 proxy. Arithmetic keeps it a time, and only a comparison of it is uncomputed.
@@ -28,7 +28,7 @@ _launches = 0
 
 
 class Time:
-    """Its operators are added below."""
+    """This is a reading of a clock, or a number derived from one. Its operators are added at the end of the module."""
 
     base: Any
     launches: int | None = None  # how many there had been at its readings, or None if they differ in that
@@ -60,8 +60,8 @@ class Time:
         return self.base, (plain(self),)
 
     def _converted(self, number: Any) -> Any:
-        """The result of `float`, `math.sqrt` or `numpy.median` is a time again."""
-        frame = callers.past_numpy(callers.taker())
+        """Return the number, and make the result of `float`, `math.sqrt` or `numpy.median` a time again."""
+        frame = callers.past_numpy(callers.consumer())
         if self.launches is None and _is_own(frame) and callers.pure_function(frame):
             is_positive = self.is_positive and type(number) is float
             instructions.replace_result(frame, lambda got: _derived(got, self, is_positive=is_positive))
@@ -69,7 +69,7 @@ class Time:
 
 
 def install() -> None:
-    """Comes before any test is imported, since a test may say `from time import perf_counter`."""
+    """Wrap the clocks. Call it before any test is imported, since one may say `from time import perf_counter`."""
     for name in _CLOCKS:
         unwrapping.wrap_builtin(time, name, _read)
     timeit.default_timer = time.perf_counter
@@ -106,7 +106,7 @@ def _read(read: Function) -> Any:
 
 
 def _is_own(frame: types.FrameType) -> bool:
-    """A package reads the clock for its progress bars, logs and timeouts."""
+    """Tell whether the frame is the user's own. A package reads the clock only for progress bars, logs and timeouts."""
     file = frame.f_code.co_filename
     return frames.is_the_program(frame) and not frames.is_installed(file) and not file.startswith("<frozen")
 
@@ -158,11 +158,11 @@ def _comparison(function: Callable[[Any, Any], Any]) -> Any:
 
 
 def _chosen(item: Any) -> Any:
-    return _derived(plain(item)) if type(plain(item)) in _KINDS else proxies.cover(item, True)
+    return _derived(plain(item)) if type(plain(item)) in _KINDS else proxies.as_uncomputed(item, True)
 
 
 def _patch_yaml(yaml: Any) -> None:
-    """It looks up the exact type."""
+    """Teach PyYAML to write a time, since it looks up the exact type."""
     for representer in (yaml.representer.SafeRepresenter, yaml.representer.Representer):
         for kind in _KINDS.values():
             representer.add_representer(kind, lambda dumper, value: dumper.represent_data(plain(value)))

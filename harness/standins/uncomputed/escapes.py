@@ -17,12 +17,12 @@ _NEVER_FAIL = (math.isfinite, math.isinf, math.isnan, math.isclose)
 
 
 class _NotANumber(OverflowError, ValueError):
-    """What `int(x)` and `math.exp(x)` raise for some values."""
+    """This stands for what `int(x)` and `math.exp(x)` raise for some values."""
 
 
 def number(made_up: Any, is_whole: bool = False) -> Any:
-    """The running code needs this number, or this array."""
-    frame = callers.taker()
+    """Return the number or the array that the running code needs, and follow where it goes."""
+    frame = callers.consumer()
     if frames.is_explaining(frame) or libraries.take_values():
         return made_up
     if instructions.is_modulo(frame):
@@ -35,7 +35,7 @@ def number(made_up: Any, is_whole: bool = False) -> Any:
     is_maths = getattr(callee, "__module__", None) == "math"
     if (is_maths and callee not in _NEVER_FAIL) or (callee is int and not is_whole):
         branches.may_raise(_NotANumber("the value is out of range"))
-    instructions.replace_result(frame, lambda result: proxies.cover(result, True), branches.guess)
+    instructions.replace_result(frame, lambda result: proxies.as_uncomputed(result, True), branches.guess)
     return type(made_up)(1) if is_maths else made_up  # an error of 0 has no logarithm
 
 
@@ -43,14 +43,14 @@ def truth(subject: object, made_up: bool) -> bool:
     return made_up if libraries.take_values() else branches.decide(subject, made_up)
 
 
-def to_a_choice(cover: Callable[[Any], Any] = lambda item: proxies.cover(item, True)) -> bool:
-    """Whether `min`, `max` or `sorted` is comparing, and may have a plain answer. `cover` gets what it chooses."""
-    frame = callers.taker()
+def to_a_choice(follow: Callable[[Any], Any] = lambda item: proxies.as_uncomputed(item, True)) -> bool:
+    """Tell whether `min`, `max` or `sorted` is comparing, and may have a plain answer. `follow` gets its choice."""
+    frame = callers.consumer()
     if (callee := callers.pure_function(frame)) not in _CHOOSING:
         return False
 
     def chosen(result: Any) -> Any:
-        return [*map(cover, result)] if callee is sorted else cover(result)
+        return [*map(follow, result)] if callee is sorted else follow(result)
 
     instructions.replace_result(frame, chosen)
     return True

@@ -1,4 +1,4 @@
-"""The instruction that a frame is running: what it calls, and a way to change its result.
+"""Tells what the running instruction of a frame calls, and changes its result.
 
 Python insists that `float(x)` gives a float, so no object can answer it with a proxy. A trace function can act as soon
 as the call is over, while the result is still on top of the frame's stack. CPython has no interface to that stack. It
@@ -44,7 +44,7 @@ def is_formatting(frame: types.FrameType) -> bool:
 
 
 def has_result(frame: types.FrameType) -> bool:
-    """Whether the instruction leaves one value on the stack, and goes on to the next."""
+    """Tell whether the instruction leaves one value on the stack, which may be replaced, and goes on to the next."""
     running, following = _running(frame)
     if sys.version_info >= (3, 13) and following.opname in ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE"):
         return False  # the jump takes its operand for a bool, and would never ask another object for its truth
@@ -54,7 +54,7 @@ def has_result(frame: types.FrameType) -> bool:
 
 
 def callee(frame: types.FrameType) -> int | None:
-    """The `id` of what the frame is calling. It lies where the result will, or after an empty slot there."""
+    """Return the `id` of what the frame is calling. It lies where the result will, or after an empty slot there."""
     if not (KNOWS_THE_STACK and is_call(frame)):
         return None
     slot = _top(frame, _running(frame)[1].offset)
@@ -65,9 +65,9 @@ def callee(frame: types.FrameType) -> int | None:
 def replace_result(
     frame: types.FrameType, change: Callable[[Any], Any], failed: Callable[[], None] = lambda: None
 ) -> None:
-    """The instruction gives `change(its result)`. If it raises, `failed` is called. The first request stands.
+    """Make the instruction give `change(its result)`, or call `failed` if it raises.
 
-    The result of formatting a part of an f-string is the whole string.
+    The first request for an instruction stands. The result of formatting a part of an f-string is the whole string.
     """
     if not KNOWS_THE_STACK:
         return
@@ -86,7 +86,7 @@ def trace(frame: types.FrameType, function: Trace) -> None:
 
 
 def replace_variables(frame: types.FrameType, lines: range, change: Callable[[Any], None]) -> None:
-    """Once the frame has left these lines, `change` is handed its variables, and may assign to them."""
+    """Hand the frame's variables to `change`, which may assign to them, once the frame has left these lines."""
     outer, tracer = frame.f_trace, _start_tracing()
 
     def wait(frame: types.FrameType, event: str, argument: Any) -> Any:
@@ -102,7 +102,7 @@ def replace_variables(frame: types.FrameType, lines: range, change: Callable[[An
 
 
 class _Waiting:
-    """A frame's trace function, until it has made its changes."""
+    """This is a frame's trace function until it has made its changes."""
 
     def __init__(self, frame: types.FrameType) -> None:
         self.changes: dict[int, tuple[Callable[[Any], Any], Callable[[], None]]] = {}  # by the next one's offset
@@ -131,7 +131,10 @@ class _Waiting:
 
 
 def _start_tracing() -> Any:
-    """Gives the tracer that was there. One that is written in C, as coverage's is, calls no frame's own function."""
+    """Start tracing, and return the tracer that was there.
+
+    One that is written in C, as coverage's is, calls no frame's own function, so it is put aside.
+    """
     tracer = sys.gettrace()
     sys.settrace(tracer if isinstance(tracer, _IN_PYTHON) else _no_trace)
     return tracer
@@ -161,7 +164,7 @@ def _swap(address: int, change: Callable[[Any], Any]) -> None:
 
 
 def _running(frame: types.FrameType) -> tuple[dis.Instruction, dis.Instruction]:
-    """The instruction, and the one after it."""
+    """Return the running instruction, and the one after it."""
     offsets, listed = _instructions(frame.f_code)
     index = bisect.bisect_right(offsets, frame.f_lasti) - 1
     while listed[index].opname in ("EXTENDED_ARG", "PRECALL"):
@@ -170,7 +173,7 @@ def _running(frame: types.FrameType) -> tuple[dis.Instruction, dis.Instruction]:
 
 
 def _after_the_string(frame: types.FrameType) -> int:
-    """The next instruction that takes the formatted part off the stack builds the string, if there are more parts."""
+    """Return the offset after the instruction that builds the f-string, or after this one if it has no other part."""
     (offsets, listed), after = _instructions(frame.f_code), _running(frame)[1].offset
     depth = depths(frame.f_code)
     for each, following in zip(*(listed[bisect.bisect_left(offsets, after) + step :] for step in (0, 1))):
@@ -189,7 +192,7 @@ def _instructions(code: types.CodeType) -> tuple[list[int], list[dis.Instruction
 
 @functools.cache
 def depths(code: types.CodeType) -> dict[int, int]:
-    """How many values are on the stack before the instruction at each offset."""
+    """Return how many values are on the stack before the instruction at each offset."""
     offsets, listed = _instructions(code)
     handlers = getattr(dis.Bytecode(code), "exception_entries", ())
     waiting = [(0, 0), *((each.target, each.depth + each.lasti + 1) for each in handlers)]
@@ -211,7 +214,7 @@ def depths(code: types.CodeType) -> dict[int, int]:
 
 
 def _top(frame: types.FrameType, offset: int) -> int:
-    """The address of the stack's top slot, before the instruction at `offset`."""
+    """Return the address of the stack's top slot, before the instruction at `offset`."""
     code = frame.f_code
     cells = set(code.co_cellvars) - set(code.co_varnames if sys.version_info >= (3, 11) else ())
     variables = code.co_nlocals + len(cells) + len(code.co_freevars)
@@ -219,7 +222,7 @@ def _top(frame: types.FrameType, offset: int) -> int:
 
 
 def _memory(frame: types.FrameType) -> int:
-    """From Python 3.11, the frame object points to it, in the field after `f_back`."""
+    """Return the address of the frame's data. From Python 3.11, the field after `f_back` points to it."""
     if sys.version_info < (3, 11):
         return id(frame)
     return ctypes.c_size_t.from_address(id(frame) + object.__basicsize__ + _WORD).value

@@ -19,7 +19,7 @@ _EFFECTS = (
 
 
 def isolate(keep: int, stop: Callable[[], object]) -> None:
-    """From here on, `stop` is called in place of any effect. The descriptor `keep` stays as it is."""
+    """Call `stop` in place of any effect from here on. Only the descriptor `keep` stays as it is."""
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {keep, nowhere}:
         with suppress(OSError):  # the listing's own
@@ -39,7 +39,7 @@ def isolate(keep: int, stop: Callable[[], object]) -> None:
 
 
 def _detach(descriptor: int, nowhere: int) -> None:
-    """A fork shares each open file's position with its parent."""
+    """Give the fork its own position in a file that it reads, and point any other descriptor nowhere."""
     if not stat.S_ISREG(os.fstat(descriptor).st_mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & _WRITING:
         os.dup2(nowhere, descriptor)
         return

@@ -21,13 +21,13 @@ _holders: set[str] = set()  # the libraries that have had a value
 
 
 def take_values() -> bool:
-    """Whether one of the libraries is running, which may then have plain values."""
-    library = callers.library_around(callers.taker())
+    """Tell whether one of the libraries is running, which may then have plain values."""
+    library = callers.library_around(callers.consumer())
     return library is not None and hold(library)
 
 
 def hold(library: str) -> bool:
-    """Watch the library from now on. False in another thread, from which the main one cannot be watched."""
+    """Watch the library from now on. Return False in another thread, from which the main one cannot be watched."""
     if threading.current_thread() is not threading.main_thread():
         return False
     if not _holders:
@@ -40,13 +40,13 @@ def hold(library: str) -> bool:
 
 
 def is_for_the_program() -> bool:
-    """Whether what is being read goes to the program, and not to torch, Triton or a library that is watched."""
+    """Tell whether what is being read goes to the program, and not to torch, Triton or a library that is watched."""
     reader = callers.reader()
     return reader is not None and callers.library_around(reader) not in _holders
 
 
 def _watch(frame: types.FrameType, event: str, value: Any) -> None:
-    """No value may get from a library that holds some to the program: not as a result, nor as an argument."""
+    """Follow each value that gets from a watched library to the program, as a result or as an argument."""
     if event not in ("call", "return") or frame.f_back is None:
         return
     if callers.library(frame.f_globals.get("__name__")) not in _holders:
@@ -80,7 +80,7 @@ def _give_back(frame: types.FrameType, caller: types.FrameType, value: Any) -> N
     for_native_code = instructions.is_call(caller) and name.startswith("__") and name not in _STAND_FOR_A_CALL
     is_own = caller is frame.f_back and instructions.has_result(caller) and not for_native_code
     if is_own or (callers.pure_function(caller) not in (None, min, max, sorted) and name != "__iter__"):
-        return instructions.replace_result(caller, lambda result: proxies.cover(result, False), branches.guess)
+        return instructions.replace_result(caller, lambda result: proxies.as_uncomputed(result, False), branches.guess)
     branches.guess()
 
 
@@ -91,7 +91,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_a_librarys(value: Any) -> bool:
-    """Such an object gives up its values only through functions that are watched."""
+    """Tell whether it is an object of such a library, which gives up its values only through watched functions."""
     if type(value) is numpy.ndarray and value.dtype == object:
         value = tuple(value.flat)
     if type(value) in (tuple, list):
@@ -103,5 +103,5 @@ def _is_a_librarys(value: Any) -> bool:
 
 
 def _fills_a_container(function: Any) -> bool:
-    """No event tells of such a call, if native code makes it."""
+    """Tell whether it is a method such as `list.append`. No event tells of its call, if native code makes it."""
     return type(function) is types.BuiltinMethodType and isinstance(function.__self__, (list, dict, set))

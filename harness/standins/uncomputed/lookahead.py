@@ -26,12 +26,13 @@ from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import blame, state
 from triton_compat.harness.standins.uncomputed import branches, instructions, isolation, snapshot, statements
 
-_MOST_PATHS = 64
-_MOST_ANSWERS = 8
-_CPU_SECONDS = 5.0  # of one path
-_CPU_SECONDS_AFTER_THE_SCOPE = 0.5
+# A path that goes beyond one of these limits is cut off. That may cost an answer, and never gives a wrong one.
+_MOST_PATHS = 64  # from one answer, since each further branch doubles them
+_CPU_SECONDS = 5.0  # of one path; time on the CPU does not grow on a busy machine
+_CPU_SECONDS_AFTER_THE_SCOPE = 0.5  # enough for the caller to check what was returned
 _CPU_SECONDS_FOR_A_MESSAGE = 0.5
-_WALL_SECONDS = 120
+_WALL_SECONDS = 120  # for a path that waits, as on a lock of a thread that the fork lacks
+_MOST_ANSWERS = 8  # that the test remembers, since each keeps its tensor alive
 _WITHOUT_COMPILING = ("setup", "test", "teardown", "launch", "reference", "check")
 _fork = os.fork
 
@@ -40,7 +41,7 @@ Kind = Literal["failed-check", "error", "passed", "open"]  # `open`: it was cut 
 
 @dataclass(frozen=True)
 class Scope:
-    """How far a path is followed: out of some `lines` of a frame, out of the frame, or to the end of the test."""
+    """This says how far a path is followed: out of some `lines` of a frame, out of the frame, or to the test's end."""
 
     frame: types.FrameType
     extent: Literal["statement", "try", "function", "test"]
@@ -57,14 +58,14 @@ class End:
 
 
 def explore(scope: Scope, subject: object, answer: bool, asker: types.FrameType) -> list[End] | None:
-    """The ends of the paths that `answer` leads to. The fork gets None, and must go on with that answer."""
+    """Return the ends of the paths that `answer` leads to. The fork gets None, and must go on with that answer."""
     try:
         reader, writer = os.pipe()
         child = _split()
     except OSError:
         return [End("open")]
     if not child:
-        state.case.path = Path(scope, writer, asker)
+        state.case.path = TriedPath(scope, writer, asker)
         remember(subject, answer)
         return None
     os.close(writer)
@@ -75,7 +76,7 @@ def explore(scope: Scope, subject: object, answer: bool, asker: types.FrameType)
 
 
 def remember(subject: object, answer: bool) -> bool:
-    """`a and b` asks `a` twice. A fork keeps every answer, and the test only its last few."""
+    """Keep the answer and return it, since `a and b` asks `a` twice. A fork keeps all, and the test its last few."""
     answers = state.case.answers
     answers[id(subject), state.case.writes] = subject, answer
     if state.case.path is None and len(answers) > _MOST_ANSWERS:
@@ -87,8 +88,8 @@ def remembered(subject: object) -> bool | None:
     return state.case.answers.get((id(subject), state.case.writes), (None, None))[1]
 
 
-class Path:
-    """The fork's side."""
+class TriedPath:
+    """This follows one path from inside its fork, and reports its end."""
 
     def __init__(self, scope: Scope, pipe: int, asker: types.FrameType) -> None:
         self.scope, self._pipe = scope, pipe
@@ -126,7 +127,7 @@ class Path:
         return remember(subject, bool(child))
 
     def convert(self) -> None:
-        """A made-up number is about to steer. That is harmless only while a failed check puts its message together."""
+        """Cut the path off as a made-up number steers it, unless a failed check is only making its message."""
         if self._left or not statements.can_only_raise(self.scope.frame):
             self.cut_off()
         if not self._converted:
@@ -134,7 +135,7 @@ class Path:
         self._converted = True
 
     def _out_of_time(self) -> NoReturn:
-        """A made-up count of mismatches can make a message as long as the tensor. It would still end in its `raise`."""
+        """End the path. One that is only making a long message for its `raise` counts as a failed check."""
         frame = self.scope.frame
         certain = statements.can_only_raise(frame) and not any(map(statements.may_catch, frames.up_to_the_test(frame)))
         self.end("failed-check" if self._converted and not self._left and certain else "open")
@@ -161,7 +162,7 @@ class Path:
         os._exit(0)
 
     def _is_a_check(self, error: BaseException) -> bool:
-        """An assertion, an exit, or a `raise` in the function that branched."""
+        """Tell whether the error is an assertion, an exit, or a `raise` in the function that branched."""
         last = error.__traceback__
         while last is not None and last.tb_next is not None:
             last = last.tb_next
@@ -185,7 +186,7 @@ class Path:
             self.cut_off()
 
     def _enter(self, frame: types.FrameType, event: str, argument: Any) -> Any:
-        """Another function may be called in this one's place next time. A generator is only resumed."""
+        """Give up certainty at a call, since another function may be called next time. A generator is only resumed."""
         if not self._is_certain or not frames.is_the_program(frame):
             return None
         if frames.module(frame).startswith("pluggy.") or frame.f_code.co_filename.startswith("<frozen"):
@@ -222,7 +223,7 @@ class Path:
         return self._trace
 
     def _is_unwinding(self) -> bool:
-        """Whether an exception has taken the path out of its lines."""
+        """Tell whether an exception has taken the path out of its lines."""
         return self._raised is not None and (self.scope.extent != "try" or sys.exc_info()[1] is self._raised)
 
     def _leave(self, frame: types.FrameType | None, *more: object) -> None:
@@ -233,7 +234,7 @@ class Path:
             self.cut_off()
         if self.scope.lines:
             self.cut_off()
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AFTER_THE_SCOPE)  # the caller may check what was returned
+        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_AFTER_THE_SCOPE)
 
 
 def _split() -> int:

@@ -1,4 +1,4 @@
-"""What a process learns from its children: an exit status that rests on a check, and text with uncomputed values."""
+"""Follows what a process learns from its children: an exit status that rests on a check, and uncomputed text."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def install() -> None:
 
 
 def note_a_check() -> None:
-    """With the true values, this process might end with another status."""
+    """Note that with the true values, this process might end with another status."""
     if recorder.folder and recorder.folder not in _noted:
         _noted.add(recorder.folder)
         (recorder.folder / _CHECKED).touch()
@@ -71,13 +71,13 @@ def _system(system: Function, command: Any) -> Any:
 
 
 def _status(status: int | None, earlier: set[Path] | None) -> Any:
-    """The check may be that of any descendant, since a shell or `torchrun` hands its status on."""
+    """Return a proxy for a status of 0 if any descendant made a check, since a shell or `torchrun` hands it on."""
     rests_on_a_check = status == 0 and earlier is not None and _is_for_the_program() and _checks() - earlier
     return proxies.proxy(status) if rests_on_a_check else status
 
 
 def forward(leave: Function, status: Any = None, /) -> None:
-    """To exit with an uncomputed status is a check of it."""
+    """Exit. To do so with an uncomputed status is a check of it."""
     if type(status) is proxies.Uncomputed and isinstance(status, int):
         status = int(not branches.holds())
     leave(status)
@@ -94,7 +94,7 @@ def _output(text: Any) -> Any:
 
 
 class _Pipe:
-    """From which the program reads a child's output."""
+    """This is the file from which the program reads a child's output."""
 
     def __init__(self, file: Any) -> None:
         self._file = file

@@ -1,4 +1,4 @@
-"""What Python is handed in place of a number, list or array that was never computed.
+"""Gives Python a proxy in place of a number, list or array that was never computed.
 
 Arithmetic on a proxy gives another proxy. Its truth is a branch. `escapes` decides who may have its plain value.
 """
@@ -28,18 +28,11 @@ _ONLY_READ = ("get", "keys", "values", "items", "index", "count", "copy")
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "pow", "lshift", "rshift", "and", "or", "xor")
 _DIVISIONS = {"truediv": operator.truediv, "floordiv": operator.floordiv, "mod": operator.mod, "divmod": divmod}
 _ORDERS = (operator.lt, operator.gt, operator.eq)  # tuples are compared with the last
-_UNARY: dict[str, Any] = {
-    "neg": operator.neg,
-    "pos": operator.pos,
-    "abs": abs,
-    "invert": operator.invert,
-    "round": round,
-}
-_UNARY.update(floor=math.floor, ceil=math.ceil, trunc=math.trunc)
+_UNARY = (operator.neg, operator.pos, operator.invert, abs, round, math.floor, math.ceil, math.trunc)
 
 
 class Uncomputed:
-    """Its operators are added below. `sized`: an array's shape does not depend on made-up values."""
+    """This is a proxy. With `sized`, its shape does not depend on made-up values. Its operators are added below."""
 
     __slots__ = ("_sized", "_value")
 
@@ -48,7 +41,7 @@ class Uncomputed:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """Dynamo would build the value into a graph, and follow its branches where we cannot see them."""
+        """Pass for the value's type, except to Dynamo, which would follow its branches where we cannot see them."""
         if frames.module(sys._getframe(1)).startswith("torch._dynamo.variables.builder."):
             branches.guess()
             return Uncomputed
@@ -56,8 +49,8 @@ class Uncomputed:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Makes torch accept a proxy as an argument. The stand-ins' mode comes first, unless it is off."""
-        return func(*guessed(args), **guessed(kwargs or {}))
+        """Make torch accept a proxy as an argument. This runs only where the stand-ins' mode is off."""
+        return func(*plain_by_guess(args), **plain_by_guess(kwargs or {}))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         return derive(getattr(ufunc, method), args, kwargs, sized=True)
@@ -67,7 +60,7 @@ class Uncomputed:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         if not is_sized(self):
-            return numpy.asarray(taken(self), dtype)
+            return numpy.asarray(plain_to_show(self), dtype)
         return escapes.number(numpy.asarray(self._value, dtype))
 
     def __bool__(self) -> bool:
@@ -83,7 +76,7 @@ class Uncomputed:
         return escapes.number(operator.index(self._value))
 
     def __hash__(self) -> int:
-        return hash(taken(self))
+        return hash(plain_to_show(self))
 
     def __len__(self) -> int:
         return len(self._value) if self._sized else escapes.number(len(self._value))
@@ -91,14 +84,14 @@ class Uncomputed:
     def __iter__(self) -> Iterator[Any]:
         items = iter(self._value)
         if not self._sized:
-            taken(self)
+            plain_to_show(self)
         return (proxy(item, self._sized) for item in items)
 
     def __getitem__(self, key: Any) -> Any:
         return derive(operator.getitem, (self, key), {}, sized=not found_in(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        (self._value if isinstance(self._value, numpy.ndarray) else taken(self))[plain(key)] = plain(value)
+        (self._value if isinstance(self._value, numpy.ndarray) else plain_to_show(self))[plain(key)] = plain(value)
 
     def __contains__(self, item: Any) -> bool:
         return bool(Uncomputed(True))
@@ -128,7 +121,7 @@ class Uncomputed:
 
 
 class UncomputedList(list):  # type: ignore[type-arg]
-    """Of a known length. It is compared in one step."""
+    """This is a list of proxies whose length is known. It is compared in one step."""
 
     def __eq__(self, other: Any) -> Any:
         items = other.expected if _is_approx(other) else plain(other)
@@ -151,10 +144,13 @@ def proxy(value: Any, sized: bool = True) -> Any:
     return value if value is None or value is NotImplemented else Uncomputed(value, sized)
 
 
-def cover(result: Any, sized: bool) -> Any:
-    """`result` came of made-up values. Only data can be followed: of anything else, the program may ask which it is."""
+def as_uncomputed(result: Any, sized: bool) -> Any:
+    """Return a proxy for a result that came of made-up values.
+
+    Only data can be followed. Anything else is a guess, since the program may ask which object it is.
+    """
     if type(result) is tuple:
-        return tuple(cover(item, sized) for item in result)
+        return tuple(as_uncomputed(item, sized) for item in result)
     if type(result) is str and "\n" in result:  # such as a table
         return texts.UncomputedText(re.sub(r"\d+\.\d+", PLACEHOLDER, result))
     if not _is_data(result):
@@ -164,7 +160,7 @@ def cover(result: Any, sized: bool) -> Any:
 
 
 def made_up(figure: Any) -> Any:
-    """A time or a memory figure, in place of a GPU's."""
+    """Return a proxy for a time or a memory figure, in place of a GPU's."""
     return [*map(made_up, figure)] if isinstance(figure, list) else proxy(figure)
 
 
@@ -175,25 +171,25 @@ def found_in(value: Any) -> list[Uncomputed]:
 
 
 def plain(value: Any) -> Any:
-    """`value` with the made-up values in place of its proxies. The caller answers for where they go."""
+    """Return `value` with the made-up values in place of its proxies. The caller answers for where they go."""
     return replace(value, lambda item: item._value)
 
 
-def guessed(value: Any) -> Any:
-    """The same, for a caller that cannot."""
+def plain_by_guess(value: Any) -> Any:
+    """Return the made-up values for code that cannot be followed, which is a guess."""
     if not found_in(value):
         return value
     branches.guess()
     return plain(value)
 
 
-def taken(value: Any) -> Any:
-    """The same, for code that may be a library which only shows them."""
-    return plain(value) if libraries.take_values() else guessed(value)
+def plain_to_show(value: Any) -> Any:
+    """Return the made-up values, which is a guess unless a library that only shows them is running."""
+    return plain(value) if libraries.take_values() else plain_by_guess(value)
 
 
 def derive(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], sized: bool = False) -> Any:
-    """The result of a function that only computes. `sized`: values have no say in the result's shape."""
+    """Return a proxy for the result of a function that only computes. With `sized`, values do not decide its shape."""
     if libraries.take_values():
         return function(*plain(args), **plain(kwargs))
     sized = sized and is_sized((args, kwargs))
@@ -211,12 +207,12 @@ def derive(function: Callable[..., Any], args: Any, kwargs: dict[str, Any], size
 
 
 def is_sized(value: Any) -> bool:
-    """Whether made-up values have no say in its lengths."""
+    """Tell whether made-up values have no say in the lengths of `value`."""
     return all(item._sized or not hasattr(item._value, "__len__") for item in found_in(value))
 
 
 def replace(value: Any, change: Callable[[Uncomputed], Any]) -> Any:
-    """`value` with `change(proxy)` for each proxy in it."""
+    """Return `value` with `change(proxy)` in the place of each proxy in it."""
     kind = type(value)
     if kind is Uncomputed:
         return change(value)
@@ -230,7 +226,10 @@ def replace(value: Any, change: Callable[[Uncomputed], Any]) -> Any:
 
 
 def _is_data(value: Any, inside: bool = False) -> bool:
-    """A list or a dict inside another may be one that the program goes on to change."""
+    """Tell whether it is only data.
+
+    A list or a dict inside another is not, since the program may go on to change it.
+    """
     if type(value) is Uncomputed:
         return True
     if isinstance(value, numpy.ndarray) and value.dtype == object:
@@ -250,7 +249,7 @@ def _is_approx(value: object) -> bool:
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def apply(self: Uncomputed, other: Any) -> Any:
-        """Any other kind of operand gets its own turn, and is handed the proxy."""
+        """Apply the operator. Any other kind of operand gets its own turn, and is handed the proxy."""
         listed = not isinstance(self._value, numbers.Number) and isinstance(other, (list, tuple, str))
         if not (isinstance(other, _DATA) or listed or _is_approx(other) or _is_approx(self._value)):
             return NotImplemented
@@ -276,5 +275,5 @@ for _name, _function in {**{name: vars(operator)[f"__{name}__"] for name in _ARI
     setattr(Uncomputed, f"__r{_name}__", _binary(_function, reflected=True))
 for _name in ("lt", "le", "eq", "ne", "gt", "ge"):
     setattr(Uncomputed, f"__{_name}__", _binary(getattr(operator, _name)))
-for _name, _function in _UNARY.items():
-    setattr(Uncomputed, f"__{_name}__", _unary(_function))
+for _function in _UNARY:
+    setattr(Uncomputed, f"__{_function.__name__}__", _unary(_function))

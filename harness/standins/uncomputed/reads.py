@@ -1,4 +1,4 @@
-"""Where uncomputed values cross between tensors and Python, in a call of a torch function."""
+"""Follows uncomputed values as they cross between tensors and Python, in a call of a torch function."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _BACKWARD = ("backward", "grad")
 
 
 def follow(call: Callable[[Any, dict[str, Any]], Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """What the test gets from `call(args, kwargs)`, which runs `func`."""
+    """Return what the test gets from `call(args, kwargs)`, which runs `func`."""
     case, name = state.case, getattr(func, "__name__", "")
     reads, not_pointwise, given = case.reads, case.not_pointwise, proxies.found_in((args, kwargs))
     args = arrays.copied_to_the_gpu(name, args, kwargs) if state.following else args
@@ -70,7 +70,7 @@ def attribute(name: str, tensor: torch.Tensor, value: Any) -> Any:
 
 
 def _handed_over(name: str, inputs: list[torch.Tensor], result: Any, sized: bool) -> Any:
-    """A result that is no tensor, of a call with an uncomputed input."""
+    """Return what the test gets for a result that is no tensor, of a call with an uncomputed input."""
     if name == "equal" and sized and inputs[0].shape != inputs[1].shape:
         return result
     if name in (*_VALUES, *_NUMBERS, "__array__") and libraries.take_values():
@@ -89,7 +89,7 @@ def _handed_over(name: str, inputs: list[torch.Tensor], result: Any, sized: bool
 
 
 def _one_element(view: torch.Tensor) -> torch.Tensor:
-    """A made-up index chose it. It is copied, since a view cannot be marked."""
+    """Return a marked copy of the element that a made-up index chose, since a view cannot be marked."""
     element = view.clone()
     placement.keep_together(element, view)
     if element.requires_grad:  # its gradient would go to the made-up place
@@ -112,10 +112,10 @@ def _mark(result: Any, inputs: list[torch.Tensor], sized: bool = True) -> None:
 
 
 def _checks_range_only(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
-    """Only the CPU looks at these values."""
+    """Tell whether the call reads values only to check their range, which the CPU does and a GPU does not."""
     return name == "one_hot" and kwargs.get("num_classes", args[-1] if len(args) > 1 else -1) != -1
 
 
 def _is_custom_operator(func: Any) -> bool:
-    """What one reads has been followed inside it."""
+    """Tell whether it is a custom operator. What one reads has already been followed inside it."""
     return type(func).__module__ == "torch._ops" and not str(func).startswith("aten.")

@@ -15,10 +15,10 @@ import torch
 
 from triton_compat.harness.standins.marks import replace_tensors, tensors_in, uncomputed
 
-# Below these, values are computed: a test may well steer by them. Where an input is uncomputed, nothing is lost.
+# Below these sizes the arithmetic is quick, and is done, since a test may well steer by its values.
 LARGE_ELEMENTS = 1 << 22
 _LARGE_PRODUCTS = 1 << 27
-_DISCOUNT = 64
+_DISCOUNT = 64  # both limits are this much lower where an input is uncomputed, since then nothing is lost
 _FRESH_PAGES = 32 << 20  # from this many bytes, the C library maps new memory: it is zero, and free until touched
 
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -34,7 +34,7 @@ _SCALABLE = _PRODUCTS | {
 
 
 def skip(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tensor], unknown: bool) -> Any:
-    """The result with made-up values, or None if it is to be computed. `unknown`: an input is uncomputed."""
+    """Return a result with made-up values, or None if it is to be computed. With `unknown`, an input is uncomputed."""
     name = func.overloadpacket.__name__.removesuffix("_")
     if name in _FACTORIES and not inputs:
         return _skip_factory(args[0], kwargs, name)
@@ -56,7 +56,7 @@ def skip(func: Any, args: Any, kwargs: dict[str, Any], inputs: list[torch.Tensor
 
 
 def fill(tensor: torch.Tensor, value: Any = 1) -> None:
-    """Ones reach more kernels than zeros do, where a library sizes its buffers by what a kernel wrote."""
+    """Fill the tensor, with ones by default: they reach more kernels than zeros, where they size a buffer."""
     if tensor.numel() * tensor.element_size() < _FRESH_PAGES or not (tensor.is_floating_point() or not value):
         tensor.data.fill_(value)  # `.data` leaves alone the version that autograd checks
 
@@ -81,7 +81,7 @@ def _skip_factory(size: Sequence[int], kwargs: dict[str, Any], name: str) -> tor
 
 
 def _skip_selection(tensor: torch.Tensor, indices: Any, written: torch.Tensor | None = None) -> torch.Tensor | None:
-    """`tensor[mask]`, read or written. A large mask that was never computed may as well select one element."""
+    """Skip a read or a write of `tensor[mask]`. A large mask that was never computed may as well select one element."""
     mask = indices[0] if len(indices) == 1 else None
     if mask is None or mask.dtype != torch.bool or mask not in uncomputed or mask.numel() < LARGE_ELEMENTS:
         return None
@@ -134,7 +134,7 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _strides_like(model: torch.Tensor, shape: Sequence[int]) -> list[int]:
-    """Dense strides for `shape`, with its dimensions in the same order as `model`'s."""
+    """Return dense strides for `shape`, with its dimensions in the same order as those of `model`."""
     strides = model.stride()
     return [
         stride and math.prod(size for size, inner in zip(shape, strides) if 0 < inner < stride) for stride in strides

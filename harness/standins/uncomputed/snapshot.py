@@ -1,4 +1,4 @@
-"""A digest of all that a running test can reach. Two forks of one process with the same digest will do the same."""
+"""Digests all that a running test can reach. Two forks of one process with the same digest will do the same."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from triton_compat.harness.standins.device import generators
 from triton_compat.harness.standins.marks import address, on_host, uncomputed, unsized
 from triton_compat.harness.standins.uncomputed import clocks, proxies, texts
 
-_MOST_OBJECTS = 200_000
+_MOST_OBJECTS = 200_000  # more would use up a path's time; the state then counts as unlike any other
 _NUMBERS = (int, float, complex, bool, type(None))
 # What their objects hold is a record of the test, or a cache. No test steers by it.
 _CLOSED = ("_pytest", "pluggy", "hypothesis", "logging", "triton", "triton_compat")
@@ -30,7 +30,7 @@ _STATE_METHODS = ("__reduce__", "__getstate__", "getstate", "get_state")  # of i
 
 
 def scalars(variables: Mapping[str, Any]) -> dict[str, tuple[str, int]]:
-    """The type and a hash of each variable that holds a number or a string, or a proxy for one."""
+    """Return the type and a hash of each variable that holds a number or a string, or a proxy for one."""
     found = {}
     for name, held in variables.items():
         value = clocks.plain(held._value if type(held) is proxies.Uncomputed else held)
@@ -40,7 +40,7 @@ def scalars(variables: Mapping[str, Any]) -> dict[str, tuple[str, int]]:
 
 
 def take(frame: types.FrameType | None, *more: object, besides: Collection[str] = ()) -> str | None:
-    """From the variables of `frame` and its callers, and from `more`. None if there is too much to go through.
+    """Return a digest of `more` and the variables of `frame` and its callers, or None if there is too much of them.
 
     `besides` names variables of `frame` that are left out.
     """
@@ -48,8 +48,13 @@ def take(frame: types.FrameType | None, *more: object, besides: Collection[str] 
     stack = list(frames.up_to_the_test(frame))
     running = {frames.module(outer)[:-1] for outer in stack}
     settings = [torch.default_generator, random.getstate(), torch.get_default_dtype(), torch.is_grad_enabled()]
-    settings.append(vars(generators.default))
-    waiting: list[Any] = [*more, settings, os.environ.copy(), *map(sys.modules.get, sorted(running))]
+    waiting: list[Any] = [
+        *more,
+        settings,
+        vars(generators.default),
+        os.environ.copy(),
+        *map(sys.modules.get, sorted(running)),
+    ]
     waiting += [_variables(outer.f_locals, besides if outer is frame else ()) for outer in stack]
     digest = hashlib.sha256()
     seen: dict[int, tuple[int, object]] = {}  # holds each object, so that no other takes its id
@@ -80,7 +85,7 @@ def _parts(item: Any, running: set[str], left_out: tuple[Any, Collection[str]]) 
         file = _attributes(sys.modules.get(str(name))).get("__file__")
         if name in running or (isinstance(file, str) and not frames.is_installed(file) and not _is_closed(name)):
             return [id(item), *_variables(variables, left_out[1] if variables is left_out[0] else ())]
-        mark = _likeness if _is_pythons_own(file) else id
+        mark = _without_address if _is_pythons_own(file) else id
         return [id(item), hash(tuple(map(mark, _variables(variables))))]  # a library's: only what was assigned anew
     if kind is types.FunctionType:
         return [id(item.__code__), item.__closure__, item.__defaults__, vars(item), sys.modules.get(item.__module__)]
@@ -112,8 +117,8 @@ def _tensor(tensor: torch.Tensor) -> list[Any]:
     return parts
 
 
-def _likeness(value: Any) -> object:
-    """A fork gives Python's own modules new locks and hooks, which are the same in all but their addresses."""
+def _without_address(value: Any) -> object:
+    """Return what two forks have in common of a value. Each gives Python's own modules new locks and hooks."""
     if type(value) in (*_NUMBERS, str):
         return repr(value)
     return id(value.__code__ if type(value) is types.FunctionType else type(value))
@@ -125,12 +130,12 @@ def _is_pythons_own(file: object) -> bool:
 
 @functools.cache
 def _token(storage: int) -> object:
-    """Which tensors share memory matters. Where a fork happened to allocate it does not."""
+    """Return an object for the storage. Which tensors share memory matters, and where a fork allocated it does not."""
     return object()
 
 
 def _attributes(item: object) -> Any:
-    """Without running any of the object's code."""
+    """Return the object's attributes without running any of its code."""
     try:
         return object.__getattribute__(item, "__dict__")
     except AttributeError:

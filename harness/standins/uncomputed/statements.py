@@ -1,4 +1,4 @@
-"""The shape of the statement that a frame is running. Names play no part in it."""
+"""Reads the shape of the statement that a frame is running. Names play no part in it."""
 
 from __future__ import annotations
 
@@ -16,19 +16,19 @@ _TRUTH_TESTS = ("POP_JUMP", "JUMP_IF", "UNARY_NOT", "TO_BOOL")
 
 
 def lines(frame: types.FrameType) -> range | None:
-    """The statement's lines, if all that it leaves behind is in variables: it has no `return` and no `yield`."""
+    """Return the statement's lines, if it has no `return` or `yield`, and so leaves its results in variables."""
     return _own_lines(_running(frame))
 
 
 def lines_of_try(frame: types.FrameType) -> range | None:
-    """The same for the innermost `try` with an `except`, in the frame's own function."""
+    """Return the lines of the function's innermost `try` with an `except`, if it has no `return` and no `yield`."""
     around = _around(frame.f_code.co_filename, frame.f_lineno)
     own = [each for each in around if each.lineno >= frame.f_code.co_firstlineno and _has_handlers(each)]
     return _own_lines(own[-1] if own else None)
 
 
 def asserted_answer(frame: types.FrameType) -> bool | None:
-    """True in `assert x` and False in `assert not x`, if it is `x` that the frame is asking about."""
+    """Return True in `assert x` and False in `assert not x`, if it is `x` that the frame is asking about."""
     statement = _running(frame)
     if not isinstance(statement, ast.Assert) or not frames.is_at(frame, _TRUTH_TESTS):
         return None
@@ -39,7 +39,7 @@ def asserted_answer(frame: types.FrameType) -> bool | None:
 
 
 def is_a_plain_test(frame: types.FrameType) -> bool:
-    """Whether the frame asks for an `if` or an `assert`, whose condition has at most one chain of `and` or of `or`."""
+    """Tell whether the frame asks for an `if` or an `assert` with at most one chain of `and` or of `or`."""
     statement = next(iter(_on_the_line(frame.f_code.co_filename, frame.f_lineno)), None)
     if not isinstance(statement, (ast.If, ast.Assert)) or not frames.is_at(frame, _TRUTH_TESTS):
         return False
@@ -49,7 +49,7 @@ def is_a_plain_test(frame: types.FrameType) -> bool:
 
 
 def assigned(frame: types.FrameType) -> set[str] | None:
-    """The variables that the statement assigns. None if it also assigns to an attribute or an item."""
+    """Return the variables that the statement assigns, or None if it also assigns to an attribute or an item."""
     statement = _running(frame)
     targets = [
         node
@@ -60,7 +60,7 @@ def assigned(frame: types.FrameType) -> set[str] | None:
 
 
 def has_a_choice(frame: types.FrameType, besides: tuple[str, int]) -> bool:
-    """Whether the frame's line can go more than one way. The `if` or `assert` at `besides` is left out."""
+    """Tell whether the frame's line can go more than one way. The `if` or `assert` at `besides` is left out."""
     here = _on_the_line(frame.f_code.co_filename, frame.f_lineno)
     return not here or any(
         _chooses(each) for each in here if each not in _on_the_line(*besides)[:1] or not _tests(each)
@@ -68,7 +68,7 @@ def has_a_choice(frame: types.FrameType, besides: tuple[str, int]) -> bool:
 
 
 def can_only_raise(frame: types.FrameType) -> bool:
-    """Whether the frame is in a branch that ends in `raise`, and has no other way out."""
+    """Tell whether the frame is in a branch that ends in `raise`, and has no other way out."""
     choices = (each for each in _around(frame.f_code.co_filename, frame.f_lineno) if isinstance(each, ast.If))
     return any(
         frame.f_code.co_firstlineno <= choice.lineno < block[0].lineno <= frame.f_lineno < _lines(block[-1]).stop
@@ -79,7 +79,7 @@ def can_only_raise(frame: types.FrameType) -> bool:
 
 
 def may_catch(frame: types.FrameType) -> bool:
-    """Whether the frame is in a block that can act on an exception, as it may be if it has no source."""
+    """Tell whether the frame is in a block that can act on an exception, as it may be if it has no source."""
     around = _around(frame.f_code.co_filename, frame.f_lineno)
     return not around or any(map(_catches, around))
 
@@ -90,7 +90,7 @@ def has_handlers(frame: types.FrameType) -> bool:
 
 @functools.cache
 def tests_identity(file: str) -> bool:
-    """Whether the file has an `is True` or an `is False`, which no proxy can answer."""
+    """Tell whether the file has an `is True` or an `is False`, which no proxy can answer."""
     comparisons = (
         node for statement in _statements(file) for node in ast.walk(statement) if isinstance(node, ast.Compare)
     )
@@ -103,7 +103,7 @@ def tests_identity(file: str) -> bool:
 
 
 def _running(frame: types.FrameType) -> ast.stmt | None:
-    """None if there is no source, or if the line leaves it open which statement runs."""
+    """Return the running statement, or None if there is no source or the line leaves it open which one runs."""
     around = _around(frame.f_code.co_filename, frame.f_lineno)
     if len(around) > 1 and around[-1].lineno <= around[-2].lineno:  # `if a: b`, or `a; b`
         return None
@@ -112,7 +112,7 @@ def _running(frame: types.FrameType) -> ast.stmt | None:
 
 @functools.cache
 def _around(file: str, line: int) -> list[ast.stmt]:
-    """The statements that span a line, outermost first."""
+    """Return the statements that span a line, outermost first."""
     return [statement for statement in _statements(file) if line in _lines(statement)]
 
 
@@ -152,7 +152,7 @@ def _catches(statement: ast.stmt) -> bool:
 
 @functools.cache
 def _finally_reacts(statement: ast.stmt) -> bool:
-    """Whether a `finally` can end an exception, or can tell from a variable how far the `try` has come."""
+    """Tell whether a `finally` can end an exception, or can tell from a variable how far the `try` has come."""
     if not (final := getattr(statement, "finalbody", ())):
         return False
     tried = [node for step in getattr(statement, "body", ()) for node in ast.walk(step)]

@@ -6,7 +6,6 @@ strings, so it is a guess to hand the placeholder to a parser or to the environm
 
 from __future__ import annotations
 
-import functools
 import json
 import math
 import re
@@ -16,7 +15,6 @@ from typing import Any
 
 from triton_compat.harness.adapters import frames
 from triton_compat.harness.adapters.patching import Function, wrap
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.blame import PLACEHOLDER
 from triton_compat.harness.standins.uncomputed import branches, callers, instructions, libraries, proxies
@@ -50,6 +48,8 @@ class UncomputedText(str):
 
 def install() -> None:
     wrap(json.JSONDecoder, "raw_decode", _parse)
+    for name in _SEARCHES:
+        wrap(re, name, forward)
 
 
 def of_a_value() -> str:
@@ -58,7 +58,7 @@ def of_a_value() -> str:
     if asker.startswith("_pytest."):  # in a failed `assert`, the placeholder would mean that text was compared
         return "..."
     if asker.startswith(frames.STANDINS):  # Python itself takes the code of a `SystemExit` for a message
-        state.tell(events.Limit("guessed", "a process exits with a status that only a GPU can give"))
+        state.tell("guessed", "a process exits with a status that only a GPU can give")
         return PLACEHOLDER
     _follow_result()
     return UncomputedText(PLACEHOLDER)
@@ -72,7 +72,7 @@ def number_to_format(frame: types.FrameType, made_up: Any) -> Any:
 
 def _follow_result() -> None:
     """Make all the text uncomputed that the program's running instruction makes."""
-    frame = callers.taker()
+    frame = callers.consumer()
     if callers.can_launch(frame) and (instructions.is_formatting(frame) or instructions.has_result(frame)):
         _replace_result(frame)
 
@@ -89,7 +89,6 @@ def _replace_result(frame: types.FrameType) -> None:
             branches.guess()
         return result
 
-    _watch_searches()
     instructions.replace_result(frame, change)
 
 
@@ -108,16 +107,9 @@ def _parse(decode: Function, decoder: Any, s: str, *args: Any, **kwargs: Any) ->
     return decode(decoder, s, *args, **kwargs)
 
 
-@functools.cache
-def _watch_searches() -> None:
-    """Wrap the functions of `re` only once there is such text, since Dynamo knows the originals."""
-    for name in _SEARCHES:
-        wrap(re, name, forward)
-
-
 def forward(search: Function, pattern: Any, string: Any, *args: Any, **kwargs: Any) -> Any:
     """Search the string. What the program finds in uncomputed text is a guess."""
-    if _has_placeholder(string) and callers.can_launch(frames.caller()):
+    if _has_placeholder(string) and callers.can_launch(sys._getframe(2)):  # the caller of our wrapper
         branches.guess()
     return search(pattern, string, *args, **kwargs)
 

@@ -1,4 +1,4 @@
-"""Functions that ask natively for a number's type. No proxy passes for a number there, so they are not handed any."""
+"""Keeps proxies from the functions that ask natively for a number's type, where no proxy passes for a number."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def install() -> None:
 
 
 def wrap_builtin(module: Any, name: str, wrapper: Function) -> None:
-    """A class may hold such a function, and it does not bind as one in Python would."""
+    """Wrap a native function in one that does not bind either, since a class may hold it."""
     original = getattr(module, name)
     wrapped = functools.update_wrapper(_Builtin(wrapper, original), original)
     vars(wrapped).update(__module__=module.__name__, __name__=name, __qualname__=name)
@@ -72,7 +72,7 @@ def _save(save: Function, /, *args: Any, **kwargs: Any) -> None:
 
 
 def _patch_pandas(pandas: Any) -> None:
-    """It would keep proxies in a column of objects, which it neither plots nor describes as it does numbers."""
+    """Give pandas plain values. It would keep proxies in a column of objects, which it neither plots nor describes."""
     empty = pandas.DataFrame()
     for owner in (pandas.Series, pandas.DataFrame):
         wrap(owner, "__init__", _tabulate)

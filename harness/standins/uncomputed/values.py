@@ -10,7 +10,6 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triton_compat.harness import adapters
-from triton_compat.harness.protocol import events
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import mixing, precision
 from triton_compat.harness.standins.marks import (
@@ -35,7 +34,7 @@ class Values(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Or Dynamo would compile nothing under this mode."""
+        """Let Dynamo compile under this mode."""
         return True
 
     def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -60,16 +59,19 @@ def install() -> None:
 
 
 def _for_a_kernel(value: Any, is_constant: bool) -> Any:
-    """Triton specialises on an integer's value, and not on a float's."""
+    """Return the plain argument for a kernel.
+
+    That is a guess except for a float, on which Triton does not specialise.
+    """
     if type(value) is texts.UncomputedText:
         branches.guess()
     if issubclass(type(value), clocks.Time):
         value = proxies.proxy(clocks.plain(value)) if value.launches is None else clocks.plain(value)
-    return proxies.plain(value) if isinstance(value, float) and not is_constant else proxies.guessed(value)
+    return proxies.plain(value) if isinstance(value, float) and not is_constant else proxies.plain_by_guess(value)
 
 
 def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None) -> None:
-    """The kernel did not run."""
+    """Mark all that the kernel would have written."""
     state.case.writes += 1
     if written is None:
         uncomputed.take(exposed)
@@ -79,14 +81,14 @@ def _after_launch(name: str, arguments: dict[str, Any], written: set[str] | None
             branches.guess()
         if any(tensor in on_host for tensor in tensors):
             reason = f"{name} was handed a CPU tensor as {argument}, which a GPU refuses unless it is pinned"
-            state.tell(events.Limit("partial", reason))
+            state.tell("partial", reason)
         if written is None or argument in written:
             for tensor in tensors:
                 (uncomputed.add if written is None else leave_uncomputed)(tensor)  # the first may well be an input
 
 
 def leave_uncomputed(tensor: torch.Tensor) -> None:
-    """Something that did not run should have written this."""
+    """Fill and mark a tensor that should have been written by something that did not run."""
     state.case.writes += 1
     with torch._C.DisableTorchFunction(), no_dispatch():
         shortcuts.fill(tensor)
@@ -94,7 +96,7 @@ def leave_uncomputed(tensor: torch.Tensor) -> None:
 
 
 def _pointed_to(value: Any) -> list[torch.Tensor]:
-    """`triton.reinterpret` and tensor descriptors hold their tensor as `base`."""
+    """Return the tensors of an argument. `triton.reinterpret` and tensor descriptors hold theirs as `base`."""
     if isinstance(value, tuple):
         return [tensor for item in value for tensor in _pointed_to(item)]
     return list(tensors_in(value if isinstance(value, torch.Tensor) else getattr(value, "base", None)))
@@ -164,7 +166,7 @@ def _mutated(func: Any) -> list[int]:
 
 
 def _depends_on_values(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    """An index out of range does. A mistake in shapes is one on the meta device too, where there are no values."""
+    """Tell whether the operation failed for its values. A mistake in shapes fails on the meta device too."""
     args, kwargs = replace_tensors((args, kwargs), lambda tensor: torch.empty_like(tensor, device="meta"))
     try:
         func(*args, **kwargs)

@@ -94,7 +94,7 @@ def test_compiled_when_such_errors_are_expected_or_not_caught():
     with pytest.raises(RuntimeError):
         torch.linalg.cholesky(torch.diag(-y))
     with torch.no_grad():
-        assert y[y > 2].max() == 6
+        assert y[y > 0].max() == 6
         print(torch.linalg.inv(result().view(2, 4)[:, :2].triu()))
 
 
@@ -111,7 +111,10 @@ def test_partial_when_a_sparse_tensor_steers():
 
 
 def test_partial_when_a_callback_steers():
-    result().cpu().apply_(lambda value: value > 5 and broken() is None)
+    seen = []
+    result().cpu().apply_(lambda value: seen.append(value) or value)
+    if seen[0] > 5:
+        broken()
 
 
 def is_high(x: torch.Tensor) -> bool:
