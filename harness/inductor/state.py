@@ -6,13 +6,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from triton_compat.harness import recorder
-from triton_compat.harness.protocol import events
+from triton_compat.harness.adapters import tracking
 
 
 @dataclass
 class CompileState:
-    told: list[events.Limit] = field(default_factory=list)
     launched: set[Any] = field(default_factory=set)  # Inductor's kernel objects
     wanted_inductor: bool = False  # a function that is compiled for it was called
     reached_inductor: bool = False
@@ -23,8 +21,6 @@ case: CompileState | None = None
 
 
 def tell(kind: Literal["partial", "untested", "note"], reason: str) -> None:
-    """Emit a limit, once a case."""
-    limit = events.Limit(kind, reason)
-    if case is not None and limit not in case.told:
-        case.told.append(limit)
-        recorder.emit(limit)
+    """Emit a limit once, if a case is running."""
+    if case is not None:
+        tracking.limit(kind, reason)

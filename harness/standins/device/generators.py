@@ -6,6 +6,7 @@ and then put back as it was. So a seed or a draw for one device never changes th
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import struct
 import types
@@ -85,20 +86,26 @@ def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     source = torch.default_generator if given is None else given
     before = _Real.get_state(source)
     _Real.manual_seed(source, zlib.crc32(_STATE.pack(played.initial_seed(), played.get_offset())))
-    seeded, state.thread.is_drawing = _Real.get_state(source), True
+    seeded, state.thread.is_drawing = _bytes_of_state(source), True
     try:
         return precision.call(func, args, kwargs)
     finally:
         state.thread.is_drawing = False
-        if not torch.equal(_Real.get_state(source), seeded):
+        if _bytes_of_state(source) != seeded:
             played.set_offset(played.get_offset() + _STEP)
         _Real.set_state(source, before)
+
+
+def _bytes_of_state(generator: Any) -> bytes:
+    """Read the state without any operator, which a tracer or a mode of the program's would see."""
+    tensor = _Real.get_state(generator)
+    return ctypes.string_at(tensor.data_ptr(), tensor.numel())
 
 
 def _may_draw(func: Any) -> bool:
     """Tell whether it is a random operator, or one of the functions that `torch.nn` has in Python, which call any."""
     if type(func) is types.FunctionType:
-        return func.__module__.startswith("torch.nn.")
+        return str(func.__module__).startswith("torch.nn.")
     return _is_random(getattr(func, "__name__", "").partition(".")[0])
 
 

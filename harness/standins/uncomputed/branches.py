@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import inspect
 import threading
+import traceback
 import types
 from collections.abc import Collection
 from typing import Any
@@ -94,6 +95,11 @@ def may_raise(error: Exception) -> None:
     """Stand for an operation that raises `error` for some values. That is a check like any other."""
     if state.following and not holds():
         raise error
+
+
+def is_a_stand_in(error: BaseException) -> bool:
+    """Tell whether the error is one of `may_raise`, and so a failed check."""
+    return any(frame.f_code is may_raise.__code__ for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def needs_plain_bools() -> bool:

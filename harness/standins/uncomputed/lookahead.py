@@ -147,11 +147,10 @@ class TriedPath:
         steps = list(traceback.walk_tb(error.__traceback__))
         place = f"{type(error).__name__} {[(frame.f_code.co_name, line) for frame, line in steps]}"
         raiser = steps[-1][0]
-        by_a_proxy = raiser.f_code is branches.may_raise.__code__
         if isinstance(error, AssertionError) and raiser is not self._asker and frames.is_the_program(self._asker):
             self._is_certain &= frames.module(raiser).startswith(("torch.testing.", frames.STANDINS))
         by_a_child = isinstance(error, subprocess.CalledProcessError) and type(error.returncode) is not int
-        is_check = by_a_proxy or by_a_child or (self._is_a_check(error) and not blame.explain(error))
+        is_check = branches.is_a_stand_in(error) or by_a_child or (self._is_a_check(error) and not blame.explain(error))
         self.end("failed-check" if is_check else "error", place)
 
     def end(self, kind: Kind, place: str = "") -> NoReturn:

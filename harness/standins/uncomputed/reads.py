@@ -29,8 +29,8 @@ def follow(call: Callable[[Any, dict[str, Any]], Any], func: Any, args: Any, kwa
     args = arrays.copied_to_the_gpu(name, args, kwargs) if state.following else args
     try:
         result = call(*(proxies.plain((args, kwargs)) if given else (args, kwargs)))
-    except (RuntimeError, IndexError, ValueError):
-        if given or any(map(is_unsized, tensors_in((args, kwargs)))):
+    except (RuntimeError, IndexError, ValueError) as error:
+        if (given or any(map(is_unsized, tensors_in((args, kwargs))))) and not branches.is_a_stand_in(error):
             branches.guess()
         raise
     inputs = list(tensors_in((args, kwargs)))
