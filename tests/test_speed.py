@@ -20,7 +20,7 @@ from triton_compat.matrix.launches.measures import Measures, Side
 from triton_compat.matrix.launches.stored import read
 from triton_compat.matrix.launches.timing import Timer
 from triton_compat.matrix.launches.turns import BUSY, STEADY, UNSTEADY, Turn, time_of
-from triton_compat.matrix.workarounds import subject
+from triton_compat.matrix.workarounds import requests
 from triton_compat.matrix.workarounds.candidates import for_speed
 from triton_compat.matrix.workarounds.edits import edits
 from triton_compat.matrix.workarounds.trials import Trials
@@ -262,7 +262,7 @@ def test_without_a_gpu_the_gate_has_no_answer(compiled):
 def test_strides_of_one_that_become_constants_bring_the_wide_loads_back(compiled, stored, tmp_path, monkeypatch):
     monkeypatch.chdir(compiled.folder.parent)
     cell = compiled.cell("slower_strides.py", "3.6.0", "sm_90")
-    request = subject.request_for([cell], compiled.results, compiled.folder, None)
+    request = requests.request_for([cell], compiled.results, compiled.folder, None)
     if stored:
         own = tuple(each for each in read(compiled.folder).launches if each.launch.name == "paged_decode")
         request = dataclasses.replace(request, stored=own, cases=("slower_strides.py::paged_decode",))

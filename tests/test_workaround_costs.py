@@ -13,12 +13,12 @@ from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix import environments
 from triton_compat.matrix.launches.stored import read
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.workarounds import subject, switches
+from triton_compat.matrix.workarounds import requests, switches
 from triton_compat.matrix.workarounds.candidates import candidates
-from triton_compat.matrix.workarounds.costs import Reference
+from triton_compat.matrix.workarounds.costs import CostReference
 from triton_compat.matrix.workarounds.edits import in_words
 from triton_compat.matrix.workarounds.search import Search
-from triton_compat.matrix.workarounds.trials import Request, Trial, Trials
+from triton_compat.matrix.workarounds.trials import Trial, TrialRequest, Trials
 from triton_compat.reports.analysis.siblings import working_sibling
 
 
@@ -46,7 +46,7 @@ def with_a_candidate(request, scratch, is_wanted):
 
 def request_for(path, triton, target, case):
     settings = Settings(paths=(f"{path}::{case}",), triton=(triton,), mode="compile", arch=(target,))
-    return Request(settings, environments.plan(settings, "compile", None).columns[0], (f"{path}::{case}",), target)
+    return TrialRequest(settings, environments.plan(settings, "compile", None).columns[0], (f"{path}::{case}",), target)
 
 
 def test_a_hint_goes_before_the_tensor_cores_do(reported):
@@ -74,7 +74,7 @@ def test_where_nothing_helps_it_finds_a_release_and_repeats_nothing(reported):
 def test_a_switch_of_amds_reaches_the_worker(reported, tmp_path, monkeypatch):
     monkeypatch.chdir(reported.folder.parent)
     cell = reported.cell("test_pointer_from_a_branch", target="gfx942")
-    request = subject.request_for([cell], reported.results, reported.folder, None)
+    request = requests.request_for([cell], reported.results, reported.folder, None)
     unchanged, changed = with_a_candidate(request, tmp_path, lambda change: change.kind == "switch")
     assert (unchanged.result.verdict, changed.result.verdict) == ("compile-error", "compiled")
     assert in_words(changed.changes, []) == ["set the environment variable AMDGCN_USE_BUFFER_OPS=0"]
@@ -88,7 +88,7 @@ def test_a_stored_launch_takes_the_same_changes(reported, tmp_path, monkeypatch,
     monkeypatch.chdir(reported.folder.parent)
     cell = reported.cell("test_stride_that_a_loop_assigns", target=target)
     own = [each for each in read(reported.folder).launches if each.launch.name == kernel]
-    request = subject.request_for([cell], reported.results, reported.folder, None)
+    request = requests.request_for([cell], reported.results, reported.folder, None)
     request = dataclasses.replace(request, stored=(own[0],), cases=(f"test_reported.py::{kernel}",))
     unchanged, changed = with_a_candidate(request, tmp_path, lambda change: change.kind == kind)
     assert (unchanged.result.verdict, changed.result.verdict) == ("compile-error", "compiled")
@@ -185,7 +185,7 @@ def on_a_gpu(microseconds):
 )
 def test_on_a_gpu_the_fastest_change_that_holds_twice_is_taken(microseconds, by_chance, good, best, untried):
     bench = Bench(microseconds, by_chance)
-    reference = good and Reference("on 3.6.0", on_a_gpu(good))
-    found = Search(bench, Request(None, None, (), "sm_90"), bench.trial(()), lambda trial: None, reference).run()
+    reference = good and CostReference("on 3.6.0", on_a_gpu(good))
+    found = Search(bench, TrialRequest(None, None, (), "sm_90"), bench.trial(()), lambda trial: None, reference).run()
     assert [f"{each.name}={each.value}" for each in found[0].changes] == [best]
     assert untried not in bench.tried

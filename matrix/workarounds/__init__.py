@@ -1,1 +1,1 @@
-"""The search for the smallest change that makes a failing kernel work."""
+"""Searches for the cheapest change that makes a failing case work, or a slower one fast again."""

@@ -1,4 +1,7 @@
-"""The changes that may get past a failure or win time back, the smallest and likeliest first."""
+"""Lists the changes that may get past a failure or win time back, the smallest and likeliest first.
+
+No `constexpr` but a block's size is changed, since a flag such as `CAUSAL` decides what the kernel computes.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,13 @@ from triton_compat.core.causes import CAUSES
 from triton_compat.core.model import STANDING, Failure, Kernel, Result
 from triton_compat.harness.protocol.changes import FLEX, FLEX_BACKWARD, Change, LaunchSite
 from triton_compat.matrix.workarounds import switches
-from triton_compat.matrix.workarounds.trials import Changes, Trial, blamed, culprit
+from triton_compat.matrix.workarounds.trials import Changes, Trial, kernel_failure, suspected_launches
 
 _DEFAULTS = {"num_warps": 4, "num_stages": 3}
 _WARPS = (1, 2, 4, 8, 16)
 _STAGES = (1, 2, 3, 4, 5)
-_SMALLEST_BLOCK = 16  # what tl.dot takes
-# For each direction of flex attention: how its options begin, the names of its tiles, and ever smaller sizes for them.
+_SMALLEST_BLOCK = 16  # that tl.dot takes
+# Each direction of flex attention has a prefix for its options, names for its tiles, and ever smaller sizes for them.
 _FLEX = {
     FLEX: ("fwd_", ("BLOCK_M", "BLOCK_N"), ((64, 64), (64, 32), (32, 32), (16, 16))),
     FLEX_BACKWARD: (
@@ -33,30 +36,38 @@ class Candidate(NamedTuple):
 
 
 def candidates(trial: Trial) -> list[Candidate]:
-    """Each holds the trial's own changes too."""
-    result, failure, launches = trial.result, culprit(trial.result), blamed(trial)
+    """Return what to try after a trial that failed. Each candidate holds the trial's own changes too.
+
+    A kernel that does not fit gets fewer stages early, since each stage takes its own shared memory.
+    """
+    result, failure, launches = trial.result, kernel_failure(trial.result), suspected_launches(trial)
     assert failure is not None
     kernels = [[each for each in launches if each.kernel == name] for name in _names(launches)]
-    steps = [Candidate((change,)) for launch in launches if (change := _drop(launch, trial))]
+    found = [Candidate((change,)) for launch in launches if (change := _drop(launch, trial))]
     if failure.stage == "front-end":  # it sees an argument of 1 as a constant, and knows no option
-        steps += [step for own in kernels for step in _general(own, (1,))]
+        found += [candidate for own in kernels for candidate in _unspecialised(own, (1,))]
     elif CAUSES[failure.cause].tunable:
-        steps += [Candidate((hint,)) for launch in launches for hint in launch.hints]
+        found += [Candidate((hint,)) for launch in launches for hint in launch.hints]
         by_kernel = zip_longest(*(list(_options(own, failure, result)) for own in kernels))
-        steps += filter(None, chain.from_iterable(by_kernel))
+        found += filter(None, chain.from_iterable(by_kernel))
         if result.verdict != "out-of-resources":
-            steps += [step for own in kernels for step in _general(own, (1, 16))]
-        steps += [step for own in kernels for step in (_tiles(own[0]) if own[0].is_flex else _blocks(own))]
-        steps += (Candidate(each, "ptxas") for each in switches.other_assemblers(failure, result.target, trial.ptxas))
-        steps += map(Candidate, switches.candidates(failure, result.target))
+            found += [candidate for own in kernels for candidate in _unspecialised(own, (1, 16))]
+        found += [candidate for own in kernels for candidate in (_tiles(own[0]) if own[0].is_flex else _blocks(own))]
+        found += (Candidate(each, "ptxas") for each in switches.other_assemblers(failure, result.target, trial.ptxas))
+        found += map(Candidate, switches.candidates(failure, result.target))
     if result.verdict == "out-of-resources":
-        steps.sort(key=lambda step: (step.changes[0].kind != "drop", "num_stages" not in step.changes[0].name))
-    combined = {_combine(trial.changes, step.changes): step.direction for step in steps}
+        found.sort(
+            key=lambda candidate: (candidate.changes[0].kind != "drop", "num_stages" not in candidate.changes[0].name)
+        )
+    combined = {_combine(trial.changes, candidate.changes): candidate.direction for candidate in found}
     return [Candidate(*each) for each in combined.items() if set(each[0]) != set(trial.changes)]
 
 
 def for_speed(launches: Sequence[LaunchSite], result: Result) -> list[list[Changes]]:
-    """For one kernel, the other values of each option. Smaller blocks are tried only where the test checks numbers."""
+    """Return the other values of each option of one kernel.
+
+    Smaller blocks are tried only where the test checks numbers.
+    """
     if not launches:
         return []
     used = {**_DEFAULTS, **launches[0].passed}
@@ -81,15 +92,20 @@ def _names(launches: Sequence[LaunchSite]) -> list[str]:
     return list(dict.fromkeys(launch.kernel for launch in launches))
 
 
-def _combine(earlier: Changes, step: Changes) -> Changes:
-    def subject(change: Change) -> tuple[object, ...]:
+def _combine(earlier: Changes, later: Changes) -> Changes:
+    """Add changes to earlier ones. Of two that set the same thing, the later is kept."""
+
+    def key(change: Change) -> tuple[object, ...]:
         return change.kind, change.kernel, change.file, change.line, change.kind != "drop" and change.name
 
-    return tuple({subject(change): change for change in (*earlier, *step)}.values())
+    return tuple({key(change): change for change in (*earlier, *later)}.values())
 
 
 def _drop(launch: LaunchSite, trial: Trial) -> Change | None:
-    """Where one argument tells the failing configurations from those that work, all with its values go."""
+    """Drop the autotune configurations that fail.
+
+    Where one argument tells those from the ones that work, all configurations with their values of it go.
+    """
     own = [kernel for kernel in trial.result.kernels if kernel.name == launch.kernel and kernel.tuned]
     failing = _positions(launch, [each for each in own if STANDING[each.verdict] == "fails" and not each.skipped])
     if not failing:
@@ -118,7 +134,7 @@ def _positions(launch: LaunchSite, kernels: Sequence[Kernel]) -> set[int]:
 
 
 def _options(launches: Sequence[LaunchSite], failure: Failure, result: Result) -> Iterator[Candidate]:
-    """The two options in turn, each with its nearest values first."""
+    """Yield other values of `num_warps` and `num_stages` in turn, each with its nearest values first."""
     used = {**_DEFAULTS, **launches[0].passed, **next(iter(launches[0].configurations), {})}
     if failure.config and (failure.kernel == launches[0].kernel or launches[0].is_flex):
         used |= {name: value for name, value in failure.config.items() if isinstance(value, int)}
@@ -131,8 +147,8 @@ def _options(launches: Sequence[LaunchSite], failure: Failure, result: Result) -
                 yield Candidate(_setting(launches, name, value), f"{launches[0].kernel} {name} {value > used[name]}")
 
 
-def _general(launches: Sequence[LaunchSite], kinds: Sequence[int]) -> Iterator[Candidate]:
-    """All arguments of one kind at once. The search then takes back those that were not needed."""
+def _unspecialised(launches: Sequence[LaunchSite], kinds: Sequence[int]) -> Iterator[Candidate]:
+    """Stop specialising all arguments that are 1, or all multiples of 16. The search takes back the needless ones."""
     place = launches[0].kernel, launches[0].kernel_file, launches[0].kernel_line
     for kind in kinds:
         names = dict.fromkeys(name for each in launches for name, own in each.specialised.items() if own == kind)
@@ -147,7 +163,7 @@ def _tiles(flex: LaunchSite) -> Iterator[Candidate]:
 
 
 def _blocks(launches: Sequence[LaunchSite]) -> Iterator[Candidate]:
-    """Only where the grid follows at every launch. Another compile-time size may be that of the data."""
+    """Yield smaller blocks, but only those that the grid follows at every launch. Another size may be the data's."""
     for divisor in (2, 4):
         for name in launches[0].blocks:
             sizes = [

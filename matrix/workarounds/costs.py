@@ -1,4 +1,4 @@
-"""What a change costs: by the time of the kernels on a GPU, and by the signs of their binaries without one."""
+"""Works out what a change costs: by the kernels' time on a GPU, and by the signs of their binaries without one."""
 
 from __future__ import annotations
 
@@ -11,25 +11,26 @@ from triton_compat.core.model import Kernel, Result
 from triton_compat.matrix.workarounds import switches
 from triton_compat.matrix.workarounds.trials import Trial
 
-_AS_FAST = 1.05  # times as long
+# Times within this ratio count as equal, and the signs decide, since trials that run side by side disturb each other.
+_AS_FAST = 1.05
 
 
-class Reference(NamedTuple):
-    """A result of the case, in which the kernel that a change is for has not been changed."""
+class CostReference(NamedTuple):
+    """Holds a result of the case in which the kernel that a change is for has not been changed."""
 
     where: str  # such as "on 3.2.0"
     result: Result
 
 
 def seconds_in(result: Result, kernels: Collection[str] | None = None) -> float | None:
-    """Of all their runs, or of those of all kernels. None unless each launch has a time."""
+    """Return the time of all runs of these kernels, or of all kernels. It is None unless each launch has a time."""
     times = [each for each in result.times if kernels is None or each.kernel in kernels]
     timed = [each.runs * each.seconds for each in times if each.seconds]
     return sum(timed) if timed and len(timed) == len(times) else None
 
 
 def losses(result: Result, others: Sequence[Result]) -> dict[str, list[KernelDifference]]:
-    """For each kernel that the others have a binary of, the signs that it is slower than the best of those."""
+    """Return, for each kernel that the others have a binary of, the signs that it is slower than the best of those."""
     found: dict[str, list[KernelDifference]] = {}
     for before in (kernel for other in others for kernel in other.kernels if _has_binary(kernel)):
         signs = [[each for each in differences(before, now) if each.cost] for now in _counterparts(before, result)]
@@ -39,12 +40,15 @@ def losses(result: Result, others: Sequence[Result]) -> dict[str, list[KernelDif
 
 
 def cost(trial: Trial, others: Sequence[Result]) -> float:
-    """Roughly how much of their time the change adds to the kernels."""
+    """Estimate the share of their time that the change adds to the kernels."""
     return sum(map(_total, losses(trial.result, others).values())) + switches.cost(trial.changes)
 
 
-def ranked(trials: Sequence[Trial], references: Sequence[Reference]) -> list[Trial]:
-    """The cheapest first. Of two that cost the same, the one that was tried first is the smaller change."""
+def ranked(trials: Sequence[Trial], references: Sequence[CostReference]) -> list[Trial]:
+    """Sort the trials by their cost.
+
+    Of two that cost the same, the earlier stays first, as it is the smaller change.
+    """
     others = [each.result for each in references] + [each.result for each in trials]
     by_signs = sorted(trials, key=lambda each: cost(each, others))
     seconds = {each.changes: seconds_in(each.result) or 0.0 for each in trials if each.result.standing == "holds"}
@@ -54,13 +58,13 @@ def ranked(trials: Sequence[Trial], references: Sequence[Reference]) -> list[Tri
 
 
 def slowness(trial: Trial, kernels: Collection[str], others: Sequence[Result]) -> float | None:
-    """The time of these kernels, as a multiple of the least that they take in the others."""
+    """Return the time of these kernels, as a multiple of the least that they take in the others."""
     now, before = seconds_in(trial.result, kernels), [seconds_in(each, kernels) for each in others]
     return now / min(filter(None, before)) if now and any(before) else None
 
 
-def is_free(trial: Trial, kernels: Collection[str], references: Sequence[Reference]) -> bool:
-    """Whether these kernels were seen to lose nothing by the change, so that no other need be tried."""
+def is_free(trial: Trial, kernels: Collection[str], references: Sequence[CostReference]) -> bool:
+    """Return whether these kernels were seen to lose nothing by the change, so that no other need be tried."""
     others = [each.result for each in references]
     if trial.result.mode == "gpu" and trial.result.standing == "holds":
         return (slowness(trial, kernels, others) or math.inf) <= _AS_FAST
@@ -68,7 +72,7 @@ def is_free(trial: Trial, kernels: Collection[str], references: Sequence[Referen
 
 
 def _counterparts(before: Kernel, result: Result) -> list[Kernel]:
-    """The binaries that do its work. An autotuner may choose any of its own, so its best one counts."""
+    """Return the binaries that now do this kernel's work. An autotuner may choose any of its own, so all count."""
 
     def distance(now: Kernel) -> tuple[bool, int]:
         differing = sum(now.config.get(name) != value for name, value in before.config.items())

@@ -19,7 +19,7 @@ from triton_compat.harness.protocol.rewriting import IN_THE_TEXT, Splice, end, f
 
 @dataclass(frozen=True)
 class Edit:
-    """The changes to one launch or one decorator. Where the source is too indirect to be rewritten, `diff` is empty."""
+    """Holds the changes to one launch or decorator. `diff` is empty if the source is too indirect to be rewritten."""
 
     file: str
     line: int
@@ -28,7 +28,7 @@ class Edit:
 
 
 def in_words(changes: Sequence[Change], launches: Sequence[LaunchSite]) -> list[str]:
-    """Changes that go into one list or dictionary share a sentence."""
+    """Say each change as a phrase. Changes that go into one list or dictionary share theirs."""
     return list(dict.fromkeys(_sentence(change, changes, launches) for change in changes))
 
 
@@ -111,7 +111,7 @@ def _splices(change: Change, launch: LaunchSite, source: str) -> list[Splice]:
 
 
 def _pass(call: ast.Call, change: Change, parameters: Sequence[str], was_passed: bool) -> list[Splice]:
-    """An argument that came through `*` or `**` cannot be rewritten here."""
+    """Give a call the argument. One that came through `*` or `**` cannot be rewritten here."""
     named = {keyword.arg: keyword.value for keyword in call.keywords}
     if not any(isinstance(argument, ast.Starred) for argument in call.args):
         named.update(zip(parameters, call.args, strict=False))
@@ -129,7 +129,7 @@ def _pass(call: ast.Call, change: Change, parameters: Sequence[str], was_passed:
 
 
 def _configs(function: ast.FunctionDef | None) -> ast.expr | None:
-    """The expression that the kernel's `@autotune` takes its configurations from."""
+    """Return the expression that the kernel's `@autotune` takes its configurations from."""
     for decorator in function.decorator_list if function else ():
         if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("autotune"):
             given = [keyword.value for keyword in decorator.keywords if keyword.arg == "configs"] + decorator.args
@@ -161,7 +161,7 @@ def _drop(configs: ast.expr, change: Change, launch: LaunchSite) -> list[Splice]
 
 
 def _without(items: ast.List, dropped: Sequence[int]) -> Iterator[Splice]:
-    """Each item goes with what follows it or, after the last that stays, with what comes before it."""
+    """Remove items from a list, each with the comma after it or, past the last that stays, the one before it."""
     last_kept = max(set(range(len(items.elts))) - set(dropped))
     for position in dropped:
         if position < last_kept:
@@ -192,7 +192,7 @@ def _is_plain_config(item: ast.expr) -> bool:
 
 
 def _value_in(item: ast.expr, name: str) -> ast.expr | None:
-    """The value of an option or of a block in `Config({"BLOCK": 64}, num_warps=4)`."""
+    """Find the value of an option or of a block in a call such as `Config({"BLOCK": 64}, num_warps=4)`."""
     if not isinstance(item, ast.Call) or not _is_plain_config(item):
         return None
     values = {keyword.arg: keyword.value for keyword in item.keywords}

@@ -8,19 +8,31 @@ from dataclasses import replace
 from triton_compat.core.model import STANDING, Result
 from triton_compat.matrix.workarounds import costs, switches
 from triton_compat.matrix.workarounds.candidates import Candidate, candidates
-from triton_compat.matrix.workarounds.costs import Reference
-from triton_compat.matrix.workarounds.trials import Changes, Request, Trial, Trials, blamed, culprit, site
+from triton_compat.matrix.workarounds.costs import CostReference
+from triton_compat.matrix.workarounds.trials import (
+    Changes,
+    Trial,
+    TrialRequest,
+    Trials,
+    kernel_failure,
+    site,
+    suspected_launches,
+)
 
-MOST_TRIALS = 48
+MOST_TRIALS = 48  # each runs the whole case, so this keeps a search that finds nothing to some minutes
 _UNCHANGED = "without the change"
 
 
 def holds(result: Result) -> bool:
+    """Return whether the case holds. On a GPU it is not enough that its kernels compiled."""
     return result.standing == "holds" and (result.mode, result.verdict) != ("gpu", "compiled")
 
 
-def cures(result: Result, failed: Result) -> bool:
-    """A case that compile mode cannot finish still shows that the kernel which failed now compiles."""
+def is_fixed(result: Result, failed: Result) -> bool:
+    """Return whether a change has got the case past its failure.
+
+    A case that compile mode cannot finish still shows that the kernel which failed now compiles.
+    """
     if result.standing == "holds":
         return holds(result)
     broken = {(each.name, each.signature) for each in failed.kernels if STANDING[each.verdict] == "fails"}
@@ -31,34 +43,42 @@ def cures(result: Result, failed: Result) -> bool:
 
 class Search:
     def __init__(
-        self, trials: Trials, request: Request, unchanged: Trial, tell: Callable[[Trial], None], good: Reference | None
+        self,
+        trials: Trials,
+        request: TrialRequest,
+        unchanged: Trial,
+        tell: Callable[[Trial], None],
+        good: CostReference | None,
     ) -> None:
         self.tried: dict[Changes, Trial] = {}
-        self.references = [Reference(_UNCHANGED, unchanged.result), *filter(None, [good])]
+        self.references = [CostReference(_UNCHANGED, unchanged.result), *filter(None, [good])]
         self.is_cut_short = False  # by `MOST_TRIALS`
         self._trials, self._request, self._unchanged, self._tell = trials, request, unchanged, tell
 
     def run(self) -> list[Trial]:
-        """The changes that work, the cheapest first."""
+        """Return the trials that work, the cheapest first."""
         current: Trial | None = self._unchanged
-        cured: list[Trial] = []
+        working: list[Trial] = []
         while current is not None and current.result.standing == "fails":
-            helpful = costs.ranked(self._step(current), self.references)
-            cured += [each for each in helpful if each.result.standing != "fails"]
-            current = helpful[0] if helpful else None if cured else self._smallest(current)
+            helpful = costs.ranked(self._next_trials(current), self.references)
+            working += [each for each in helpful if each.result.standing != "fails"]
+            current = helpful[0] if helpful else None if working else self._smallest(current)
             if helpful and helpful[0].result.standing == "fails":  # at a kernel that no earlier trial has reached
-                self.references.append(Reference(_UNCHANGED, helpful[0].result))
-        cured = costs.ranked(cured, self.references)
-        return [self._without_needless(cured[0]), *cured[1:]] if cured else []
+                self.references.append(CostReference(_UNCHANGED, helpful[0].result))
+        working = costs.ranked(working, self.references)
+        return [self._without_needless(working[0]), *working[1:]] if working else []
 
     def _confirmed(self, trial: Trial) -> Trial | None:
-        """On a GPU it must hold twice, since a race passes by chance. The second run is alone, and gives the time."""
-        if trial.result.mode == "gpu" and cures(trial.result, self._unchanged.result):
-            (trial,) = self._try([trial.changes])
-        return trial if cures(trial.result, self._unchanged.result) else None
+        """Return the trial if it works.
 
-    def _step(self, current: Trial) -> list[Trial]:
-        """The trials that are confirmed, or that fail later."""
+        On a GPU it must hold twice, since a race passes by chance. The second run is made alone, and gives the time.
+        """
+        if trial.result.mode == "gpu" and is_fixed(trial.result, self._unchanged.result):
+            (trial,) = self._try([trial.changes])
+        return trial if is_fixed(trial.result, self._unchanged.result) else None
+
+    def _next_trials(self, current: Trial) -> list[Trial]:
+        """Try the changes that could follow `current`, and return the trials that work or that fail later."""
         waiting = [each for each in candidates(current) if each.changes not in self.tried]
         helpful: list[Trial] = []
         while waiting and len(self.tried) < MOST_TRIALS:
@@ -74,15 +94,21 @@ class Search:
         return helpful
 
     def _is_enough(self, trial: Trial, current: Trial) -> bool:
-        """What a drop leaves is the author's own choice, so it needs no binary to be compared with."""
+        """Return whether the change is seen to cost nothing, so that the search can end.
+
+        The configurations that a drop leaves are the author's own choice, so they need no binary to be compared with.
+        """
         if _only_drops(trial.changes, current):
             return not costs.cost(trial, [each.result for each in self.references])
-        return costs.is_free(trial, suspects(trial.changes, current), self.references)
+        return costs.is_free(trial, suspected_kernels(trial.changes, current), self.references)
 
     def _may_beat(self, other: Candidate, candidate: Candidate, trial: Trial, helpful: Sequence[Trial]) -> bool:
-        """Not by going further the same way, by changing another kernel, or with a switch that costs more by itself."""
+        """Return whether `other` is still worth a trial, now that `candidate` has helped.
+
+        It is not if it goes further the same way, changes another kernel, or has a switch that costs more by itself.
+        """
         known = [*(each.result for each in self.references), *(each.result for each in helpful)]
-        added = (costs.slowness(trial, suspects(trial.changes, self._unchanged), known) or 1.0) - 1
+        added = (costs.slowness(trial, suspected_kernels(trial.changes, self._unchanged), known) or 1.0) - 1
         launched = {each.kernel for each in trial.launches}  # a hint may be in a function that they call
         kernels, changed = ({each.kernel for each in own.changes} & launched for own in (other, candidate))
         return (
@@ -92,17 +118,20 @@ class Search:
         )
 
     def _smallest(self, current: Trial) -> Trial | None:
-        """Where no one change makes a kernel fit, the one that comes nearest."""
+        """Return the trial that comes nearest to fitting, to go on from it where no one change makes a kernel fit."""
         smaller = [each for each in self.tried.values() if 0 < _shared_bytes(each) < _shared_bytes(current)]
         return min((each for each in smaller if _failing(each) == _failing(current)), key=_shared_bytes, default=None)
 
-    def _without_needless(self, cured: Trial) -> Trial:
-        """A later step may have made an early one needless, and a step may have changed more than it had to."""
-        for change in cured.changes:
-            rest = tuple(other for other in cured.changes if other != change)
+    def _without_needless(self, working: Trial) -> Trial:
+        """Take back the changes that it works without.
+
+        A later change may have made an early one needless, and a candidate may have changed more than it had to.
+        """
+        for change in working.changes:
+            rest = tuple(other for other in working.changes if other != change)
             if rest and rest not in self.tried and (trial := self._confirmed(self._try([rest])[0])):
-                cured = costs.ranked([trial, cured], self.references)[0]
-        return cured
+                working = costs.ranked([trial, working], self.references)[0]
+        return working
 
     def _try(self, batch: list[Changes]) -> list[Trial]:
         trials = self._trials.run(*(replace(self._request, changes=changes) for changes in batch))
@@ -112,8 +141,8 @@ class Search:
         return trials
 
 
-def suspects(changes: Changes, failed: Trial) -> set[str]:
-    """The kernel that failed. Where the failure names none, those that were changed, or else all."""
+def suspected_kernels(changes: Changes, failed: Trial) -> set[str]:
+    """Return the kernel that failed. Where the failure names none, return those that were changed, or else all."""
     return (
         set(filter(None, [_failing(failed)]))
         or {each.kernel for each in changes if each.kernel}
@@ -122,7 +151,7 @@ def suspects(changes: Changes, failed: Trial) -> set[str]:
 
 
 def _failing(trial: Trial) -> str | None:
-    failure = culprit(trial.result)
+    failure = kernel_failure(trial.result)
     return failure.kernel if failure else None
 
 
@@ -131,17 +160,17 @@ def _only_drops(changes: Changes, current: Trial) -> bool:
 
 
 def _is_further(trial: Trial, current: Trial) -> bool:
-    """It fails at a launch that was not reached before, or in a configuration that was not."""
-    failure, before = culprit(trial.result), culprit(current.result)
+    """Return whether it fails at a launch that was not reached before, or in a configuration that was not."""
+    failure, before = kernel_failure(trial.result), kernel_failure(current.result)
     if trial.result.standing != "fails" or failure is None or before is None or failure.kernel is None:
         return False
     if _only_drops(trial.changes, current):
         return (failure.kernel, failure.config) != (before.kernel, before.config)
-    return not set(map(site, blamed(trial))) <= set(map(site, current.launches))
+    return not set(map(site, suspected_launches(trial))) <= set(map(site, current.launches))
 
 
 def _shared_bytes(trial: Trial) -> int:
-    """What the kernel that does not fit needs, in its smallest configuration."""
+    """Return the shared memory that the kernel which does not fit needs, in its smallest configuration."""
     if trial.result.verdict != "out-of-resources":
         return 0
     needs = (each.shared_bytes or 0 for each in trial.result.kernels if each.verdict == "out-of-resources")

@@ -1,4 +1,4 @@
-"""The environment variables that steer Triton's compiler past a failure. A release that lacks one ignores it."""
+"""Lists the switches, which are environment variables that steer Triton's compiler. A release may ignore one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from triton_compat.matrix.workarounds.trials import Changes
 _PTXAS = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")  # a release that ships two reads the second
 _BLACKWELL = 100
 _STAGES = ("front-end", "ttir", "ttgir", "llir", "ptx", "amdgcn", "ptxas", "hsaco")
-_LEAST_COST = 0.05  # each reaches every kernel of the process, also those that the case does not launch
+# No switch is free, since it reaches every kernel of the process, also those that the case does not launch.
+_LEAST_COST = 0.05
 
 
 class Switch(NamedTuple):
@@ -29,7 +30,7 @@ class Switch(NamedTuple):
     targets: tuple[str, ...]  # how their names begin
     stage: str  # the first that it bears on
     effect: str
-    cost: float = _LEAST_COST  # as that of a sign, for what no sign shows
+    cost: float = _LEAST_COST  # the share of time that it is taken to add, beyond what the binary's signs show
 
 
 _SWITCHES = (
@@ -52,7 +53,7 @@ def candidates(failure: Failure, target: str) -> Iterator[Changes]:
 
 
 def other_assemblers(failure: Failure, target: str, own: str | None) -> Iterator[Changes]:
-    """Of those on this machine: the next newer ptxas, the newest, and the next older."""
+    """Yield the next newer ptxas, the newest and the next older, of those on this machine."""
     if own is None or not _bears_on("ptx", failure):
         return
     version = Version(own.split()[0])
@@ -68,7 +69,7 @@ def cost(changes: Changes) -> float:
 
 
 def effect(change: Change) -> str:
-    """A sentence on what a switch does."""
+    """Say what a switch does."""
     if switch := _switch(change):
         return f"It {switch.effect} in every kernel of the process."
     version, origin = next((key, origin) for key, (path, origin) in _assemblers().items() if path == change.value)
@@ -81,14 +82,14 @@ def _switch(change: Change) -> Switch | None:
 
 
 def _bears_on(stage: str, failure: Failure) -> bool:
-    """Shared memory is laid out before LLVM has the kernel."""
+    """Return whether a change to this stage can affect the failure. Shared memory is laid out before LLVM runs."""
     failed = "ttgir" if failure.cause == "out-of-shared-memory" else failure.stage
     return failed not in _STAGES or _STAGES.index(failed) >= _STAGES.index(stage)
 
 
 @functools.cache
 def _assemblers() -> dict[Version, tuple[str, str]]:
-    """The path of each, and the release of Triton that ships it. That of a CUDA toolkit has none."""
+    """Return the path of each ptxas, and the release of Triton that ships it. That of a CUDA toolkit has none."""
     shipped = [
         (str(path), manifest.package.version)
         for layer in Store(home()).layers()

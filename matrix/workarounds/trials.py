@@ -1,4 +1,8 @@
-"""Runs a case again with some changes. Each trial is a run of its own."""
+"""Runs a case again with some changes, which is called a trial.
+
+A trial runs the whole test, and not only a launch, because a change may bear on what an autotuner or a grid's function
+chooses, and on which kernels are reached.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +25,14 @@ from triton_compat.matrix.launches.stored import Stored
 from triton_compat.matrix.progress import Progress
 from triton_compat.matrix.runner import Runner
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.workarounds import stored
+from triton_compat.matrix.workarounds import stored_trials
 
 Changes = tuple[Change, ...]
 _TEMPLATE = "triton_tem_"  # how Inductor's names for the kernels of flex attention begin
 
 
 @dataclass(frozen=True)
-class Request:
+class TrialRequest:
     settings: Settings
     column: Column
     cases: tuple[str, ...]  # the ids that `settings` select
@@ -55,35 +59,35 @@ class Trials:
         self.width = width  # how many run at once
         self._folders = (scratch / str(number) for number in itertools.count())
 
-    def run(self, *requests: Request) -> list[Trial]:
-        """One that the others may have crowded out of the GPU's memory is run again alone."""
+    def run(self, *requests: TrialRequest) -> list[Trial]:
+        """Run the trials side by side. One that may have lacked memory because of the others is run again alone."""
         trials: dict[int, Trial] = {}
         room = asyncio.Semaphore(self.width)
 
-        async def one(place: int, request: Request) -> None:
+        async def one(place: int, request: TrialRequest) -> None:
             async with room:
                 trials[place] = await _run(request, next(self._folders))
 
         run_until_interrupted(together(itertools.starmap(one, enumerate(requests))))
         return [
-            self.run(requests[place])[0] if len(requests) > 1 and any(map(_crowded, trial.results)) else trial
+            self.run(requests[place])[0] if len(requests) > 1 and any(map(_lacked_memory, trial.results)) else trial
             for place, trial in sorted(trials.items())
         ]
 
 
-def _crowded(result: Result) -> bool:
+def _lacked_memory(result: Result) -> bool:
     return result.failure is not None and CAUSES[result.failure.cause].retry
 
 
-async def _run(request: Request, folder: Path) -> Trial:
+async def _run(request: TrialRequest, folder: Path) -> Trial:
     folder.mkdir()
     settings = replace(request.settings, out=folder / "results")
     switches = {change.name: str(change.value) for change in request.changes if change.kind == "switch"}
     column = replace(request.column, variables=tuple((dict(request.column.variables) | switches).items()))
     beside = [request.trusted] if request.trusted else []
     if request.stored:
-        results = await stored.results(settings, [column, *beside], request.stored, request.changes, folder)
-        launches = stored.sites(request.stored, request.changes)
+        results = await stored_trials.results(settings, [column, *beside], request.stored, request.changes, folder)
+        launches = stored_trials.sites(request.stored, request.changes)
     else:
         settings = replace(settings, anchor=beside[0].id, known_good=True) if beside else settings
         results, launches = await _run_cases(replace(settings, trial=folder), column, beside, request.changes)
@@ -111,16 +115,16 @@ def site(launch: LaunchSite) -> tuple[str, str, int]:
     return launch.kernel, launch.file, launch.line
 
 
-def culprit(result: Result) -> Failure | None:
-    """Inductor's own error names no kernel, so it gives way to that of the last kernel which failed."""
+def kernel_failure(result: Result) -> Failure | None:
+    """Return the case's failure or, since Inductor's own error names no kernel, that of the last kernel that failed."""
     if result.failure is None or result.failure.kernel or result.failure.stage != "inductor":
         return result.failure
     return next((each.failure for each in reversed(result.kernels) if each.failure), result.failure)
 
 
-def blamed(trial: Trial) -> Sequence[LaunchSite]:
-    """The launches that may be at fault. Wrong numbers and device faults can show long after the launch."""
-    failure = culprit(trial.result)
+def suspected_launches(trial: Trial) -> Sequence[LaunchSite]:
+    """Return the launches that may be at fault. Wrong numbers and device faults can show long after the launch."""
+    failure = kernel_failure(trial.result)
     name = failure.kernel or "" if failure else ""
     named = [each for each in trial.launches if (name.startswith(_TEMPLATE) if each.is_flex else each.kernel == name)]
     if named and trial.result.verdict != "wrong":

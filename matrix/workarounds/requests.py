@@ -1,4 +1,4 @@
-"""From a results folder to the runs that repeat its failing cells."""
+"""Chooses the cell of a results folder to work on, and makes the requests that run it again."""
 
 from __future__ import annotations
 
@@ -19,18 +19,18 @@ from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.gpus import Gpu, visible_gpus
 from triton_compat.matrix.rerun import bare_column, environment_of, matching_cells, run_of, settings_of
 from triton_compat.matrix.settings import Settings
-from triton_compat.matrix.workarounds import stored
+from triton_compat.matrix.workarounds import stored_trials
 from triton_compat.matrix.workarounds.search import holds
-from triton_compat.matrix.workarounds.trials import Request
+from triton_compat.matrix.workarounds.trials import TrialRequest
 from triton_compat.reports.analysis.speed import slower_kernels
 
 _NEEDS_A_GPU = ("wrong", "flaky", "launch-error")
 
 
 def find_cells(results: Results, case: str, triton: str, arch: str | None) -> list[Result]:
-    """The first failing cell that matches, or else the one that has lost the most time.
+    """Return the first failing cell that matches, or else the one that has lost the most time.
 
-    The other cases that match in its environment and target follow.
+    The other cases that match in its environment and target follow it.
     """
     cells = [cell for cell in matching_cells(results, case, triton, arch) if cell.mode != "interpret"]
     if not cells:
@@ -51,7 +51,10 @@ def find_cells(results: Results, case: str, triton: str, arch: str | None) -> li
 
 
 def choose_gpu(cell: Result, results: Results) -> Gpu | None:
-    """A card of the cell's architecture, if the environment's torch can use one. A stored launch may lack its data."""
+    """Return a card of the cell's architecture, if there is one and the environment's torch can use it.
+
+    A kernel of `check` or `replay` gets one only if it must, since its stored launches may lack their data.
+    """
     needed = cell.mode == "gpu" and (cell.verdict in _NEEDS_A_GPU or cell.standing == "holds")
     if run_of(cell, results).command is not None and not needed:
         return None
@@ -62,13 +65,13 @@ def choose_gpu(cell: Result, results: Results) -> Gpu | None:
     return gpu
 
 
-def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gpu | None) -> Request:
-    """The cells share an environment and a target."""
+def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gpu | None) -> TrialRequest:
+    """Make the request that runs these cells unchanged. They must share an environment and a target."""
     cell = cells[0]
     run = run_of(cell, results)
     mode: Mode = "gpu" if gpu else "compile"
     settings = replace(settings_of(environment_of(cell, results)), mode=mode, arch=() if gpu else (cell.target,))
-    launches = () if run.command is None else stored.launches_of(cells, folder, with_data=gpu is not None)
+    launches = () if run.command is None else stored_trials.launches_of(cells, folder, with_data=gpu is not None)
     settings = supply(settings if launches else _selecting(cells, run, settings))
     column = environments.plan(settings, mode, gpu).columns[0]
     against = {finding.against for each in cells for finding in each.found("wrong") if gpu}
@@ -78,10 +81,13 @@ def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gp
     trusted = next(
         (bare_column(each, gpu) for each in (*results.environments, *run.beside) if each.id in against), None
     )
-    return Request(settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted, stored=launches)
+    return TrialRequest(
+        settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted, stored=launches
+    )
 
 
 def _selecting(cells: Sequence[Result], run: Run, settings: Settings) -> Settings:
+    """Add the settings that select these cases, and the options that their run had."""
     options = dict(option.removeprefix("--").split("=", 1) for option in run.options)
     return replace(
         settings,
@@ -93,7 +99,7 @@ def _selecting(cells: Sequence[Result], run: Run, settings: Settings) -> Setting
 
 
 def nearest_holding(cell: Result, results: Results) -> Result | None:
-    """The same case in the nearest other environment where it holds. One that ran on a GPU comes first."""
+    """Return the same case in the nearest other environment where it holds, and prefer one that ran on a GPU."""
     order = [each.id for each in environments_in_order(results)]
     holding = [
         other
@@ -108,8 +114,11 @@ def nearest_holding(cell: Result, results: Results) -> Result | None:
     )
 
 
-def on_other_releases(request: Request, cell: Result, results: Results, gpu: Gpu | None) -> list[Request]:
-    """Those of the default matrix that the results lack: the newer ones and then the older, each the nearest first."""
+def on_other_releases(request: TrialRequest, cell: Result, results: Results, gpu: Gpu | None) -> list[TrialRequest]:
+    """Return the request for each release of the default matrix that the results lack.
+
+    The newer releases come before the older, since an upgrade is the better answer, and the nearest of each come first.
+    """
     if (own := release_of(environment_of(cell, results))) is None:
         return []
     tested = {release_of(environment_of(each, results)) for each in results.results if each.cell[::2] == cell.cell[::2]}

@@ -1,4 +1,4 @@
-"""A trial of a kernel of `check` or `replay`. There is no program to run again, so its stored launches are changed."""
+"""Makes the trials of a kernel of `check` or `replay`. There is no program to run, so its launches are changed."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def launches_of(cells: Sequence[Result], folder: Path, *, with_data: bool) -> tu
 async def results(
     settings: Settings, columns: Sequence[Column], launches: Sequence[Stored], changes: Sequence[Change], scratch: Path
 ) -> Results:
-    """The last of the columns is trusted."""
+    """Try the changed launches in the columns, and return the results of the first. The last one is trusted."""
     tryout = Tryout(settings, platforms(settings, *choose_mode(settings))[:1], scratch, lambda line: None)
     # The folder has shown that these records are sound, so a failure to compile counts.
     changed = [replace(_changed(each.launch, changes), failed=tryout.live is None) for each in launches]
@@ -59,7 +59,7 @@ async def results(
 
 
 def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchSite]:
-    """The grid is a recorded one, so no block can be made smaller."""
+    """Describe the launches as a worker would. Their grids are recorded ones, so no block can be made smaller."""
     found = []
     for launch in (_changed(each.launch, changes) for each in launches if not each.launch.tuning):
         if launch.site and (defined := launch.defined_at):
@@ -81,7 +81,7 @@ def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchS
 
 
 def _changed(launch: Launch, changes: Sequence[Change]) -> Launch:
-    """It loses the variables that a switch sets for the column."""
+    """Return the launch with the changes. It loses its own value of any variable that a switch sets."""
 
     def edited(text: str) -> str:
         own = [each for each in changes if Place(each.file, each.line) == _place(text, launch)]
