@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from rich.console import Console
 
-from triton_compat.cli.options import OPTIONS, add_options, settings_from
+from triton_compat.cli.options import add_run_options, settings_from
 from triton_compat.cli.progress import Display
 from triton_compat.cli.streams import say
 from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
@@ -46,9 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="V",
         help="the case fails, drifts or is slower on this build; if it is the older one, the fix is searched for",
     )
-    add_options(parser, [name for name in OPTIONS if name not in _NOT_HERE], "Arguments for pytest go after --")
-    for name in _NOT_HERE:
-        parser.add_argument(f"--{name}", dest=KEYS[name].field, nargs="?", const=True, help=argparse.SUPPRESS)
+    add_run_options(parser, hidden=_NOT_HERE)
     parser.epilog = (
         "No report is written unless you pass --out. In gpu mode each Triton comes with its own torch, so name one"
         " with --torch to vary Triton alone."

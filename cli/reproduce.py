@@ -24,16 +24,16 @@ from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.environments import Built, Store, home
 from triton_compat.matrix.gpus import visible_gpus
 from triton_compat.matrix.project import REPRODUCER_MARK
-from triton_compat.matrix.reproducer import bug_report, forms, numbers
-from triton_compat.matrix.reproducer.numbers import Numbers
+from triton_compat.matrix.reproducer import bug_report, forms, saved
 from triton_compat.matrix.reproducer.proving import Proof, Prover
+from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.smaller import Shrinking
 from triton_compat.matrix.reproducer.subject import Subject, find_subjects, where_it_holds
 from triton_compat.matrix.rerun import bare_column, load_launch
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.folder import load
 
-_MOST_GOOD_RELEASES = 2  # that are asked whether they compile the launch
+_MOST_GOOD_RELEASES = 2  # that are asked whether they compile the launch; each may have to be installed
 _SECONDS_BETWEEN_LINES = 15  # of progress, where standard error is no terminal
 
 
@@ -70,7 +70,7 @@ def main(arguments: argparse.Namespace) -> int:
     if others:
         say(f"This is the first of {len(others) + 1} failures that match. CASE, --triton and --arch choose another.")
 
-    data = numbers.find(result, results, arguments.folder)
+    data = saved.find(result, results, arguments.folder)
     launch = data.launch if data else load_launch(arguments.folder, str(subject.failure.launch))
     say(*(f"Note: {gap}." for gap in dict.fromkeys(launch.gaps)))
     try:
@@ -90,9 +90,12 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _proved(
-    launch: Launch, data: Numbers | None, subject: Subject, results: Results, seconds: float | None, timeout: float
-) -> tuple[Proof, Numbers | None]:
-    """It is shrunk for so many `seconds`. The whole launch is the file if the smaller one does not show the failure."""
+    launch: Launch, data: SavedData | None, subject: Subject, results: Results, seconds: float | None, timeout: float
+) -> tuple[Proof, SavedData | None]:
+    """Shrink the launch for so many `seconds`, and run its file.
+
+    The file has the whole launch if the smaller one does not show the failure.
+    """
     result = subject.result
     gpu = next((gpu for gpu in visible_gpus() if gpu.arch == result.target), None) if result.mode == "gpu" else None
     if data and result.mode == "gpu" and gpu is None:
@@ -116,9 +119,9 @@ def _proved(
                 shrinking.run(seconds, tell)
             print(shrinking.account, flush=True)
             if shrinking.launch is not launch:
-                proof = prover.prove(shrinking.launch, shrinking.numbers, shrinking.good)
+                proof = prover.prove(shrinking.launch, shrinking.data, shrinking.good)
                 if proof.same:
-                    return proof, shrinking.numbers
+                    return proof, shrinking.data
                 print("The smaller kernel does not show the failure in a file of its own, so the whole one is kept.")
         return prover.prove(launch, data, goods[0].record if goods else None), data
 

@@ -1,1 +1,1 @@
-"""One file that shows a failure with nothing but torch and Triton, and the trial that checks it."""
+"""Writes one file that shows a failure with nothing but torch and Triton, and runs it to check that it does."""

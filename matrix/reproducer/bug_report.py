@@ -1,4 +1,4 @@
-"""The Markdown text that goes upstream with a reproducer."""
+"""Writes the Markdown text that goes upstream with a reproducer."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def render(
 
 
 def _history(subject: Subject, results: Results) -> dict[str, str | None]:
-    """The builds around this failure, among those of the results that differ from its own in Triton alone."""
+    """Name the builds around this failure, among those of the results that differ from its own in Triton alone."""
     own = subject.environment
     if subject.result.standing != "fails" or own.kind not in ("release", "nightly"):
         return {}

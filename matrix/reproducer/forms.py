@@ -1,4 +1,4 @@
-"""The texts that a reproducer may have, the shortest first. A trial says which of them shows the failure."""
+"""Makes the texts that a reproducer may have. A run of each shows which is the shortest that fails."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from triton_compat.harness.protocol.launches import Launch, element_type
 from triton_compat.matrix import targets
 from triton_compat.matrix.launches import pairing
 from triton_compat.matrix.reproducer import script
-from triton_compat.matrix.reproducer.numbers import Numbers
+from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import Subject
 
-_REPEATS = 500  # of a race. The search has seen it in at most 64 runs.
+_REPEATS = 500  # of a race; the comparison saw it in at most 64 runs, and this leaves room for chance
 _TENSOR = re.compile(r"make_tensor\(torch\.(\w+), (.*?)(, offset=\d+)?\)")
 
 
@@ -29,22 +29,25 @@ class _Compiling(NamedTuple):
     options: str
 
 
-def texts(launch: Launch, numbers: Numbers | None, subject: Subject, environment: Environment) -> Iterator[str]:
-    """For `environment`, since `triton.compile` has other arguments in each release. The last is a real launch."""
+def texts(launch: Launch, data: SavedData | None, subject: Subject, environment: Environment) -> Iterator[str]:
+    """Yield the texts for this environment, the shortest first. The last makes a real launch.
+
+    They depend on the environment because `triton.compile` has other arguments in each release.
+    """
     target = subject.result.target
-    if numbers is not None:
-        yield _with_data(numbers, subject, environment)
+    if data is not None:
+        yield _with_data(data, subject, environment)
         return
     for form in _compiling(launch, environment, target) if subject.failure.stage not in ("load", "launch") else ():
         yield script.render(launch, environment, target, "compile.py.jinja", form=form)
     yield script.render(launch, environment, target)
 
 
-def _with_data(numbers: Numbers, subject: Subject, environment: Environment) -> str:
-    launch, finding, interpreted = numbers.launch, numbers.finding, subject.result.mode == "interpret"
+def _with_data(data: SavedData, subject: Subject, environment: Environment) -> str:
+    launch, finding, interpreted = data.launch, data.finding, subject.result.mode == "interpret"
     names, views = launch.array_names, iter(launch.views)
 
-    def saved(_: re.Match[str]) -> str:
+    def from_file(_: re.Match[str]) -> str:
         view = next(views)
         dtype, shape, strides = map(ast.unparse, ast.parse(view.layout, mode="eval").body.args)  # type: ignore[attr-defined]
         if view.storage is None:
@@ -53,25 +56,28 @@ def _with_data(numbers: Numbers, subject: Subject, environment: Environment) -> 
 
     made = re.compile(r"make_tensor\([\w.]+, \([^)]*\), \([^)]*\)(, offset=\d+)?\)")
     output = names.index(f"argument {finding.argument}") if finding else 0
-    trusted = f"Triton {numbers.trusted.triton}" if numbers.trusted else "another number of warps"
+    trusted = f"Triton {data.trusted.triton}" if data.trusted else "another number of warps"
     return script.render(
         replace(launch, variables=launch.variables | ({"TRITON_INTERPRET": "1"} if interpreted else {})),
         environment,
         subject.result.target,
         "numbers.py.jinja",
-        values={name: made.sub(saved, value) for name, value in pairing.values(launch).items()},
+        values={name: made.sub(from_file, value) for name, value in pairing.values(launch).items()},
         interpreted=interpreted,
         finding=finding,
         output=finding and names[output],
         dtype=finding and launch.storages[output].dtype,
         limit=finding and 2 * finding.explained,  # a wrong launch is at least twice as far again
-        trusted=trusted if len(numbers.files) > 1 else None,
+        trusted=trusted if len(data.files) > 1 else None,
         repeats=_REPEATS,
     )
 
 
 def _compiling(launch: Launch, environment: Environment, name: str) -> Iterator[_Compiling]:
-    """First with nothing said of alignment, which suits many releases, and then as a launch would say it."""
+    """Yield the calls of `triton.compile` that stand for the launch.
+
+    The first says nothing of alignment, which suits many releases. The second says what a launch would say of it.
+    """
     release, target, given = Version(str(environment.triton)).release[:2], targets.target(name), pairing.values(launch)
     types = {each: _type_of(given.get(each, ""), each in launch.constants) for each in launch.parameters}
     types |= {each: kind for each, kind in launch.types.items() if each in types}
@@ -101,7 +107,7 @@ def _compiling(launch: Launch, environment: Environment, name: str) -> Iterator[
 
 
 def _type_of(value: str, is_constant: bool) -> str | None:
-    """None for what only a launch can pass, such as a descriptor."""
+    """Return the type of an argument in a signature, or None for what only a launch can pass, such as a descriptor."""
     if not value or (is_constant and "make_tensor" in value):
         return None
     if is_constant or value in ("1", "None"):

@@ -22,7 +22,7 @@ _WIDEST_LINE = 120
 def render(
     launch: Launch, environment: Environment, target: str, template: str = "script.py.jinja", **more: object
 ) -> str:
-    """`more` is for the template, and outranks what is worked out here."""
+    """Fill in a template. Values in `more` outrank those that are worked out here."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         trim_blocks=True,
@@ -52,7 +52,7 @@ def render(
 
 
 def _wrapped(definition: str) -> str:
-    """A long list of parameters on one line is broken into several."""
+    """Break a long list of parameters into several lines."""
 
     def broken(found: re.Match[str]) -> str:
         lines = textwrap.wrap(found[2].replace(": ", ":\0"), _WIDEST_LINE - 4, break_long_words=False)
@@ -62,7 +62,7 @@ def _wrapped(definition: str) -> str:
 
 
 def _harness_code(name: str) -> str:
-    """All but the docstring of a module with which compile mode replaces the driver."""
+    """Return the code of a module with which compile mode replaces the driver, without its docstring."""
     text = (files("triton_compat.harness") / "adapters" / name).read_text(encoding="utf-8")
     return text.partition("\n\n")[2].replace("\n\n\n", "\n\n")
 

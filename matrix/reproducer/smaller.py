@@ -10,58 +10,62 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triton_compat.core.model import Environment
+from triton_compat.core.wording import counted
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.execution.concurrency import run_until_interrupted
 from triton_compat.matrix.execution.limits import usable_cores
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.launches.servers import Servers
-from triton_compat.matrix.reproducer import numbers
-from triton_compat.matrix.reproducer.numbers import Numbers
+from triton_compat.matrix.reproducer import saved
+from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import Subject
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.shrinking.draft import Draft
-from triton_compat.matrix.shrinking.failing import Test, TestOnData
-from triton_compat.matrix.shrinking.search import Search
+from triton_compat.matrix.shrinking.predicate import Predicate, PredicateOnData
+from triton_compat.matrix.shrinking.shrinker import Shrinker
 from triton_compat.matrix.targets import Platform, target
 
-_SHARE_OF_TIME = 0.8  # the rest is for the trials of the file
+_SHARE_OF_TIME = 0.8  # the rest is for the runs of the file
 
 
 @dataclass
 class Shrinking:
-    """`goods` may hold the launch, and are asked in turn. `run` replaces `launch` and `numbers`."""
+    """Holds a launch and its data, which `run` replaces with smaller ones.
+
+    The first of `goods` on which the launch holds becomes the good release.
+    """
 
     launch: Launch
-    numbers: Numbers | None
+    data: SavedData | None
     subject: Subject
     bad: Built
     goods: Sequence[Built]
     gpu: Gpu | None
     good: Environment | None = None  # on which it holds
-    account: str = ""  # what came of it, in sentences
+    account: str = ""  # what came of it, for the user
 
     def run(self, seconds: float, tell: Callable[[int, int], None]) -> None:
-        """`tell` hears the number of statements and of tries. Ctrl-C ends the search, and keeps the best so far."""
-        self._search: Search | None = None
+        """Shrink, and call `tell` with the numbers of statements and of tries. Ctrl-C keeps the best so far."""
+        self._shrinker: Shrinker | None = None
         self._ended = "It was interrupted"
         with tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True) as name:
             self._folder = Path(name)
             with suppress(KeyboardInterrupt):
                 run_until_interrupted(self._run(seconds, tell))
-        if self._search is None:
+        if self._shrinker is None:
             self.account = self.account or "It was not shrunk, since there was no time to try it."
 
     async def _run(self, seconds: float, tell: Callable[[int, int], None]) -> None:
-        draft, test = Draft.of(self.launch), self._test()
+        draft, predicate = Draft.of(self.launch), self._predicate()
         first = draft.size.statements
 
         async def search() -> None:
-            if not await test.begin(draft, [self._apart(each) for each in self.goods]):
+            if not await predicate.begin(draft, [self._with_own_cache(each) for each in self.goods]):
                 self.account = "It was not shrunk, since the launch does not fail in the same way by itself."
                 return
-            self._search = Search(draft, test, lambda best, tries: tell(best.size.statements, tries))
-            await self._search.run()
+            self._shrinker = Shrinker(draft, predicate, lambda best, tries: tell(best.size.statements, tries))
+            await self._shrinker.run()
             self._ended = ""
 
         try:
@@ -69,43 +73,41 @@ class Shrinking:
         except asyncio.TimeoutError:
             self._ended = "The time ran out"
         finally:
-            await test.close()  # a try that was cut short still runs in its server
+            await predicate.close()  # a try that was cut short still runs in its server
             try:
-                if self._search is not None:
-                    await self._finish(self._search, test, first)
+                if self._shrinker is not None:
+                    await self._finish(self._shrinker, predicate, first)
             finally:
-                await test.close()
+                await predicate.close()
 
-    async def _finish(self, search: Search, test: Test, first: int) -> None:
-        await search.trim()
-        self.good = test.good.record if test.good else None
-        if isinstance(test, TestOnData):
-            results = await test.compare(search.best, searching=False)
+    async def _finish(self, shrinker: Shrinker, predicate: Predicate, first: int) -> None:
+        await shrinker.trim()
+        self.good = predicate.good.record if predicate.good else None
+        if isinstance(predicate, PredicateOnData):
+            results = await predicate.compare(shrinker.best, searching=False)
             trusted = results[self.good.id] if self.good else None
-            if (found := numbers.of(results[self.bad.record.id], trusted, self.good, self._folder)) is None:
+            if (found := saved.of(results[self.bad.record.id], trusted, self.good, self._folder)) is None:
                 self.account = "It was not shrunk, since the smaller kernel did not fail a second time."
                 return
-            self.numbers = found
-        self.launch, size = search.best.launch(), search.best.size.statements
-        self.launch.ahead = self.numbers is None  # nothing has shown that it is safe to run
-        sentences = [f"It was shrunk from {first:,} to {size:,} statement{'s' * (size != 1)}."]
-        sentences += [f"{self._ended}, so it may get smaller yet."] * bool(self._ended)
-        sentences += [f"Nothing was cut from it, because {test.caveat}."] * bool(test.caveat)
-        if isinstance(test, TestOnData):
-            sentences += [f"Like the original, it {each}, which may be the cause." for each in test.faults]
+            self.data = found
+        self.launch, size = shrinker.best.launch(), shrinker.best.size.statements
+        self.launch.ahead = self.data is None  # nothing has shown that it is safe to run
+        sentences = [f"It was shrunk from {first:,} to {counted(size, 'statement')}."]
+        if self._ended:
+            sentences.append(f"{self._ended}, so it may get smaller yet.")
+        if predicate.caveat:
+            sentences.append(f"Nothing was cut from it, because {predicate.caveat}.")
+        if isinstance(predicate, PredicateOnData):
+            sentences += [f"Like the original, it {each}, which may be the cause." for each in predicate.faults]
         self.account = " ".join(sentences)
 
-    def _test(self) -> Test:
+    def _predicate(self) -> Predicate:
         result = self.subject.result
         platform = Platform(result.mode, target(result.target), (self.gpu,) if self.gpu else ())
         servers = Servers(Settings(), "shrinking", self._folder, self._folder)
-        arguments = self.subject.failure, self._apart(self.bad), servers, platform, usable_cores()
-        if self.numbers is None:
-            return Test(*arguments)
-        test = TestOnData(*arguments)
-        test.give(self.numbers.storages(), self._folder)
-        return test
+        arguments = self.subject.failure, self._with_own_cache(self.bad), servers, platform, usable_cores()
+        return PredicateOnData(self.data.storages(), self._folder, *arguments) if self.data else Predicate(*arguments)
 
-    def _apart(self, built: Built) -> Built:
-        """Hundreds of drafts would fill the environment's own cache of binaries."""
+    def _with_own_cache(self, built: Built) -> Built:
+        """Give a build an empty cache, since hundreds of drafts would fill the environment's own."""
         return replace(built, triton_cache=self._folder / "caches" / built.record.id)

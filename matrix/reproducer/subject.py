@@ -1,4 +1,4 @@
-"""Finds, in a results folder, the failure to reproduce, and the column to try it in."""
+"""Finds the failure to reproduce in a results folder, and the environments that do not have it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Subject:
 
 
 def find_subjects(results: Results, case: str, triton: str, arch: str | None) -> list[Subject]:
-    """The failures that match and have a kernel to write out, the best to report first. Never empty."""
+    """Return one or more failures that match and have a kernel to write out, the best to report first."""
     cells = matching_cells(results, case, triton, arch)
     subjects = [
         Subject(environment_of(cell, results), cell, cell.failure, cell.verdict) for cell in cells if cell.failure
@@ -46,7 +46,7 @@ def find_subjects(results: Results, case: str, triton: str, arch: str | None) ->
 
 
 def where_it_holds(subject: Subject, results: Results) -> list[Environment]:
-    """Those in which the case has the kernel, and it holds. The nearest of its own series comes first."""
+    """Return the environments in which the case has the kernel and that holds, the nearest of its series first."""
     order, own = environments_in_order(results), subject.environment
     name, wanted = subject.failure.kernel, subject.result.cell
 

@@ -1,1 +1,1 @@
-"""Makes a failing launch smaller. A draft is the value, its size is the order, and a test says if it still fails."""
+"""Makes a failing launch smaller. A draft is the value, its size the order, and a predicate says if it fails."""

@@ -1,4 +1,4 @@
-"""Steps that change what a kernel computes. Each function lists its steps, the boldest first."""
+"""Lists the cuts, which are steps that change what a kernel computes. Each function yields its boldest first."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from triton_compat.matrix.shrinking import trees
 from triton_compat.matrix.shrinking.draft import Draft, assigned_in, names_in, parsed, value_of
 from triton_compat.matrix.shrinking.exact import Step, in_halves, replacing
 
-_SMALLEST_BLOCK = 16  # what a dot takes
+_SMALLEST_BLOCK = 16  # that tl.dot takes
 _TENSOR = re.compile(r"make_tensor\(torch\.(\w+), ")
 _STORED = {"tl.float16": 2, "tl.bfloat16": 2, "tl.float32": 4, "tl.int32": 4, "tl.int64": 8}  # with their bytes
 _WRITES = re.compile(r"store|atomic")
@@ -22,7 +22,7 @@ _WRITES = re.compile(r"store|atomic")
 
 def grid(draft: Draft) -> Iterator[Step]:
     def to(sizes: list[int]) -> Step:
-        return lambda own, twin: setattr(own, "grid", sizes)
+        return lambda own, in_copy: setattr(own, "grid", sizes)
 
     yield to([1])
     for axis, size in enumerate(draft.grid):
@@ -31,23 +31,23 @@ def grid(draft: Draft) -> Iterator[Step]:
 
 
 def options(draft: Draft) -> Iterator[Step]:
-    """Those of the launch, of its decorator and of the environment."""
+    """Drop an option of the launch, the arguments of a decorator, or the annotation of a parameter."""
     for name in draft.arguments.keys() - {*draft.parameters}:
-        yield lambda own, twin, name=name: own.arguments.pop(name)  # type: ignore[misc]
+        yield lambda own, in_copy, name=name: own.arguments.pop(name)  # type: ignore[misc]
     for node in (node for each in draft.functions for node in each.decorator_list if isinstance(node, ast.Call)):
         yield replacing([(node, node.func)])
     yield from (replacing([(each, ast.arg(each.arg))]) for each in draft.kernel.args.args if each.annotation)
 
 
 def effects(draft: Draft) -> Iterator[Step]:
-    """With a store goes all that only it needs."""
+    """Drop stores and other statements that give no value. With each goes all that only it needs."""
     return in_halves(
         [(each, []) for each in reversed(trees.statements(draft)) if isinstance(each, ast.Expr | ast.Assert)]
     )
 
 
 def statements(draft: Draft) -> Iterator[Step]:
-    """Whole blocks first. With an assignment goes all that needs its value."""
+    """Drop one statement, whole blocks first. With an assignment goes all that needs its value."""
     every = trees.statements(draft)[::-1]
     every.sort(key=lambda each: -sum(isinstance(node, ast.stmt) for node in ast.walk(each)))
     return (replacing([(each, [])]) for each in every)
@@ -59,7 +59,7 @@ def runs_of_statements(draft: Draft) -> Iterator[Step]:
 
 
 def compounds(draft: Draft) -> Iterator[Step]:
-    """One side of a branch, or one round of a loop."""
+    """Keep only one side of a branch, or one round of a loop."""
     for statement in trees.statements(draft):
         if isinstance(statement, ast.For):
             for first in ("0", "tl.program_id(0)"):
@@ -73,7 +73,7 @@ def compounds(draft: Draft) -> Iterator[Step]:
 
 
 def early_ends(draft: Draft) -> Iterator[Step]:
-    """The kernel stores one of its variables, and nothing else. That is done where it is assigned, or at the end."""
+    """Have the kernel store one of its variables and nothing else, at its end or where that is assigned."""
     found = [
         (statement, names[0], value)
         for block in trees.blocks(draft.kernel)
@@ -89,8 +89,8 @@ def early_ends(draft: Draft) -> Iterator[Step]:
 
 
 def _ending(statement: ast.stmt, name: str, value: Value, *, at_the_end: bool) -> Step:
-    def step(draft: Draft, twin: Callable[[Any], Any]) -> None:
-        kernel, own = draft.kernel, twin(statement)
+    def step(draft: Draft, in_copy: Callable[[Any], Any]) -> None:
+        kernel, own = draft.kernel, in_copy(statement)
         every = (each for block in trees.blocks(kernel) for each in block)
         trees.substitute(
             kernel, {each: [] for each in every if isinstance(each, ast.Expr) and _WRITES.search(ast.unparse(each))}
@@ -111,7 +111,7 @@ def _ending(statement: ast.stmt, name: str, value: Value, *, at_the_end: bool) -
 
 
 def assignments(draft: Draft) -> Iterator[Step]:
-    """A whole value gives way to a simpler one of its type, which may leave many statements unused."""
+    """Put a simpler value of the same type in the place of an assigned one, which may leave much unused."""
     for function in draft.functions:
         own = [each for block in trees.blocks(function) for each in block if isinstance(each, trees.Assignment)]
         for node in (each.value for each in sorted(own, key=lambda each: -getattr(each, "lineno", 0)) if each.value):
@@ -119,15 +119,15 @@ def assignments(draft: Draft) -> Iterator[Step]:
 
 
 def parts(draft: Draft) -> Iterator[Step]:
-    """The same for every expression, the outermost first."""
+    """Put a simpler expression in the place of any other, the outermost first."""
     for function in draft.functions:
         for node in expressions(function):
             yield from (replacing([(node, each)]) for each in _simpler(node, draft, function))
 
 
 def arguments_of_calls(draft: Draft) -> Iterator[Step]:
-    """Masks go first, each with its `other`, so that nothing is left to fill in."""
-    calls = [node for function in draft.functions for node in expressions(function) if isinstance(node, ast.Call)]
+    """Drop arguments of calls. Masks go first, each with its `other`, so that nothing is left to fill in."""
+    calls = [node for node in trees.all_expressions(draft) if isinstance(node, ast.Call)]
     bare = [
         (call, lambda own, kept=kept: ast.Call(own.func, own.args[:kept], []))
         for call in calls
@@ -139,15 +139,15 @@ def arguments_of_calls(draft: Draft) -> Iterator[Step]:
 
 
 def numbers(draft: Draft) -> Iterator[Step]:
-    """Sizes that are equal often have to be, so they become smaller together."""
-    nodes = [node for function in draft.functions for node in expressions(function) if isinstance(node, ast.Constant)]
+    """Make sizes smaller. Those that are equal often have to be, so they change together."""
+    nodes = [node for node in trees.all_expressions(draft) if isinstance(node, ast.Constant)]
     given = {name: int(draft.arguments[name]) for name in draft.parameters if draft.arguments.get(name, "").isdigit()}
 
     def to(old: int, new: int) -> Step:
-        def step(own: Draft, twin: Callable[[Any], Any]) -> None:
+        def step(own: Draft, in_copy: Callable[[Any], Any]) -> None:
             own.arguments |= {name: str(new) for name, value in given.items() if value == old}
             for node in nodes:
-                twin(node).value = new if type(node.value) is int and node.value == old else node.value
+                in_copy(node).value = new if type(node.value) is int and node.value == old else node.value
 
         return step
 
@@ -157,9 +157,9 @@ def numbers(draft: Draft) -> Iterator[Step]:
 
 
 def tensors(draft: Draft, ends: dict[int, int]) -> Step:
-    """Each tensor becomes a row that is just long enough. `ends` has the last byte that is used of each storage."""
+    """Make each tensor a row that is just long enough. `ends` has the last byte that is used of each storage."""
 
-    def step(own: Draft, twin: Callable[[Any], Any]) -> None:
+    def step(own: Draft, in_copy: Callable[[Any], Any]) -> None:
         views = [view for name in own.parameters for view in own.views.get(name, ())]
         for number, end in ends.items():
             inside = [view for view in views if view.storage == number]
@@ -181,7 +181,10 @@ def _flat(dtype: str, count: int, offset: int = 0) -> str:
 
 
 def _simpler(node: ast.expr, draft: Draft, function: ast.FunctionDef) -> Iterator[ast.expr]:
-    """Where its type is not known, as after a failure in the front end, any of its operands may do."""
+    """Yield what could replace an expression.
+
+    If its type is unknown, as when the front end fails, any operand may do.
+    """
     value = value_of(node)
     if value is None:
         if isinstance(node, ast.BinOp | ast.BoolOp | ast.IfExp | ast.Call):
@@ -202,7 +205,7 @@ def _simpler(node: ast.expr, draft: Draft, function: ast.FunctionDef) -> Iterato
 
 
 def _origins(node: ast.expr, function: ast.FunctionDef) -> set[str]:
-    """All names from which its value may come."""
+    """Return all names from which the expression's value may come."""
     own = [each for each in ast.walk(function) if isinstance(each, trees.Assignment)]
     names = names_in(node)
     while more := names_in(*(each for each in own if names.intersection(assigned_in(each)))) - names:
@@ -211,13 +214,17 @@ def _origins(node: ast.expr, function: ast.FunctionDef) -> set[str]:
 
 
 def _made_anew(value: Value, draft: Draft, origins: set[str]) -> Iterator[str]:
-    """A load comes before zeros, which a compiler folds away. It takes its tensor from among `origins`, if it can."""
+    """Yield expressions of this type that need no variable.
+
+    A load comes before zeros, which a compiler folds away. It takes its tensor from among `origins`, if it can.
+    """
     if not str(value.dtype).startswith("tl.") or value.dtype == "tl.int1":
         return
     tensors = {
         name: f"tl.{found[1]}" for name in draft.parameters if (found := _TENSOR.match(draft.arguments.get(name, "")))
     }
-    tensors = {name: dtype for name, dtype in tensors.items() if origins}
+    if not origins:  # as in a helper, which cannot see the kernel's tensors
+        tensors = {}
     same = [name for name, dtype in tensors.items() if dtype == value.dtype]
     own = [name for name in same if name in origins]
     offsets = f" + {trees.tile(value.shape)}" if value.shape else ""
@@ -225,7 +232,8 @@ def _made_anew(value: Value, draft: Draft, origins: set[str]) -> Iterator[str]:
         yield from (name + offsets for name in own[:1] or same[:1])
     elif "int" in str(value.dtype):
         yield trees.tile(value.shape)
-        yield from ["tl.program_id(0)"] * (not value.shape)
+        if not value.shape:
+            yield "tl.program_id(0)"
     elif not value.shape:
         yield "1.0"
     else:

@@ -1,4 +1,4 @@
-"""A launch in a form that is easy to change: one syntax tree, and an expression for each parameter."""
+"""Holds a launch in a form that is easy to change: one syntax tree, and an expression for each parameter."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ALWAYS_IMPORTED = ("torch", "triton", "tl")
 
 
 class Size(NamedTuple):
-    """The order. Every step must lower it, so the search ends."""
+    """Orders drafts. Every step must lower it, so the search ends."""
 
     statements: int  # with the `def` of each function but the kernel
     nodes: int
@@ -25,7 +25,7 @@ class Size(NamedTuple):
 
 @dataclass
 class Draft:
-    """Each expression of `tree` may have what the front end made of it, which `value_of` reads."""
+    """A draft is a launch as a syntax tree. `value_of` reads what the front end made of an expression in it."""
 
     original: Launch
     tree: ast.Module
@@ -52,7 +52,7 @@ class Draft:
 
     @property
     def functions(self) -> list[ast.FunctionDef]:
-        """The `@jit` ones, the kernel first."""
+        """Return the `@jit` functions, the kernel first."""
         found = (each for each in self.tree.body if isinstance(each, ast.FunctionDef))
         jitted = [each for each in found if any("jit" in ast.unparse(it) for it in each.decorator_list)]
         return sorted(jitted, key=lambda each: each.name != self.original.kernel)
@@ -84,7 +84,7 @@ class Draft:
 
     @property
     def used_storages(self) -> list[int]:
-        """In the order in which `launch` has them."""
+        """Return the numbers of the storages that `launch` keeps, in its order."""
         numbers = (view.storage for name in self.parameters for view in self.views.get(name, ()))
         tables = any(each.addresses for each in self.storages)
         return [*range(len(self.storages))] if tables else sorted({each for each in numbers if each is not None})
@@ -120,7 +120,7 @@ class Draft:
             listed.elts = [each for each in listed.elts if ast.literal_eval(each) not in gone]
 
     def drop_unused_definitions(self) -> None:
-        """A definition such as `module.name = value` stays while both the module and such an attribute are used."""
+        """Drop what the kernel does not need. `module.name = value` stays while both names are used."""
         kept: list[ast.stmt] = [self.kernel]
         given = [ast.parse(each) for each in self.arguments.values()]
         while True:
@@ -132,7 +132,7 @@ class Draft:
         self.tree.body = [each for each in self.tree.body if each in kept]
 
     def _named_in_decorator(self) -> Iterator[ast.List]:
-        """Such as the value of `do_not_specialize`."""
+        """Yield the lists of parameters in the kernel's decorator, such as `do_not_specialize`."""
         nodes = (node for each in self.kernel.decorator_list for node in ast.walk(each))
         return (node for node in nodes if isinstance(node, ast.List))
 
@@ -149,7 +149,7 @@ def parsed(text: str, value: Value | None = None) -> ast.expr:
 
 
 def names_in(*nodes: ast.AST) -> set[str]:
-    """Those that are read."""
+    """Return the names that these nodes read."""
     every = [each for node in nodes for each in ast.walk(node)]
     updated = (each.target for each in every if isinstance(each, ast.AugAssign))
     read = (each for each in every if isinstance(getattr(each, "ctx", None), ast.Load))
@@ -157,7 +157,7 @@ def names_in(*nodes: ast.AST) -> set[str]:
 
 
 def assigned_in(*nodes: ast.AST) -> list[str]:
-    """Once for each assignment."""
+    """Return the names that these nodes assign, once for each assignment."""
     every = (each for node in nodes for each in ast.walk(node))
     return [each.id for each in every if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
 
@@ -174,7 +174,7 @@ def drop_parameters(function: ast.FunctionDef, names: set[str]) -> None:
 
 
 def _weight(node: ast.AST) -> int:
-    """A constant weighs least, and a type such as `tl.float16` no more than a name that stands for it."""
+    """Weigh a node. A constant weighs least, and a type such as `tl.float16` no more than a name that stands for it."""
     if isinstance(node, ast.Constant):
         return 1
     if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "tl":

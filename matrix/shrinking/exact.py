@@ -1,4 +1,4 @@
-"""Steps that leave what a kernel computes as it is. Each function lists its steps, the boldest first."""
+"""Lists the steps that leave what a kernel computes as it is. Each function yields its boldest first."""
 
 from __future__ import annotations
 
@@ -8,28 +8,28 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any
 
-from triton_compat.harness.protocol.launches import Value, expressions
+from triton_compat.harness.protocol.launches import Value
 from triton_compat.matrix.shrinking import trees
 from triton_compat.matrix.shrinking.draft import Draft, assigned_in, drop_parameters, names_in, parsed, value_of
 
-# It gets a copy of the draft, and the counterpart in that copy of any node of the original.
+# A step changes a copy of the draft. It also gets a function that finds any node of the original in that copy.
 Step = Callable[[Draft, Callable[[Any], Any]], object]
 
 _WIDEST_LINE = 104  # beyond its indentation
 
 
 def replacing(changes: Sequence[tuple[ast.AST, Any]]) -> Step:
-    """Each node gives way to a copy of another node or of a list of statements, or to what a function makes of it."""
+    """Make a step that replaces each node: by a copy of a node or of statements, or by what a function makes of it."""
 
-    def step(draft: Draft, twin: Callable[[Any], Any]) -> None:
-        own = {twin(old): new(twin(old)) if callable(new) else deepcopy(new) for old, new in changes}
+    def step(draft: Draft, in_copy: Callable[[Any], Any]) -> None:
+        own = {in_copy(old): new(in_copy(old)) if callable(new) else deepcopy(new) for old, new in changes}
         trees.substitute(draft.tree, own)
 
     return step
 
 
 def in_halves(changes: Sequence[tuple[ast.AST, Any]], smallest: int = 1) -> Iterator[Step]:
-    """All at once, and then ever fewer together."""
+    """Yield a step with all the changes at once, and then steps with ever fewer together."""
     size = len(changes)
     while size >= smallest:
         yield from (replacing(changes[start : start + size]) for start in range(0, len(changes), size))
@@ -46,17 +46,12 @@ def dead_branches(draft: Draft) -> Iterator[Step]:
 
 
 def constants(draft: Draft) -> Iterator[Step]:
-    """A call that gives `None` is made for its effect."""
+    """Write constants in the place of expressions. A call that gives `None` stays, since it is made for its effect."""
     found: list[tuple[ast.AST, Any]] = []
 
     def search(node: ast.AST) -> None:
         value = value_of(node)
-        if (
-            value
-            and value.literal
-            and isinstance(node, ast.expr)
-            and (value.literal != "None" or isinstance(node, ast.Name))
-        ):
+        if value and value.literal and (value.literal != "None" or isinstance(node, ast.Name)):
             if ast.unparse(node) != value.literal and not isinstance(getattr(node, "ctx", None), ast.Store):
                 found.append((node, parsed(value.literal, value)))
         else:
@@ -70,7 +65,7 @@ def constants(draft: Draft) -> Iterator[Step]:
 
 
 def scalars(draft: Draft) -> Iterator[Step]:
-    """The number that a parameter is given takes its place."""
+    """Write the number that a parameter is given in its place."""
     found: list[list[tuple[ast.AST, Any]]] = []
     for name in set(draft.parameters).intersection(draft.arguments) - {*assigned_in(draft.kernel)}:
         if isinstance(value := parsed(draft.arguments[name], Value(draft.arguments[name])), ast.Constant):
@@ -81,29 +76,23 @@ def scalars(draft: Draft) -> Iterator[Step]:
 
 
 def plain_names(draft: Draft) -> Iterator[Step]:
-    """`helper` for `module.helper`, where the module is only a stand-in that holds it."""
+    """Write `helper` for `module.helper`, where the module is only there to hold it."""
     held = [each for each in draft.tree.body if isinstance(each, ast.Assign) and isinstance(each.value, ast.Name)]
     names = {ast.unparse(each.targets[0]): each.value for each in held}
-    nodes = (node for function in draft.functions for node in expressions(function))
-    return in_halves(
-        [
-            (it, names[text])
-            for it in nodes
-            if isinstance(it, ast.Attribute | ast.Name) and (text := ast.unparse(it)) in names
-        ]
-    )
+    nodes = (it for it in trees.all_expressions(draft) if isinstance(it, ast.Attribute | ast.Name))
+    return in_halves([(it, names[text]) for it in nodes if (text := ast.unparse(it)) in names])
 
 
 def helpers(draft: Draft) -> Iterator[Step]:
-    """Each helper is written out at all its calls."""
+    """Write a helper out at all its calls."""
     for helper in draft.functions[1:]:
         returns = [node for node in ast.walk(helper) if isinstance(node, ast.Return)]
         if returns in ([], helper.body[-1:]):
-            yield lambda own, twin, helper=helper: _inline(own, twin(helper))  # type: ignore[misc]
+            yield lambda own, in_copy, helper=helper: _inline(own, in_copy(helper))  # type: ignore[misc]
 
 
 def parameters(draft: Draft) -> Iterator[Step]:
-    """Those of a helper that it does not use. `tidy` drops the kernel's."""
+    """Drop the parameters that a helper does not use. `tidy` drops the kernel's."""
 
     def without_unused(own: Draft, helper: ast.FunctionDef) -> None:
         names, used = [each.arg for each in helper.args.args], names_in(*helper.body)
@@ -113,7 +102,7 @@ def parameters(draft: Draft) -> Iterator[Step]:
         drop_parameters(helper, set(names) - used)
 
     for helper in draft.functions[1:]:
-        yield lambda own, twin, helper=helper: without_unused(own, twin(helper))  # type: ignore[misc]
+        yield lambda own, in_copy, helper=helper: without_unused(own, in_copy(helper))  # type: ignore[misc]
 
 
 def _calls(helper: ast.FunctionDef, root: ast.AST) -> list[ast.Call]:
@@ -121,7 +110,7 @@ def _calls(helper: ast.FunctionDef, root: ast.AST) -> list[ast.Call]:
 
 
 def variables(draft: Draft) -> Iterator[Step]:
-    """One that is used once goes into that line, if the line stays short. So does a mere other name for something."""
+    """Write a variable's value in its place, if it is only another name, or is used once in a line that stays short."""
     for function in draft.functions:
         assigned = [*assigned_in(function), *(each.arg for each in function.args.args)]
         for block in trees.blocks(function):
@@ -159,7 +148,7 @@ def _inline(draft: Draft, helper: ast.FunctionDef) -> None:
 
 
 def _written_out(helper: ast.FunctionDef, call: ast.Call, taken: set[str]) -> tuple[trees.Block, ast.expr]:
-    """The statements that do the call's work, and the expression that is its result."""
+    """Return the statements that do the call's work, and the expression that is its result."""
     body, parameters = ast.Module(deepcopy(helper.body), []), [each.arg for each in helper.args.args]
     given = dict(zip(reversed(parameters), reversed(helper.args.defaults), strict=False))
     given |= dict(zip(parameters, call.args, strict=False)) | {str(each.arg): each.value for each in call.keywords}
@@ -182,7 +171,7 @@ def _written_out(helper: ast.FunctionDef, call: ast.Call, taken: set[str]) -> tu
 
 
 def _unpacked(statement: ast.stmt) -> trees.Block:
-    """`a, b = x, y` as two statements."""
+    """Split `a, b = x, y` into two statements."""
     if isinstance(statement, ast.Assign):
         target, value = statement.targets[0], statement.value
         if (
@@ -199,7 +188,7 @@ def _assignment(name: str, value: ast.expr) -> ast.stmt:
 
 
 def tuples(draft: Draft) -> Iterator[Step]:
-    """That is a gain where some of the names are not used."""
+    """Split assignments of tuples, which is a gain where some of the names are not used."""
     for statement in trees.statements(draft):
         if len(parts := _unpacked(statement)) > 1:
             yield replacing([(statement, parts)])

@@ -1,4 +1,4 @@
-"""Edits of a kernel's syntax tree, and the tidying that follows each."""
+"""Edits a kernel's syntax tree, and tidies it after each edit."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
-from triton_compat.harness.protocol.launches import Value
+from triton_compat.harness.protocol.launches import Value, expressions
 from triton_compat.matrix.shrinking.draft import Draft, assigned_in, names_in, parsed
 
 Block = list[ast.stmt]
@@ -21,7 +21,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 
 
 def blocks(node: ast.AST) -> Iterator[Block]:
-    """The outermost first."""
+    """Yield each list of statements, the outermost first."""
     for each in ast.walk(node):
         if isinstance(each, ast.stmt):
             yield from filter(None, (getattr(each, name, None) for name in ("body", "orelse")))
@@ -31,8 +31,12 @@ def statements(draft: Draft) -> list[ast.stmt]:
     return [each for function in draft.functions for block in blocks(function) for each in block]
 
 
+def all_expressions(draft: Draft) -> list[ast.expr]:
+    return [each for function in draft.functions for each in expressions(function)]
+
+
 def substitute(root: ast.AST, changes: Mapping[Any, ast.AST | Block]) -> None:
-    """A list takes the place of one statement."""
+    """Replace nodes. A list of statements may take the place of one statement."""
 
     class Substitution(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> Any:
@@ -51,12 +55,12 @@ def uses(root: ast.AST, name: str) -> list[ast.Name]:
 
 
 def put_in(root: ast.AST, values: Mapping[str, ast.expr]) -> None:
-    """In the place of each use of these names."""
+    """Put each value in the place of every use of its name."""
     substitute(root, {use: deepcopy(value) for name, value in values.items() for use in uses(root, name)})
 
 
 def tile(shape: list[int]) -> str:
-    """The offsets of a dense block."""
+    """Return an expression for the offsets of a dense block."""
     terms, stride = [], 1
     for axis, length in reversed(list(enumerate(shape))):
         index = ", ".join(":" if each == axis else "None" for each in range(len(shape)))
@@ -66,7 +70,7 @@ def tile(shape: list[int]) -> str:
 
 
 def tidy(draft: Draft, *, keep_unused: bool) -> None:
-    """Removes what an edit has left without its inputs and, unless `keep_unused`, the variables that nothing needs."""
+    """Remove what an edit has left without its inputs and, unless `keep_unused`, the variables that nothing needs."""
     known = draft.globals
     for function in draft.functions:
         _Arithmetic().visit(function)
@@ -79,7 +83,7 @@ def tidy(draft: Draft, *, keep_unused: bool) -> None:
 
 
 def _header(statement: ast.stmt) -> list[ast.AST]:
-    """All of a simple statement, and the first line of a compound one."""
+    """Return all of a simple statement, or the first line of a compound one."""
     if not hasattr(statement, "body"):
         return [statement]
     return [each for each in ast.iter_child_nodes(statement) if not isinstance(each, ast.stmt)]
@@ -129,7 +133,7 @@ def _drop_unused(function: ast.FunctionDef) -> bool:
 
 
 class _Arithmetic(ast.NodeTransformer):
-    """What is left over where a constant has taken the place of a name."""
+    """Works out the arithmetic that is left where a constant has taken the place of a name."""
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)

@@ -56,9 +56,7 @@ def candidates(trial: Trial) -> list[Candidate]:
         found += (Candidate(each, "ptxas") for each in switches.other_assemblers(failure, result.target, trial.ptxas))
         found += map(Candidate, switches.candidates(failure, result.target))
     if result.verdict == "out-of-resources":
-        found.sort(
-            key=lambda candidate: (candidate.changes[0].kind != "drop", "num_stages" not in candidate.changes[0].name)
-        )
+        found.sort(key=lambda each: (each.changes[0].kind != "drop", "num_stages" not in each.changes[0].name))
     combined = {_combine(trial.changes, candidate.changes): candidate.direction for candidate in found}
     return [Candidate(*each) for each in combined.items() if set(each[0]) != set(trial.changes)]
 

@@ -1,4 +1,4 @@
-"""The data of a reproducer: a launch's inputs and, for wrong numbers, the outputs that are trusted."""
+"""Finds the data of a reproducer: a launch's inputs and, for wrong numbers, the outputs that are trusted."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _SUFFIXES = (".inputs.npz", ".outputs.npz")  # of the two files, in the place of
 
 
 @dataclass(frozen=True)
-class Numbers:
+class SavedData:
     finding: Finding | None  # None for a fault of the device
     launch: Launch
-    files: dict[str, bytes]  # by suffix. A race and a fault need only the inputs.
+    files: dict[str, bytes]  # by suffix; a race and a fault need only the inputs
     trusted: Environment | None  # None: the same release, with other warps or in another run
 
     def storages(self) -> list[bytes]:
@@ -28,7 +28,7 @@ class Numbers:
             return [arrays[name].tobytes() for name in arrays if name != "layout"]
 
     def write_beside(self, path: Path) -> list[Path]:
-        """A script that is there already is one of ours, and so are its data."""
+        """Write the files beside the script. If that exists, it is one of ours, and its data may be replaced."""
         paths = [path.with_suffix(suffix) for suffix in self.files]
         if not path.exists() and (taken := next((each for each in paths if each.exists()), None)):
             raise UsageError(f"{taken} exists, and is not one that this command wrote. Choose another --out")
@@ -37,15 +37,15 @@ class Numbers:
         return paths
 
 
-def find(result: Result, results: Results, folder: Path) -> Numbers | None:
-    """Of the cell's first wrong launch or its fault, if the folder has the tensors."""
+def find(result: Result, results: Results, folder: Path) -> SavedData | None:
+    """Return the data of the cell's first wrong launch or of its fault, if the folder has them."""
     against = next((each.against for each in result.found("wrong")), None)
     trusted = next((each for each in results.environments if each.id == against), None)
     return of(result, cell_in(str(against), result, results), trusted, folder)
 
 
-def of(result: Result, theirs: Result | None, trusted: Environment | None, folder: Path) -> Numbers | None:
-    """`theirs` is the result on the trusted release."""
+def of(result: Result, theirs: Result | None, trusted: Environment | None, folder: Path) -> SavedData | None:
+    """Return the data of a result. `theirs` is the result of the same case on the trusted release."""
     finding, cause = next(iter(result.found("wrong")), None), result.failure and result.failure.cause
     if (own := _tensors(result, finding)) is None or (finding is None and cause != "device-fault"):
         return None
@@ -59,10 +59,10 @@ def of(result: Result, theirs: Result | None, trusted: Environment | None, folde
     if not (own.launch and all(names)):
         return None
     files = {suffix: (folder / str(name)).read_bytes() for suffix, name in zip(_SUFFIXES, names, strict=False)}
-    return Numbers(finding, load_launch(folder, own.launch), files, trusted)
+    return SavedData(finding, load_launch(folder, own.launch), files, trusted)
 
 
 def _tensors(result: Result, finding: Finding | None) -> Tensors | None:
-    """With no finding, those of a launch that did not come to its end."""
+    """Return the tensors of the finding or, with no finding, those of a launch that did not come to its end."""
     kept = result.launches.tensors if result.launches else []
     return next((each for each in kept if (each.key == finding.key if finding else each.outputs is None)), None)

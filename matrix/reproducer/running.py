@@ -1,4 +1,7 @@
-"""Runs a reproducer in an environment, with an empty cache, and keeps what it left behind."""
+"""Runs a reproducer as its reader would, and keeps what it left behind.
+
+A server cannot do this: the file must be seen to fail in a plain Python, with an empty cache and none of our hooks.
+"""
 
 import json
 import os
@@ -17,7 +20,7 @@ _MLIR = re.compile(r"^(?:#\w+ = [^\n]*\n)*module\b.*?mlir_reproducer.*?^#-}", re
 
 
 @dataclass(frozen=True)
-class Trial:
+class ScriptRun:
     status: int | None  # None: it did not finish in time
     chain: list[tuple[str, str]]
     stderr: str
@@ -25,7 +28,7 @@ class Trial:
     mlir: str | None  # what Triton's passes printed as they failed, for `triton-opt`
 
     def failure(self, verdict: Verdict, stage: str, kernel: str | None) -> Failure | None:
-        """A reproducer announces no stages, so an exception is read as having this verdict, stage and kernel."""
+        """Diagnose the run. A reproducer announces no stages, so the verdict, stage and kernel are taken as given."""
         if self.status == 0:
             return None
         if self.status is None:
@@ -36,8 +39,10 @@ class Trial:
         return diagnose(Evidence(raised, stage, self.chain, self.stderr, kernel=kernel))
 
 
-def run_trial(script: str, built: Built, *, gpu: str | None, timeout: float, beside: Mapping[str, bytes] = {}) -> Trial:
-    """`gpu` is the index of the one to use, and `beside` has the script's data files by their suffixes.
+def run_script(
+    script: str, built: Built, *, gpu: str | None, timeout: float, beside: Mapping[str, bytes] = {}
+) -> ScriptRun:
+    """Run the script on the GPU with the index `gpu`. `beside` has its data files, by their suffixes.
 
     Neither the working directory nor PYTHONPATH lends the script a module.
     """
@@ -59,4 +64,4 @@ def run_trial(script: str, built: Built, *, gpu: str | None, timeout: float, bes
             status, stdout, stderr = None, "", ""
         chain = [(kind, text) for kind, text in json.loads(report.read_bytes())] if report.exists() else []
         mlir = _MLIR.search(stderr)
-        return Trial(status, chain, stderr, "launched without an error" in stdout, mlir[0] if mlir else None)
+        return ScriptRun(status, chain, stderr, "launched without an error" in stdout, mlir[0] if mlir else None)

@@ -1,4 +1,4 @@
-"""Whether a draft still fails as the launch did, holds on the good release, and is a right program."""
+"""Decides whether a draft still fails as the launch did, holds on the good release, and is a right program."""
 
 from __future__ import annotations
 
@@ -23,18 +23,19 @@ from triton_compat.matrix.launches.servers import Server, Servers
 from triton_compat.matrix.shrinking.draft import Draft
 from triton_compat.matrix.targets import Platform
 
-_PATIENCE, _LEAST_SECONDS = 3, 20.0  # a draft that takes this many times as long as the launch is given up
-_CORES_A_TEAM, _MOST_TEAMS = 2, 6
-_MOST_AUDIT_SECONDS = 30.0
+# A step may make the compiler hang, so a draft is given up when it takes this many times as long as the launch did.
+_MOST_SLOWDOWN, _LEAST_SECONDS = 3, 20.0
+_CORES_A_TEAM, _MOST_TEAMS = 2, 6  # a team has a server for the bad and the good release, each with a CUDA context
+_MOST_AUDIT_SECONDS = 30.0  # the interpreter runs one program after another, and may never finish a large grid
 
 
-class Test:
-    """For a failure that the compiler alone shows. Such a kernel never runs, so it only has to compile elsewhere."""
+class Predicate:
+    """Judges drafts of a launch that fails in the compiler. Such a kernel never runs, so it only has to compile."""
 
     def __init__(self, failure: Failure, bad: Built, servers: Servers, platform: Platform, cores: int) -> None:
         self.width = cores
         self.in_the_front_end = failure.stage == "front-end"
-        self.good: Built | None = None  # it holds there in every draft
+        self.good: Built | None = None  # on which every draft must hold
         self.caveat: str | None = None  # why only exact steps were taken
         self._failure, self._bad, self._factory = failure, bad, servers
         self._platform, self._compiling = platform, Platform("compile", platform.target)
@@ -42,12 +43,12 @@ class Test:
         self._seconds: float | None = None
 
     async def begin(self, draft: Draft, goods: Sequence[Built]) -> bool:
-        """Whether the launch fails by itself. The first of `goods` on which it holds is the good release."""
+        """Return whether the launch fails by itself. The first of `goods` on which it holds becomes `good`."""
         await together(self._server(each, self._compiling).warm_up() for each in (self._bad, *goods[:1]))
         for self.good in (*goods, None):
             began = time.monotonic()
             if await self.fails(draft):
-                self._seconds = max(_LEAST_SECONDS, _PATIENCE * (time.monotonic() - began))
+                self._seconds = max(_LEAST_SECONDS, _MOST_SLOWDOWN * (time.monotonic() - began))
                 return True
         return False
 
@@ -57,7 +58,7 @@ class Test:
         return self.good is None or (await self._compile(draft, self.good)).standing == "holds"
 
     async def describe(self, draft: Draft) -> dict[str, list[Value | None]]:
-        """A last statement keeps Triton's cache from answering for the front end."""
+        """Ask the front end for the value of each expression. An added `pass` keeps the cache from answering."""
         launch = draft.launch()
         own = f"def {launch.kernel}("
         launch.definitions = [f"{each}\n    pass" if own in each else each for each in launch.definitions]
@@ -68,7 +69,7 @@ class Test:
         return True
 
     async def ends(self, draft: Draft) -> dict[int, int]:
-        """Of each storage, how much the kernel needs. The compiler looks at none of it."""
+        """Return how much of each storage the kernel needs. The compiler looks at none of it."""
         return dict.fromkeys(draft.used_storages, 1)
 
     async def close(self) -> None:
@@ -87,11 +88,26 @@ class Test:
         return self._servers[key]
 
 
-class TestOnData(Test):
-    """For wrong numbers, races and faults of the device. The interpreter says whether a draft is a right program."""
+class PredicateOnData(Predicate):
+    """Judges drafts of a launch with wrong numbers, a race or a fault of the device.
 
-    def give(self, data: Sequence[bytes], folder: Path) -> None:
-        """Of each storage of the launch. Those that a draft adds start as zeros."""
+    A draft could fail only because a cut has made it a wrong program. So Triton's interpreter checks that it stays
+    inside its tensors, uses no value that a mask kept from being loaded, and lets no two threads meet at one place,
+    unless the launch itself did.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[bytes],
+        folder: Path,
+        failure: Failure,
+        bad: Built,
+        servers: Servers,
+        platform: Platform,
+        cores: int,
+    ) -> None:
+        """Write the `data` of each storage of the launch to `folder`. Storages that a draft adds start as zeros."""
+        super().__init__(failure, bad, servers, platform, cores)
         self._folder, self._files = folder, [folder / f"storage-{number}" for number in range(len(data))]
         for file, content in zip(self._files, data, strict=True):
             file.write_bytes(content)
@@ -100,7 +116,7 @@ class TestOnData(Test):
         self._teams: asyncio.Queue[int] = asyncio.Queue()
         for team in range(self.width):
             self._teams.put_nowait(team * on_gpu)  # without a GPU each try is a fork
-        self._allowed: set[str] | None = None  # what the launch itself does. None until cuts are allowed.
+        self._allowed: set[str] | None = None  # the launch's own faults; None until cuts are allowed
 
     async def begin(self, draft: Draft, goods: Sequence[Built]) -> bool:
         teams = range(self.width if self._platform.mode == "gpu" else 1)
@@ -117,7 +133,7 @@ class TestOnData(Test):
         return holds and self._is_the_same(results[self._bad.record.id])
 
     async def compare(self, draft: Draft, *, searching: bool) -> dict[str, Result]:
-        """By environment. Unless it is `searching`, they have the tensors for a reproducer."""
+        """Return the draft's result in each environment. After the search, these have the tensors for a reproducer."""
         launch, builds = draft.launch(), {each.record.id: each for each in (self.good, self._bad) if each}
         sides = {name: Side(each.record, launch) for name, each in builds.items()}
         team = await self._teams.get()
@@ -133,10 +149,11 @@ class TestOnData(Test):
         return findings.results(measures, Trust(self.good.record.id, known_good=True) if self.good else Trust())
 
     async def allows_cuts(self, draft: Draft) -> bool:
+        """Return whether the interpreter can run the draft and finds it in bounds. If not, `caveat` says why."""
         audit = await self._audit(draft)
         if audit is None:
             self.caveat = (
-                f"only Triton's interpreter can tell that a smaller kernel is right, and it says: {self._lack}"
+                f"only Triton's interpreter can tell that a smaller kernel is right, and it says: {self._why_no_audit}"
             )
         elif OUTSIDE in audit.faults:
             self.caveat = f"in Triton's interpreter it {OUTSIDE}, so the fault is likely the kernel's or its caller's"
@@ -150,18 +167,19 @@ class TestOnData(Test):
 
     @property
     def faults(self) -> list[str]:
-        """What the launch itself does that a right program need not."""
+        """Return what the launch itself does that a right program need not."""
         return sorted(self._allowed or ())
 
     async def _audit(self, draft: Draft) -> Audit | None:
         request = Try(draft.launch(), self._data(draft), audit=True)
         attempt = await self._interpreter([self.good] if self.good else []).ask(request, _MOST_AUDIT_SECONDS)
         result = attempt.result
-        self._lack = first_line(result.failure.message if result.failure else "".join(result.notes[:1])).rstrip(".")
+        said = result.failure.message if result.failure else "".join(result.notes[:1])
+        self._why_no_audit = first_line(said).rstrip(".")
         return attempt.tried.audit if attempt.tried else None
 
     def _interpreter(self, others: Sequence[Built]) -> Server:
-        """That of the good release, unless it is too old to have one."""
+        """Return the interpreter of the good release or, if that is too old to have one, of the bad one."""
         usable = [each for each in others if not str(each.record.triton).startswith("2.")]
         return self._server([*usable, self._bad][0], replace(self._compiling, mode="interpret"))
 
