@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import SAMPLES, compat
+from support import SAMPLES, compat, write
 from triton_compat.core.model import Environment, Failure, Kernel, Output, Result, Source
 from triton_compat.matrix.bisection import upstream
 from triton_compat.matrix.bisection.ir import first_difference
@@ -32,6 +32,35 @@ def test_finds_the_release_that_fixed_an_abort(tmp_path):
     assert "rescaled_scores: the first IR stage that differs is " in process.stdout
     assert "  --- 3.1.0\n  +++ 3.2.0\n" in process.stdout and "loc(" not in process.stdout
     assert not (tmp_path / "compat-report").exists()
+
+
+def test_each_kernel_has_its_own_ir_where_the_failure_names_none(tmp_path):
+    source = """
+        import torch, triton, triton.language as tl
+
+        IS_NEW = triton.__version__ == "3.3.1"
+        VALUE = tl.constexpr(7.0 if IS_NEW else 5.0)
+
+        @triton.jit
+        def same(X):
+            tl.store(X, 1.0)
+
+        @triton.jit
+        def chosen(X):
+            tl.store(X, VALUE)
+
+        def test_both():
+            x = torch.empty(1, device="cuda")
+            same[(1,)](x)
+            chosen[(1,)](x)
+            if IS_NEW:
+                raise KeyError("no kernel is at fault")
+    """
+    write(tmp_path, {"test_a.py": source})
+    process = compat("bisect", "test_a.py::test_both", "--good=3.3.0", "--bad=3.3.1", "--mode=compile", cwd=tmp_path)
+    assert "same: the IR is the same at every stage that was reached, up to ptx." in process.stdout, process.stdout
+    assert "chosen: the first IR stage that differs is ttir.\n" in process.stdout
+    assert "+    %_ = arith.constant 7.0" in process.stdout
 
 
 def test_follows_drift(tmp_path):
