@@ -71,7 +71,7 @@ def _known(failures: Sequence[Failure], text: str, card: clues.CardGuess | None)
     if package and cause.tunable:
         yield f"        The kernel is launched by the installed package {package}. A newer version may avoid this."
     if bug := bug_with(failure.message):
-        yield f"Seen:   Our own runs met this error on Triton {listed(bug.releases)}, for {bug.target}."
+        yield f"Seen:   Our own runs met this error on Triton {listed(bug.releases)} for {bug.target}."
         if bug.fixed:
             yield f"Fixed:  Of the releases that we tested, {bug.fixed} is the first that is free of it."
     yield from _commands(text, failure, card)

@@ -17,7 +17,7 @@ def test_a_bug_is_met_and_fixed_where_the_table_says(tmp_path, bug):
     assert {versions[cell.environment] for cell in met} == {bug.releases[-1]}
 
     said = compat("explain", seen.folder / met[0].log).stdout
-    assert f"met this error on Triton {', '.join(bug.releases)}, for {bug.target}." in said
+    assert f"met this error on Triton {', '.join(bug.releases)} for {bug.target}." in said
     if bug.fixed:
         assert {cells[cell.case, bug.fixed].standing for cell in met} == {"holds"}
         assert f"{bug.fixed} is the first that is free of it" in said
