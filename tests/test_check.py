@@ -304,27 +304,12 @@ def test_a_server_is_stopped_and_only_a_cancelled_one_leaves_the_results_incompl
     assert "stopped before its end" in output
 
 
-def test_inductors_kernels_are_tried_on_a_release_that_this_torch_cannot_compile_with(tmp_path):
-    program = """
-        import torch
-        from triton_compat.harness.inductor import foreseeing
-
-        foreseeing.install(lambda launch: print(f"foreseen: {launch.definitions} {launch.keywords}"))
-        torch.compile(lambda x: x.softmax(-1))(torch.randn(64, 1000, device="cuda", dtype=torch.bfloat16))
-    """
-    seen = check(write(tmp_path, {"step.py": program}), "--triton", "3.1.0", "--", "python", "step.py")
-    assert [(cell.case.partition("::")[0], cell.verdict) for cell in seen.results.results] == [
-        ("torch.compile", "compiled")
-    ] * 2
-    assert seen.process.returncode == 0
-    (made,) = (each.launch for each in stored.read(seen.folder).launches)
-    but_for_shapes = re.sub(r"\(64, 1000\), \(1000, 1\)", "(1,), (1,)", f"{made.definitions} {made.keywords}")
-    assert f"foreseen: {but_for_shapes}" in seen.process.stdout.splitlines()
-
-
-def test_a_users_kernel_under_torch_compile_is_recorded_with_the_constants_that_it_was_compiled_with(tmp_path):
+@pytest.fixture(scope="module")
+def inductor(tmp_path_factory):
+    """One program compiles two graphs: Inductor writes the kernel of the first, and the user that of the second."""
     program = """
         import torch, triton, triton.language as tl
+        from triton_compat.harness.inductor import foreseeing
 
         @triton.jit
         def add(X, Y, Bias, KIND: tl.constexpr):
@@ -335,11 +320,26 @@ def test_a_users_kernel_under_torch_compile_is_recorded_with_the_constants_that_
             add[(1,)](x, y := torch.empty_like(x), None, "same")
             return y
 
+        foreseeing.install(lambda launch: print(f"foreseen: {launch.definitions} {launch.keywords}"))
+        torch.compile(lambda x: x.softmax(-1))(torch.randn(64, 1000, device="cuda", dtype=torch.bfloat16))
         torch.compile(step)(torch.randn(16, device="cuda"))
     """
-    seen = check(write(tmp_path, {"step.py": program}), "--triton", OLD, "--", "python", "step.py")
-    assert verdicts(seen, OLD) == {"add": "compiled"}
-    assert "'Bias': 'None', 'KIND': \"'same'\"" in repr(stored.read(seen.folder))
+    folder = write(tmp_path_factory.mktemp("inductor"), {"step.py": program})
+    return check(folder, "--triton", "3.1.0", "--triton", OLD, "--", "python", "step.py")
+
+
+def test_inductors_kernels_are_tried_on_a_release_that_this_torch_cannot_compile_with(inductor):
+    cells = [cell for cell in inductor.results.results if not cell.case.endswith("::add")]
+    assert [(cell.case.partition("::")[0], cell.verdict) for cell in cells] == [("torch.compile", "compiled")] * 3
+    assert inductor.process.returncode == 0
+    (made,) = (each.launch for each in stored.read(inductor.folder).launches if each.launch.name != "add")
+    but_for_shapes = re.sub(r"\(64, 1000\), \(1000, 1\)", "(1,), (1,)", f"{made.definitions} {made.keywords}")
+    assert f"foreseen: {but_for_shapes}" in inductor.process.stdout.splitlines()
+
+
+def test_a_users_kernel_under_torch_compile_is_recorded_with_the_constants_that_it_was_compiled_with(inductor):
+    assert inductor.cell("add", OLD).verdict == "compiled"
+    assert "'Bias': 'None', 'KIND': \"'same'\"" in repr(stored.read(inductor.folder))
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import SAMPLES, inside, observe
+from support import SAMPLES, inside, observe, write
 
 COMPILED = SAMPLES / "inductor" / "test_compiled.py"
 
@@ -132,16 +132,24 @@ def test_it():
 """
 
 
-@pytest.mark.parametrize(
-    ("line", "verdict", "text"),
-    [
-        ('tl.inline_asm_elementwise("", "=r,=r", [], tl.int32, False, 1)', "crash", "def broken(X):"),
-        ("tl.store(X + tl.arange(0, 3), 1.0)", "compile-error", "tl.store(X + tl.arange(0, 3), 1.0)"),
-    ],
-)
-def test_a_failure_under_torch_compile_points_at_the_users_kernel(tmp_path, line, verdict, text):
-    cell = observe(tmp_path, ABORTS.format(line=line)).cell("test_it")
-    assert (cell.verdict, cell.failure.source.file, cell.failure.source.text) == (verdict, "test_sample.py", text)
+# By its file, the line that breaks the kernel, the verdict, and the line that is blamed.
+BROKEN = {
+    "test_crash.py": ('tl.inline_asm_elementwise("", "=r,=r", [], tl.int32, False, 1)', "crash", "def broken(X):"),
+    "test_error.py": ("tl.store(X + tl.arange(0, 3), 1.0)", "compile-error", "tl.store(X + tl.arange(0, 3), 1.0)"),
+}
+
+
+@pytest.fixture(scope="module")
+def broken(tmp_path_factory):
+    files = {name: ABORTS.format(line=line) for name, (line, _, _) in BROKEN.items()}
+    folder = write(tmp_path_factory.mktemp("broken"), files)
+    return observe(folder, folder)
+
+
+@pytest.mark.parametrize("file", BROKEN)
+def test_a_failure_under_torch_compile_points_at_the_users_kernel(broken, file):
+    cell, (_, verdict, text) = broken.cell(f"{file}::test_it"), BROKEN[file]
+    assert (cell.verdict, cell.failure.source.file, cell.failure.source.text) == (verdict, file, text)
     assert cell.failure.message == cell.kernels[0].failure.message
     assert not cell.kernels[0].skipped
 

@@ -24,9 +24,14 @@ def reproduce(folder, case, triton, out, *more):
     return compat("reproduce", folder, case, "--triton", triton, "--out", out, *more, cwd=out.parent)
 
 
-def test_the_file_stands_alone_and_needs_the_same_shared_memory(run, tmp_path):
-    script = tmp_path / "tangled.py"
-    process = reproduce(run.folder, "test_too_much_shared_memory", "v2.1", script, "--no-shrink")
+@pytest.fixture(scope="module")
+def reproduced(run, tmp_path_factory):
+    script = tmp_path_factory.mktemp("reproduced") / "tangled.py"
+    return script, reproduce(run.folder, "test_too_much_shared_memory", "v2.1", script, "--no-shrink")
+
+
+def test_the_file_stands_alone_and_needs_the_same_shared_memory(run, reproduced, tmp_path):
+    script, process = reproduced
     assert (process.returncode, SAME in process.stdout) == (0, True), process.stdout + process.stderr
 
     text = script.read_text()
@@ -46,9 +51,9 @@ def test_the_file_stands_alone_and_needs_the_same_shared_memory(run, tmp_path):
     assert all(part in report for part in ("triton 2.1.0", "sm_86", "out of resource: shared memory", SAME))
 
 
-def test_a_file_that_holds_comes_to_its_end_on_triton_2_which_imports_it(run, tmp_path):
-    reproduce(run.folder, "test_too_much_shared_memory", "2.1.0", script := tmp_path / "a.py", "--no-shrink")
-    script.write_text(re.sub(r'"max_shared_mem": \d+', '"max_shared_mem": 10**9', script.read_text()))
+def test_a_file_that_holds_comes_to_its_end_on_triton_2_which_imports_it(reproduced, tmp_path):
+    script = tmp_path / "a.py"
+    script.write_text(re.sub(r'"max_shared_mem": \d+', '"max_shared_mem": 10**9', reproduced[0].read_text()))
     assert "without an error" in inside("2.1.0", script, cwd=tmp_path).stdout
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import SAMPLES, inside, observe
+from support import SAMPLES, inside, observe, write
 
 SUITE = SAMPLES / "standins"
 DEVICE_TESTS, VALUE_TESTS = (
@@ -93,16 +93,17 @@ def test_a_real_gpu_gives_the_answers_that_the_stand_ins_give(tmp_path):
     assert {observed.cell(name).verdict for name in DEVICE_TESTS} == {"passed"}
 
 
-def test_a_bool_that_is_compared_by_identity_is_a_real_one(tmp_path):
-    cells = observe(tmp_path, SAMPLES / "standins" / "test_identity.py").results.results
+def test_a_bool_that_is_compared_by_identity_is_a_real_one(compiled):
+    cells = [cell for cell in compiled.results.results if cell.case.startswith("test_identity.py::")]
     assert {cell.case.partition("::")[2].split("_")[1]: cell.verdict for cell in cells} == {
         "compiled": "compiled",
         "partial": "partial",
     }
 
 
-def test_a_check_with_a_long_message_is_passed_over_in_a_module_that_imports_what_a_fork_changes(tmp_path):
-    source = """
+@pytest.fixture(scope="module")
+def passed_over(tmp_path_factory):
+    message = """
         import os, threading, torch, triton, triton.language as tl
 
         @triton.jit
@@ -118,11 +119,7 @@ def test_a_check_with_a_long_message_is_passed_over_in_a_module_that_imports_wha
                 raise AssertionError(lines)
             fill[(1,)](x.half())
     """
-    assert observe(tmp_path, source).cell("test_it").verdict == "compiled"
-
-
-def test_dividing_by_a_time_steers_nothing_unless_the_error_is_caught(tmp_path):
-    source = """
+    division = """
         import torch, triton, triton.language as tl
 
         @triton.jit
@@ -142,5 +139,13 @@ def test_dividing_by_a_time_steers_nothing_unless_the_error_is_caught(tmp_path):
             except ZeroDivisionError:
                 fill[(1,)](torch.ones(1, device="cuda").half())
     """
-    run = observe(tmp_path, source)
-    assert [run.cell(f"test_{name}").verdict for name in ("uncaught", "caught")] == ["compiled", "partial"]
+    folder = write(tmp_path_factory.mktemp("passed_over"), {"test_message.py": message, "test_division.py": division})
+    return observe(folder, folder)
+
+
+def test_a_check_with_a_long_message_is_passed_over_in_a_module_that_imports_what_a_fork_changes(passed_over):
+    assert passed_over.cell("test_it").verdict == "compiled"
+
+
+def test_dividing_by_a_time_steers_nothing_unless_the_error_is_caught(passed_over):
+    assert [passed_over.cell(f"test_{name}").verdict for name in ("uncaught", "caught")] == ["compiled", "partial"]
