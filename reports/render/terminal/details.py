@@ -50,7 +50,7 @@ def details(results: Results, pinned: Pin, names: Names) -> Iterator[Detail]:
     yield from _times(results)
     yield from _movements("slowdown", measured.slowdowns(results), names)
     for index, jump in enumerate(results.jumps):
-        yield Detail("changed kernel", 4 + 2 * index, [plain(jump, "yellow")])
+        yield Detail("changed kernel", 3 + index, [plain(jump, "yellow")])
     if remarks := [text for name, text in labels.remarks(results).items() if name != "drifted"]:
         yield Detail("note", 3, [plain(f"{'; '.join(remarks)}.")])
     if results.results and not completeness.is_lone_shard(results):
