@@ -157,5 +157,5 @@ def _time(
     if passing and before is None:
         before, where = seconds_in(trials.run(passing)[0].result, kernels), passing.column.label
     if before is None:
-        return f"{text}. It does not run without the change, so there is nothing to compare with."
+        return f"{text}. It has no time without the change, so there is nothing to compare with."
     return f"{text}, and {duration(before)} unchanged on {where}: {after / before:.2f} times as long."
