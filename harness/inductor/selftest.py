@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import fcntl
-import gc
+import functools
 import hashlib
-import json
-import os
 import signal
 import sys
 import tempfile
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 import torch
 
 from triton_compat.harness import adapters, recorder
 from triton_compat.harness.adapters.capture import watcher
+from triton_compat.harness.forks import Channel, Child
 from triton_compat.harness.inductor import standins, state
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.standins import modes
@@ -67,36 +65,27 @@ def _digest(job: Job) -> str:
 
 def _in_a_fork() -> SelfTestFailure | None:
     with tempfile.TemporaryDirectory(dir=recorder.folder) as scratch:
-        folder = Path(scratch)
-        sys.stdout.flush()
-        if (pid := os.fork()) == 0:
-            _try_and_exit(folder)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        if not (folder / "result").exists():
+        recorder.flush()
+        child = Child(functools.partial(_try_and_reply, Path(scratch)), aside=True)
+        failures, status = child.reply(), child.wait()
+        if failures is None:
             return SelfTestFailure(f"the process ended with status {status}")
-        fields = json.loads((folder / "result").read_text())
-        if fields is None:
-            return None
-        print((folder / "log").read_text(errors="replace"), file=sys.stderr)
-        return SelfTestFailure(**fields)
+        if failures:
+            print(Path(scratch, "log").read_text(errors="replace"), file=sys.stderr)
+        return next(iter(failures), None)
 
 
-def _try_and_exit(folder: Path) -> NoReturn:
+def _try_and_reply(folder: Path, channel: Channel) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_LIMIT_SECONDS)
+    recorder.begin(folder)
+    recorder.listeners[:], watcher.listener = [], None  # its kernels are not the program's
     try:
-        gc.disable()  # freeing one of the parent's MLIR contexts would hang
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_LIMIT_SECONDS)
-        recorder.begin(folder)
-        recorder.listeners[:], watcher.listener = [], None  # its kernels are not the program's
-        failure = None
-        try:
-            _try()
-        except Exception as error:
-            traceback.print_exc()
-            failure = SelfTestFailure.of(error)
-        (folder / "result").write_text(json.dumps(failure, default=vars))
-    finally:
-        os._exit(0)
+        _try()
+        channel.send([])
+    except Exception as error:
+        traceback.print_exc()
+        channel.send([SelfTestFailure.of(error)])
 
 
 def _try() -> None:

@@ -32,9 +32,8 @@ def install() -> None:
     allowed = _weights_only_unpickler._get_allowed_globals()
     for kind in (proxies.Uncomputed, proxies.UncomputedList, texts.UncomputedText):
         allowed[f"{kind.__module__}.{kind.__name__}"] = kind
-    copyreg.pickle(
-        proxies.UncomputedList, lambda items: (type(items), (list(items),))
-    )  # it appends to plain lists only
+    # That reader appends only to plain lists.
+    copyreg.pickle(proxies.UncomputedList, lambda items: (type(items), (list(items),)))
 
 
 def may_hold(tensor: torch.Tensor) -> bool:

@@ -34,7 +34,7 @@ def scalars(variables: Mapping[str, Any]) -> dict[str, tuple[str, int]]:
     found = {}
     for name, held in variables.items():
         value = clocks.plain(held._value if type(held) is proxies.Uncomputed else held)
-        if type(value) in (int, float, bool, str, texts.UncomputedText) and not _is_pythons(name):
+        if type(value) in (int, float, bool, str, texts.UncomputedText) and not _is_a_special_name(name):
             found[name] = "str" if isinstance(value, str) else type(value).__name__, hash((repr(value), type(held)))
     return found
 
@@ -143,11 +143,13 @@ def _attributes(item: object) -> Any:
 
 
 def _variables(namespace: Any, besides: Collection[str] = ()) -> list[Any]:
-    kept = [(name, value) for name, value in list(namespace.items()) if not (_is_pythons(name) or name in besides)]
+    kept = [
+        (name, value) for name, value in list(namespace.items()) if not (_is_a_special_name(name) or name in besides)
+    ]
     return [part for variable in kept for part in variable]
 
 
-def _is_pythons(name: object) -> bool:
+def _is_a_special_name(name: object) -> bool:
     return isinstance(name, str) and name.startswith("__") and name.endswith("__")
 
 

@@ -10,6 +10,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triton_compat.harness import adapters
+from triton_compat.harness.adapters import frames
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import mixing, precision
 from triton_compat.harness.standins.marks import (
@@ -26,6 +27,7 @@ from triton_compat.harness.standins.uncomputed import branches, clocks, proxies,
 
 _SHAPED_BY_VALUES = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _EMPTIES = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+_HARNESS = "triton_compat.harness."
 _REFUSE_NO_ELEMENTS = ("max", "min", "amax", "amin", "aminmax", "argmax", "argmin")
 
 
@@ -115,9 +117,8 @@ def _run(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     unknown = not (name.endswith("_like") or name.startswith("new_")) and any(t in uncomputed for t in inputs)
     if unknown and _reads_values(func, name, args):
         state.case.reads += 1
-        if (
-            not state.thread.in_a_function
-        ):  # native code, such as TorchScript's, has the value where we cannot follow it
+        # Outside a torch function it is native code that reads, such as TorchScript's, unless the harness does.
+        if not (state.thread.in_a_function or frames.module(frames.caller("torch.")).startswith(_HARNESS)):
             branches.guess()
     if unknown and name == "_linalg_check_errors":
         return branches.may_raise(torch.linalg.LinAlgError("the matrix cannot be factorised"))
