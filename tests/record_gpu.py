@@ -10,11 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import SAMPLES, compat
+from triton_compat.core.model import STANDING
 from triton_compat.reports.folder import load
 
 RECORD = SAMPLES / "gpu-record.csv"
 FIELDS = ("folder", "case", "triton", "target", "verdict", "cause")
 RELEASES = ("3.2.0", "3.6.0")
+# These happen while a kernel runs, and `compiled` makes no claim about them.
+ONLY_WHEN_RUN = {"wrong", "flaky", "timeout", "device-fault", "gpu-out-of-memory"}
 CHILDREN = (
     "spawned_child", "child_of_a_shell_fails", "pool_hands_the_failure_on", "error_after_a_child", "error_in_a_child",
     "loader_with_workers",
@@ -36,6 +39,35 @@ SELECTIONS = {
 }
 
 
+def read():
+    with RECORD.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def by_case_and_release(results):
+    versions = {each.id: each.triton for each in results.environments}
+    return {
+        (cell.case.removeprefix("tests/samples/scripts/"), versions[cell.environment]): cell for cell in results.results
+    }
+
+
+def pairs(folder, cells):
+    """Pair each of these cells with its row in the record."""
+    releases = {triton for _, triton in cells}
+    own = {(row["case"], row["triton"]): row for row in read() if row["folder"] == folder and row["triton"] in releases}
+    assert own and own.keys() == cells.keys(), "the samples have changed: run tests/record_gpu.py on a GPU"
+    return [(row, cells[key]) for key, row in own.items()]
+
+
+def opposites(pairs):
+    return [
+        (row["case"], row["triton"], row["verdict"], row["cause"], cell.verdict)
+        for row, cell in pairs
+        if {cell.standing, STANDING[row["verdict"]]} == {"holds", "fails"}
+        and not (cell.standing == "holds" and {row["verdict"], row["cause"]} & ONLY_WHEN_RUN)
+    ]
+
+
 def run(folder, out, releases, *options):
     """Each cell, by its case and its release. Its id starts from the folder."""
     selection = SELECTIONS[folder]
@@ -43,11 +75,7 @@ def run(folder, out, releases, *options):
     tritons = [f"--triton={release}" for release in releases]
     process = compat("run", *selection, *tritons, *options, "--out", out, *alone, cwd=SAMPLES / folder)
     assert (out / "results.json").exists(), process.stderr
-    results = load(out)
-    versions = {each.id: each.triton for each in results.environments}
-    return {
-        (cell.case.removeprefix("tests/samples/scripts/"), versions[cell.environment]): cell for cell in results.results
-    }
+    return by_case_and_release(load(out))
 
 
 def rows(folder):
@@ -61,8 +89,7 @@ def rows(folder):
 
 if __name__ == "__main__":
     folders = sys.argv[1:] or list(SELECTIONS)
-    with RECORD.open(newline="") as file:
-        found = [row for row in list(csv.reader(file))[1:] if row[0] not in folders]
+    found = [list(row.values()) for row in read() if row["folder"] not in folders]
     with ThreadPoolExecutor(3) as pool:
         found += [row for own in pool.map(rows, folders) for row in own]
     found.sort(key=lambda row: row[0])

@@ -1,16 +1,13 @@
 """Compile mode against what the samples did on an H100. It mostly knows, and it never says the opposite."""
 
-import csv
-
 import pytest
 import record_gpu
 
 from triton_compat.core.model import STANDING
 
-with record_gpu.RECORD.open() as file:
-    RECORD = list(csv.DictReader(file))
-# These happen while a kernel runs, and `compiled` makes no claim about them.
-ONLY_WHEN_RUN = ("wrong", "flaky", "timeout", "device-fault", "gpu-out-of-memory")
+RECORD = record_gpu.read()
+# Their own test files make these runs, and hold them against the record.
+HELD_ELSEWHERE = ("shown", "storages")
 # A GPU has an answer for these, and compile mode need not. Nor need it where a sample's name is its verdict.
 ONLY_A_GPU_KNOWS = {
     "test_cluster[16]",
@@ -42,27 +39,14 @@ def compiled(tmp_path_factory):
     return run
 
 
-@pytest.fixture(params=record_gpu.SELECTIONS)
+@pytest.fixture(params=[each for each in record_gpu.SELECTIONS if each not in HELD_ELSEWHERE])
 def pairs(request, compiled):
     """Each row of one folder's record, with its cell in compile mode."""
-    folder, cells = request.param, compiled(request.param)
-    rows = {
-        (row["case"], row["triton"]): row
-        for row in RECORD
-        if row["folder"] == folder and row["triton"] in releases_of(folder)
-    }
-    assert rows and rows.keys() == cells.keys(), "the samples have changed: run tests/record_gpu.py on a GPU"
-    return [(row, cells[key]) for key, row in rows.items()]
+    return record_gpu.pairs(request.param, compiled(request.param))
 
 
 def test_no_verdict_is_the_opposite_of_the_gpus(pairs):
-    opposite = [
-        (row["case"], row["triton"], row["verdict"], row["cause"], cell.verdict)
-        for row, cell in pairs
-        if {cell.standing, STANDING[row["verdict"]]} == {"holds", "fails"}
-        and not (cell.standing == "holds" and {row["verdict"], row["cause"]} & set(ONLY_WHEN_RUN))
-    ]
-    assert opposite == []
+    assert record_gpu.opposites(pairs) == []
 
 
 def test_compile_mode_has_an_answer_where_the_gpu_has(pairs):

@@ -1,11 +1,11 @@
 """A value that is only shown leaves a cell `compiled`. One that steers, by whatever detour, never does."""
 
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
+import record_gpu
 
 from support import ROOT, SAMPLES, observe
 
@@ -18,15 +18,13 @@ SHOWN, STEERING = (
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = shutil.copytree(SUITE, tmp_path_factory.mktemp("shown") / "project")
-    shutil.copy(SAMPLES / "faults/ops.py", folder)
-    return folder
+def compiled(tmp_path_factory):
+    return observe(tmp_path_factory.mktemp("shown"), SUITE, args=LIBRARIES)
 
 
-@pytest.fixture(scope="module")
-def compiled(project):
-    return observe(project.parent, project, args=LIBRARIES)
+def test_no_verdict_is_the_opposite_of_the_gpus(compiled):
+    cells = record_gpu.by_case_and_release(compiled.results)
+    assert record_gpu.opposites(record_gpu.pairs("shown", cells)) == []
 
 
 @pytest.mark.parametrize("name", SHOWN)
@@ -41,8 +39,8 @@ def test_a_value_that_steers_makes_the_cell_partial(compiled, name):
     assert cell.verdict == "partial", (cell.failure, cell.notes)
 
 
-def test_with_true_values_each_of_those_reaches_its_broken_kernel(project, tmp_path):
-    cells = observe(tmp_path, project / "test_steering.py", mode="interpret", args=LIBRARIES).results.results
+def test_with_true_values_each_of_those_reaches_its_broken_kernel(tmp_path):
+    cells = observe(tmp_path, SUITE / "test_steering.py", mode="interpret", args=LIBRARIES).results.results
     assert len(cells) == len(STEERING)
     assert [cell.case for cell in cells if not (cell.standing == "fails" and cell.failure.kernel)] == []
 

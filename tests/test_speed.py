@@ -171,10 +171,12 @@ def test_the_total_weighs_each_launch_and_names_losses_and_gains_by_their_size(t
     assert results.results[1].verdict == "passed"
     assert pin(results).caveats == ["kernels take 20% longer on 3.6.0 than on 3.2.0"]
     said = compat("report", tmp_path, "--out", tmp_path).stdout
-    for text in (said, (tmp_path / "summary.md").read_text(), (tmp_path / "index.html").read_text()):
-        assert (
-            "Time in kernels on 3.6.0: +20.1% ± 1.0% (2.4 ms against 2 ms on 3.2.0, over 4 distinct launches)" in text
-        )
+    headline = "Time in kernels on 3.6.0: +20.1% ± 1.0% (2.4 ms against 2 ms on 3.2.0, over 4 distinct launches)"
+    page = (tmp_path / "index.html").read_text()
+    assert headline in page and "+25.0%" in page and "-15.0%" in page
+    assert "It had 50% of the time, and takes 1.50 ± 0.01 times as long. It has no more pipelining." in page
+    for text in (said, (tmp_path / "summary.md").read_text()):
+        assert headline in text
         assert "takes 1.50 ± 0.01 times as long, which adds 25.0% of the total. It has no more pipelining." in text
         assert "takes 0.50 ± 0.01 times as long, which saves 15.0% of the total." in text
 

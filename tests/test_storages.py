@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import record_gpu
 
 from support import SAMPLES, observe
 
@@ -18,6 +19,11 @@ def compiled(tmp_path_factory):
 def test_verdict_is_the_one_in_the_name(compiled, name):
     cell = compiled.cell(name)
     assert cell.verdict == name.split("_")[1], (cell.failure, cell.notes)
+
+
+def test_no_verdict_is_the_opposite_of_the_gpus(compiled):
+    cells = record_gpu.by_case_and_release(compiled.results)
+    assert record_gpu.opposites(record_gpu.pairs("storages", cells)) == []
 
 
 def test_loaded_tensors_are_refused_as_cuda_refuses_them(compiled):

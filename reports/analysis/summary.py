@@ -131,7 +131,7 @@ def cautions(results: Results) -> list[str]:
     if stopped := sorted({result.case for result in results.results if result.stopped}):
         lines.append(f"--stop-after stopped {listed(stopped)}: a kernel that comes later was not tested.")
     if kernels := unreached(results):
-        lines.append(f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels, 5)}.")
+        lines.append(f"No test reached {counted(len(kernels), 'kernel')}: {listed(kernels, 2)}.")
     return lines
 
 
