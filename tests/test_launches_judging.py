@@ -4,11 +4,12 @@ import asyncio
 import dataclasses
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from triton_compat.core.model import OLD_VERSION, Environment, Failure, Finding, Kernel, Launches, Result
-from triton_compat.harness.protocol.launches import Launch, Offer, Storage, Tried, View
+from triton_compat.harness.protocol.launches import Launch, Offer, Start, Storage, Tried, View
 from triton_compat.matrix.launches import case_cell, pairing
 from triton_compat.matrix.launches.comparing import LaunchComparison
 from triton_compat.matrix.launches.judging import Trust, judge
@@ -179,6 +180,28 @@ def test_only_an_autotuners_first_configuration_has_its_variant_compiled_in_adva
         LaunchComparison(Offer(launch, None, None), sides, {"a": server}, Path(), True, siblings).run("no data")
     )
     assert asked == compiled
+
+
+@pytest.mark.parametrize("records", ["xy", "xxy", "xyx", "yxy"])
+def test_no_side_finds_poison_in_a_storage_that_its_own_record_reads(records):
+    launches = {name: Launch(name=name, storages=[Storage(64, "float32")]) for name in "xy"}
+    poisoned = []
+
+    async def ask(request, seconds=None):
+        unread = [0] if request.launch.name == records[0] else []
+        start = Start([it for it in request.start.poisoned if it in unread or not request.examine])
+        poisoned.extend(start.poisoned)
+        return Attempt(
+            Result("", "", "a", "sm_90", "interpret", "passed"),
+            Tried(start, {"0": [None]} if request.compare else {}, outputs=[None], unread=unread),
+        )
+
+    server = mock.Mock(ask=ask, let_go=mock.AsyncMock())
+    server.untried.return_value = Result("", "", "a", "sm_90", "interpret", "compiled")
+    sides = {str(place): Side(Environment("a", "a", "a", None, None), launches[it]) for place, it in enumerate(records)}
+    comparison = LaunchComparison(Offer(launches["x"], None, None), sides, dict.fromkeys(sides, server), Path())
+    measures = asyncio.run(comparison.run(lambda folder: asyncio.sleep(0, [])))
+    assert (measures.ran, poisoned) == (list(sides), [])
 
 
 @pytest.mark.parametrize(("generated", "drifted", "blamed"), [(True, 0, True), (True, 1, False), (False, 0, False)])

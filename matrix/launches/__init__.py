@@ -1,1 +1,1 @@
-"""Launches as values: gathered from a command or a results folder, tried on each release, and judged."""
+"""Gathers launches from a run, a command or a results folder, tries them on each release, and judges them."""

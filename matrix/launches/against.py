@@ -1,4 +1,4 @@
-"""`--against`: finds, for a launch of an edited kernel, the launch of its old version that does the same work."""
+"""Finds the launch of a kernel's old version that does the same work as a new launch, for `--against`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from triton_compat.matrix.launches.places import case_of
 
 
 def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | None] | None:
-    """The old launch, set to use the new one's storages, and why it may rightly give another result.
+    """Return the old launch, set to use the new one's storages, and why it may rightly give another result.
 
-    Tensors must have the same layouts. They are paired by the names of their parameters, or else by their order.
-    Each version keeps its own scalars, since the edit may have changed what the caller passes.
+    Tensors must have the same layouts. They are paired by the names of their parameters, or else by their order. Each
+    version keeps its own scalars, since the edit may have changed what the caller passes.
     """
     named = [each for each in recorded if each.name == new.name and each.kernel and not each.gaps and not each.ahead]
     candidates = [each for each in named if case_of(each) == case_of(new)] or named
@@ -34,7 +34,7 @@ def old_version(new: Launch, recorded: Sequence[Launch]) -> tuple[Launch, str | 
 
 
 def _paired(old: Launch, new: Launch) -> list[View] | None:
-    """The new launch's views, in the order of the old one's."""
+    """Return the new launch's views in the order of the old one's, or None if their layouts differ."""
     views = list(new.views)
     if sorted(view.name for view in views) == sorted(view.name for view in old.views):
         order = [view.name for view in old.views]

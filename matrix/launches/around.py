@@ -1,4 +1,7 @@
-"""The Python around a kernel runs on one release and one card. Where it may act otherwise, there is no answer."""
+"""Takes the answer from the cells of `check` where the Python around a kernel might have acted otherwise.
+
+That Python runs on only one release and one card. Below, `own` is the build that the program ran with.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +19,16 @@ from triton_compat.matrix.launches.places import case_of
 
 
 def with_missing_names(
-    cells: Sequence[Result], launches: Iterable[Launch], missing: Sequence[MissingName], control: Built | None
+    cells: Sequence[Result], launches: Iterable[Launch], missing: Sequence[MissingName], own: Built | None
 ) -> list[Result]:
-    """A line that the program's own release, `control`, could not run either is evidently never reached."""
+    """Make a cell `partial` if its kernel's files use, outside any kernel, a name that its release lacks.
+
+    A line that the program's own release could not run either is evidently never reached, and does not count.
+    """
     files: dict[str, set[str]] = defaultdict(set)
     for launch in launches:
         files[case_of(launch)] |= {place.file for place in (*launch.places.values(), launch.site) if place}
-    dead = {(each.name, each.source) for each in missing if control and each.environment == control.record.id}
+    dead = {(each.name, each.source) for each in missing if own and each.environment == own.record.id}
     uses = [each for each in missing if not (each.kernel or each.conditional or (each.name, each.source) in dead)]
 
     def doubted(cell: Result) -> Result:
@@ -36,11 +42,11 @@ def with_missing_names(
 
 
 def with_alternatives(
-    cells: Sequence[Result], launches: Iterable[Launch], files: Mapping[str, Path], control: Built | None
+    cells: Sequence[Result], launches: Iterable[Launch], files: Mapping[str, Path], own: Built | None
 ) -> list[Result]:
-    """A function that both sides of a branch define is how a program follows Triton's version.
+    """Make a kernel `partial` on the other releases if both sides of a branch define it, or one of its helpers.
 
-    `files` has the user's files, by their short paths.
+    That is how a program follows Triton's version. `files` has the user's files, by their short paths.
     """
     twice = {name: _defined_twice(file) for name, file in files.items()}
     why = "is one of two definitions, and only `run` shows which is chosen here"
@@ -52,14 +58,17 @@ def with_alternatives(
     }
     return [
         _doubted(cell, reasons[cell.case])
-        if cell.case in reasons and not (control and cell.environment == control.record.id)
+        if cell.case in reasons and not (own and cell.environment == own.record.id)
         else cell
         for cell in cells
     ]
 
 
 def with_other_cards(cells: Sequence[Result], target: str, place: str) -> list[Result]:
-    """The program ran for `target`, and asked about the card at `place`. A failure that it has there too stands."""
+    """Make the cells of other cards `partial`, since the program ran for `target` and asked about the card at `place`.
+
+    A failure that the kernel has on `target` too stands.
+    """
     there = {(cell.case, cell.environment, cell.verdict) for cell in cells if cell.target == target}
     why = f"The program ran for {target} and asked about the card at {place}. Check it with this --arch alone"
     return [
@@ -78,7 +87,7 @@ def _doubted(cell: Result, why: str) -> Result:
 
 
 def _defined_twice(file: Path) -> set[int]:
-    """The first lines of such functions."""
+    """Return the first lines of the functions that more than one arm of an `if` or a `try` defines."""
     try:
         nodes = ast.walk(ast.parse(file.read_bytes()))
     except (OSError, SyntaxError, ValueError):

@@ -1,4 +1,4 @@
-"""The releases that a run tries its launches on without running its cases there: those of the baseline."""
+"""Plans the baseline's releases, on which a run tries its launches without running its cases there."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from triton_compat.harness.protocol.job import Mode
 from triton_compat.matrix import environments
 from triton_compat.matrix.environments import Column, defaults
 from triton_compat.matrix.gpus import Gpu
+from triton_compat.matrix.launches.columns import without_packages
 from triton_compat.matrix.launches.stored import spec_of
 from triton_compat.matrix.settings import Settings
 from triton_compat.reports.analysis.drift import is_anchor
@@ -20,7 +21,7 @@ from triton_compat.reports.analysis.drift import is_anchor
 def of_baseline(
     baseline: Results, columns: Sequence[Column], settings: Settings, mode: Mode, gpu: Gpu | None
 ) -> tuple[list[Column], list[str]]:
-    """The columns, and a note on each that cannot be had.
+    """Return the baseline's columns to compare with, and a note on each that cannot be had.
 
     They are `--anchor` and, for each column whose build the baseline lacks, the baseline's build of that column or else
     its newest. A baseline is not trusted to name code, so only a published Triton is installed for it.
@@ -42,6 +43,4 @@ def of_baseline(
 def _column(earlier: Environment, settings: Settings, mode: Mode, gpu: Gpu | None) -> Column:
     if earlier.kind not in ("release", "nightly") or earlier.distribution not in defaults.TRITON_NAMES:
         raise CompatError("it is no published build. Give it with --triton too")
-    return environments.plan(
-        replace(settings, extras=(), requirements=(), libraries=(), env=(), fill=False), mode, gpu
-    ).columns[0]
+    return environments.plan(replace(without_packages(settings), env=(), fill=False), mode, gpu).columns[0]

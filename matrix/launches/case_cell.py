@@ -1,4 +1,4 @@
-"""From a case of `run` and the results of its launches to its cell. Pure functions."""
+"""Makes the cell of a case of `run`, from what its process saw and from the results of its launches."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _OVERRULED = ("passed", "compiled", "partial")  # any other verdict says more th
 
 @dataclass(frozen=True)
 class Ended:
-    """A case on one release, as its own process saw it."""
+    """This is a case on one release, as its own process saw it."""
 
     result: Result
     launches: dict[str, Launch]  # by id, with the counts of their calls
@@ -61,7 +61,11 @@ class OfLaunch(NamedTuple):
 
 
 def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: Trust) -> Result:
-    """Make the cell. Where the run `compares` releases, a launch that was not judged costs the answer."""
+    """Return the case's cell, with what its launches showed.
+
+    `compares` says that there are other releases. A launch that was not judged then costs the answer, unless the test
+    has checked its output.
+    """
     own = _with_children(ended.result, launches)
     if own.verdict == "untested" or not (launches or ended.made):
         return own
@@ -147,7 +151,7 @@ def _only_torch_differs(launches: Sequence[OfLaunch], counts: Launches, compares
 
 
 def _with_children(own: Result, launches: Sequence[OfLaunch]) -> Result:
-    """The kernels of the processes that a case has started are known from their tries alone."""
+    """Add the kernels of the processes that the case has started, which are known from their tries alone."""
     names = {kernel.name for kernel in own.kernels}
     theirs = [each.result for each in launches if each.result and each.launch.name not in names]
     if launches and own.idle and own.verdict == "untested":
@@ -156,7 +160,10 @@ def _with_children(own: Result, launches: Sequence[OfLaunch]) -> Result:
 
 
 def _beside_the_test(own: Result, tried: OfLaunch) -> Result:
-    """The case has made this launch itself, so a try that fails otherwise than by its numbers says nothing."""
+    """Return a launch's result in the light of the test.
+
+    The case has made this launch itself, so a try that fails otherwise than by its numbers says nothing.
+    """
     name, result = tried.launch.name, tried.result
     if result is None or (result.standing != "holds" and result.verdict != "wrong" and not _was_run(result)):
         detail = result and (result.failure.message if result.failure else next(iter(result.notes), None))
@@ -181,7 +188,7 @@ def _unjudged(own: Result, name: str, why: str, tensors: Sequence[Tensors] = ())
 
 
 def _marked(kernel: Kernel, results: Sequence[Result]) -> Kernel:
-    """A try may have compiled it before the case came to it, and then has the time that this took."""
+    """Return the kernel as `wrong` if a try found it so, and with the compile time of a try that compiled it first."""
     tried = [
         each
         for result in results

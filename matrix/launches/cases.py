@@ -1,4 +1,4 @@
-"""The launches of `run`'s cases on one platform: each is tried on every release, while the case that offers it waits.
+"""Has each launch of `run`'s cases on one platform tried on every release, while the case that offers it waits.
 
 The first release to reach a launch has it tried on all, with its data. The others then go on at once, unless their
 record of it differs. In that case it is tried again, and each release makes its own record.
@@ -14,7 +14,7 @@ import functools
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,10 +33,12 @@ from triton_compat.matrix.verdicts.facts import Facts
 from triton_compat.matrix.verdicts.recorded import with_short_paths
 from triton_compat.matrix.verdicts.writer import shorten
 
+_Judge = Callable[[Measures], dict[str, Result]]  # gives the result of a launch on each side
+
 
 @dataclass
-class _Shared:
-    """One launch of a case, on all releases."""
+class _SharedLaunch:
+    """This is one launch of a case, on all releases."""
 
     records: dict[str, Launch] = field(default_factory=dict)  # by each environment that has offered it
     measures: list[Measures] = field(default_factory=list)
@@ -44,7 +46,7 @@ class _Shared:
     trying: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def measures_of(self, environment: str) -> list[Measures]:
-        """Those in which it made its own record, as did every other side whose record is known by now."""
+        """Return the measures in which `environment` made its own record, as did each side that has offered by now."""
         return [
             each
             for each in self.measures
@@ -55,14 +57,17 @@ class _Shared:
 
 @dataclass
 class _Case:
-    launches: list[_Shared] = field(default_factory=list)
+    launches: list[_SharedLaunch] = field(default_factory=list)
     ended: dict[str, case_cell.Ended] = field(default_factory=dict)  # by environment
     varied: set[object] = field(default_factory=set)  # each variant is a compile, so a binary gets them once
     tuned: dict[object, list[Measures]] = field(default_factory=dict)  # of the configurations of each autotuner's call
 
 
 class CaseLaunches:
-    """`anchor` is the id of an environment. `teams` may have more of those than run the cases."""
+    """Takes the offers of the cases on one platform, and judges their cells.
+
+    `anchor` is the id of an environment. `teams` may have more environments than run the cases.
+    """
 
     def __init__(self, teams: Teams, scratch: Path, anchor: str | None, *, known_good: bool) -> None:
         self._teams, self._scratch, self._anchor, self._known_good = teams, scratch, anchor, known_good
@@ -75,7 +80,7 @@ class CaseLaunches:
         self._hung: set[tuple[str, str]] = set()  # an environment, and a kernel that it does not finish compiling
 
     async def listen(self, environments: Sequence[str], workers: int) -> None:
-        """`workers` are about to start."""
+        """Listen for the offers of these environments, and start enough teams for the `workers` that are to come."""
         platform = self._teams.platform
         for environment in environments:
             folder = self._folders[environment] = Path(tempfile.mkdtemp(dir=self._scratch))
@@ -103,32 +108,33 @@ class CaseLaunches:
         self._cases[result.case].ended[result.environment] = ended
 
     def was_crowded(self, case: str, environment: str) -> bool:
-        """Whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
+        """Tell whether a launch lacked the memory to be tried. It is then tried anew if it is offered again."""
         return any(it.crowded for each in self._cases[case].launches for it in each.measures_of(environment))
 
     async def make_room(self) -> None:
         await self._teams.shrink()
 
     def judged(self, case: str, environment: str) -> Result:
-        """The cell, from all that is known so far."""
+        """Return the cell, from all that is known so far."""
         state = self._cases[case]
         verdicts = {name: each.result.verdict for name, each in state.ended.items()}
         passed = [name for name, verdict in verdicts.items() if verdict == "passed"]
         failed = [name for name, verdict in verdicts.items() if verdict in ("wrong", "flaky")]
         trust, ended = Trust(self._anchor, self._known_good, passed, failed), state.ended[environment]
+        judge = functools.cache(lambda measures: findings.results(measures, trust))
         others = [name for name in self._teams.usable() if name != environment]
-        tried = [self._tried(each, environment, trust, ended) for each in state.launches if environment in each.records]
+        tried = [self._tried(each, environment, judge, ended) for each in state.launches if environment in each.records]
         cell = case_cell.cell(ended, tried, compares=bool(others), trust=trust)
         is_timed = self._teams.platform.mode == "gpu"
-        return msgspec.structs.replace(cell, times=self._times(state, environment, trust)) if is_timed else cell
+        return msgspec.structs.replace(cell, times=self._times(state, environment, judge)) if is_timed else cell
 
-    def _times(self, state: _Case, environment: str, trust: Trust) -> list[LaunchTime]:
-        """Against the anchor, or else the oldest release that can run the launch."""
+    def _times(self, state: _Case, environment: str, judge: _Judge) -> list[LaunchTime]:
+        """Return the cell's times against the anchor, or else against the oldest release that can run each launch."""
         order, timed = list(self._teams.built), []
         for shared in state.launches:
             sides: dict[str, times.OnSide] = {}
-            for measures in (*shared.measures, *shared.measures_of(environment)):  # the last is the best
-                found = times.on_each_side(measures, findings.results(measures, trust))
+            for measures in (*shared.measures, *shared.measures_of(environment)):  # later ones replace earlier ones
+                found = times.on_each_side(measures, judge(measures))
                 sides = found | sides if measures.unfit else sides | found
             launch = shared.records.get(environment)
             runs = state.ended[environment].launches.get(launch.id, launch).runs if launch else 0
@@ -137,11 +143,13 @@ class CaseLaunches:
         earlier = [name for name in order[: order.index(environment)] if name in self._teams.usable()]
         return times.of_cell(timed, environment, earlier, failing)
 
-    def _tried(self, shared: _Shared, environment: str, trust: Trust, ended: case_cell.Ended) -> case_cell.OfLaunch:
+    def _tried(
+        self, shared: _SharedLaunch, environment: str, judge: _Judge, ended: case_cell.Ended
+    ) -> case_cell.OfLaunch:
         launch, found = shared.records[environment], []
         every = shared.measures_of(environment)
         for measures in [each for each in every if not each.unfit] or every:
-            results = findings.results(measures, trust)
+            results = judge(measures)
             own = findings.unless_blank(results[environment], measures, ended.launches.get(launch.id, Launch()).calls)
             if why := self._lacking_others(environment, results):
                 own = findings.without_answer(own, f"{launch.name} could not be run on {why}")
@@ -151,7 +159,10 @@ class CaseLaunches:
         return case_cell.OfLaunch(launch, worst, shared.referenced)
 
     def _lacking_others(self, environment: str, results: Mapping[str, Result]) -> str | None:
-        """The release that it should have been compared with, and why it was not. One that fails is no such release."""
+        """Name the release that the launch should have been compared with, and say why it was not.
+
+        A release on which the launch fails does not count as one.
+        """
         usable = self._teams.usable()
         others = {name: each for name, each in results.items() if name != environment and name in usable}
         absent = {name: each for name, each in others.items() if each.launches is None or _has_faulted(each)}
@@ -178,7 +189,7 @@ class CaseLaunches:
         launch.definitions = list(map(sys.intern, launch.definitions))  # thousands of cases may launch one kernel
         place = pairing.counterpart(launch, environment, (each.records for each in state.launches))
         if place is None:
-            state.launches.append(_Shared(referenced=offer.referenced))
+            state.launches.append(_SharedLaunch(referenced=offer.referenced))
         shared = state.launches[-1 if place is None else place]
         launch.calls = launch.other_calls = launch.trials = 0
         launch = shared.records.setdefault(environment, launch)
@@ -200,21 +211,23 @@ class CaseLaunches:
                 shared.measures = [*(each for each in shared.measures if not each.crowded), last]
             process.blank = last.examined.zeros
 
-    def _sides(self, environment: str, shared: _Shared) -> dict[str, Side]:
-        """A release that has not come to the launch yet, or that runs no case, makes it as it is offered."""
-        launch, pair = shared.records[environment], (next(iter(shared.records)), environment)
-        is_spared = shared.referenced and len(shared.records) > 1
-        return {
-            name: Side(record, own, pairing.why_inexact(launch, own))
-            for name, record in self._teams.usable().items()
-            if name in pair
-            or not (
-                is_spared
-                or (shared.referenced and name in self._folders)
-                or (name not in shared.records and (name, launch.name) in self._hung)
-            )
-            for own in [shared.records.get(name, launch)]
-        }
+    def _sides(self, environment: str, shared: _SharedLaunch) -> dict[str, Side]:
+        """Return the sides for an offer.
+
+        A release that has not come to the launch, or runs no case, makes it as offered.
+        """
+        launch, first = shared.records[environment], next(iter(shared.records))
+
+        def takes_part(name: str) -> bool:
+            if name in (first, environment):
+                return True
+            if shared.referenced and (name in self._folders or len(shared.records) > 1):
+                return False  # it tries the launch when its own case comes to it, or else has done so beside the first
+            return name in shared.records or (name, launch.name) not in self._hung
+
+        usable = self._teams.usable()
+        records = {name: shared.records.get(name, launch) for name in usable if takes_part(name)}
+        return {name: Side(usable[name], own, pairing.why_inexact(launch, own)) for name, own in records.items()}
 
     async def _compare(self, offer: Offer, process: Connection, sides: Mapping[str, Side], state: _Case) -> Measures:
         launch, key = offer.launch, _compile_key(offer.launch)
@@ -239,6 +252,7 @@ def _has_faulted(result: Result) -> bool:
 
 
 def _compile_key(launch: Launch) -> object:
+    """Return a key that is the same for launches which are likely to have one binary."""
     given = pairing.values(launch)
     compiled_in = (given.get(name) for name in (*launch.constants, "num_warps", "num_stages"))
     return launch.name, *compiled_in, *(each.dtype for each in launch.storages)

@@ -1,4 +1,4 @@
-"""From the results of single launches to a cell for each kernel. Pure functions."""
+"""Makes the cell of each kernel of `check` or `replay`, from the results of its launches."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_NOTES = 8
 
 
 def is_proven(launch: Launch, tries: Tries, place: BatchKey) -> bool:
-    """Whether a failure in this place is the release's. The record may be at fault, unless it works somewhere."""
+    """Tell whether a failure in this place is the release's. The record may be at fault, unless it works somewhere."""
     failure = tries[place].failure
     if launch.failed or tries[place].verdict == "wrong":
         return True
@@ -30,8 +30,11 @@ def is_proven(launch: Launch, tries: Tries, place: BatchKey) -> bool:
     return any(result.standing == "holds" for other, result in tries.items() if other[2] == place[2])
 
 
-def settled(launch: Launch, tries: Tries, place: BatchKey, recorded: BatchKey | None) -> Result:
-    """`recorded` is where the program itself made the launch."""
+def unless_in_doubt(launch: Launch, tries: Tries, place: BatchKey, recorded: BatchKey | None) -> Result:
+    """Return the launch's result in `place`, or an unknown one if its failure may not be the release's.
+
+    `recorded` is where the program itself made the launch.
+    """
     result = tries[place]
     if result.standing != "fails" or result.failure is None:
         return result
@@ -46,7 +49,7 @@ def settled(launch: Launch, tries: Tries, place: BatchKey, recorded: BatchKey | 
 
 
 def cell(case: str, launches: Sequence[tuple[Launch, Result]]) -> Result:
-    """The worst of a kernel's launches in one place, with what all of them showed."""
+    """Return the worst of a kernel's launches in one place, with what all of them showed."""
     launched = {_scalars(launch) for launch, _ in launches if not launch.ahead}
     launches = [(launch, result) for launch, result in launches if not launch.ahead or _scalars(launch) not in launched]
     groups: dict[str | None, list[Result]] = defaultdict(list)
@@ -80,16 +83,20 @@ def other_calls(count: int) -> str:
 
 
 def _depth(result: Result) -> int:
-    """Among launches that hold, one that ran says more than a configuration that was passed over."""
+    """Rank the launches that hold. One that ran says more than a configuration that was passed over."""
     return ("compiled", "passed", "drifted").index(result.verdict) if result.standing == "holds" else 0
 
 
 def _scalars(launch: Launch) -> object:
+    """Return the values of a launch's arguments and options, without its tensors."""
     return tuple(value for value in (*launch.arguments, *launch.keywords.values()) if "make_tensor(" not in value)
 
 
 def _as_tuned(result: Result, group: Sequence[Result]) -> Result:
-    """`group` has the configurations that the autotuner tried for the same call."""
+    """Excuse a failure that the autotuner would skip.
+
+    `group` has the configurations that it tried for the same call.
+    """
     skippable = result.standing == "fails" and any(kernel.skipped for kernel in result.kernels)
     skipped = skippable and (len(group) == 1 or not all(each.standing == "fails" for each in group))
     result = replace(result, kernels=[replace(kernel, tuned=True, skipped=skipped) for kernel in result.kernels])
@@ -110,7 +117,7 @@ def kernels(results: Sequence[Result]) -> list[Kernel]:
 
 
 def counts(results: Sequence[Result]) -> Launches:
-    """A store outside a tensor is a judgement too."""
+    """Add up what the launches showed. One that stores outside a tensor counts as compared, and as wrong."""
     overruns = sum(result.verdict == "wrong" and not result.launches for result in results)
     parts = [result.launches for result in results if result.launches]
     findings = [

@@ -1,4 +1,4 @@
-"""One `check`: run the command, hear of its launches, and have each tried."""
+"""Carries out one `check`: it runs the command, takes the offers of its processes, and has each launch tried."""
 
 from __future__ import annotations
 
@@ -35,7 +35,6 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import choose_mode, platforms
 from triton_compat.matrix.verdicts.recorded import with_short_paths
 from triton_compat.matrix.verdicts.writer import shorten
-from triton_compat.reports.analysis.drift import check_anchor, is_anchor
 
 _STOPPED = "The command was stopped before its end, so a kernel that comes later was not tested."
 _AROUND = "`check` tries kernels, and not the Python around them. `triton-compat run` covers the rest."
@@ -57,7 +56,7 @@ class Check:
         self._root = project.root_of(Path.cwd())
         self._installed: columns.Installed | None = None
         self._plan = environments.Plan([], [], [])
-        self._refusal: CompatError | None = None  # of a plan that had to wait for the command
+        self._refusal: CompatError | None = None  # raised by a plan that had to wait for the command
         self._files: set[str] = set()
         self._unseen: list[str] = []
         self._processes: list[Connection] = []
@@ -66,7 +65,7 @@ class Check:
         self._complete = False
 
     def run(self) -> Results:
-        """After an interruption, the results have what was done."""
+        """Run the check, and return its results. After an interruption, they have what was done."""
         digest = code.digest_of([self._root.resolve()])
         scratch = tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True)
         with scratch, suppress(KeyboardInterrupt):
@@ -75,13 +74,13 @@ class Check:
             raise self._refusal
         if self._ending is None:
             raise KeyboardInterrupt
-        control, first = self._control(), self._tryout.live or self._platforms[0]
-        recorded = (control.record.id, first.target.name, first.mode) if control else None
+        own, first = self._own_build(), self._tryout.live or self._platforms[0]
+        recorded = (own.record.id, first.target.name, first.mode) if own else None
         unseen = list(dict.fromkeys([*self._ending.unseen, *self._unseen]))
         results = self._tryout.results(
             recorded, unseen, spelt(shlex.join(map(SECRETS.hide_argument, self._words))), self._complete
         )
-        results.results = self._doubted(results.results, first.target.name)
+        results.results = self._with_doubts(results.results, first.target.name)
         run = results.runs[0]
         run.notes, run.releases, run.code = [*self._plan.notes, *self._names.notes], self._plan.releases, digest
         run.missing_names, run.requirement = self._names.missing, project.declared_requirement(self._root)
@@ -119,25 +118,23 @@ class Check:
             await self._tryout.close()
 
     def _variables(self) -> dict[str, str]:
-        """The stand-ins for a GPU must leave nothing in the user's own caches."""
+        """Return the command's variables. The stand-ins for a GPU must leave nothing in the user's own caches."""
         if self.mode == "gpu":
             return {}
         cache = home() / "commands" / files.digest(self._installed, self._words[0])
         return without_a_gpu(self.mode, cache) | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
     async def _prepare(self, python: str) -> columns.Installed | None:
-        """The columns follow the first Python that launches a kernel."""
+        """Return what `python` has installed. Until a kernel has been launched, also build the columns for that."""
         async with self._preparing:
             if python not in self._pythons:
                 self._pythons[python] = await in_thread(lambda: columns.installed_in(python))
             found = self._pythons[python]
             if found is not None and found != self._installed and not self._tryout.launches:
                 settings = replace(self._settings, torch=self._settings.torch or ("system",), python=(python,))
-                own = [found.spec, *(each.launch.triton for each in self._old)]
+                specs = [found.spec, *(each.launch.triton for each in self._old)]
                 gpu = self.gpus[0] if self.gpus else None
-                self._plan = await in_thread(lambda: columns.plan(settings, self.mode, gpu, own, found.spec))
-                if settings.anchor is not None:
-                    check_anchor(settings.anchor, [column.record() for column in self._plan.columns])
+                self._plan = await in_thread(lambda: columns.plan(settings, self.mode, gpu, specs, found.spec))
                 for note in self._plan.notes:
                     self._tell(note)
                 await self._tryout.build(self._plan.columns)
@@ -167,21 +164,21 @@ class Check:
         assert self._installed is not None
         if key not in tryout.launches:
             launch = tryout.launches[key] = with_short_paths(offer.launch, self._shorten)
-            launch.calls, launch.trials, launch.failed = (
-                0,
-                0,
-                True,
-            )  # until its process says otherwise, it has ended that process
+            # Until its process says otherwise, the launch is taken to have ended that process.
+            launch.calls, launch.trials, launch.failed = 0, 0, True
             self._files |= files_of(offer.launch)
         process.follow(launch := tryout.launches[key])
         unfit = offer.unfit or self._unfit(launch, offer.device)
         launch.triton, launch.target = self._installed.spec, (tryout.live or self._platforms[0]).target.name
         if tryout.live is not None:
-            old = self._old_version(launch)
-            process.blank = await tryout.run(replace(offer, unfit=unfit), unfit or process.data, self._anchor(), old)
+            anchor, old = tryout.named_anchor() or self._own_build(), self._old_version(launch)
+            process.blank = await tryout.run(replace(offer, unfit=unfit), unfit or process.data, anchor, old)
 
     def _unfit(self, launch: Launch, device: str | None) -> str | None:
-        """A kind of card takes the place of the newest if the program's first launch is on it."""
+        """Say why a launch cannot be run, if it cannot.
+
+        Kernels run on one kind of card. It is the newest, unless the program's first launch is on another.
+        """
         tryout = self._tryout
         card = next((each for each in self._platforms if any(gpu.index == device for gpu in each.gpus)), tryout.live)
         if len(tryout.launches) == 1 and not launch.calls:
@@ -197,26 +194,22 @@ class Check:
             return None
         for spec in dict.fromkeys(each.launch.triton for each in self._old):
             recorded = [each.launch for each in self._old if each.launch.triton == spec]
-            if (built := self._with(spec)) and (found := against.old_version(launch, recorded)):
+            if (built := self._build_of(spec)) and (found := against.old_version(launch, recorded)):
                 return OldVersion(built, *found)
         return f"{self._settings.against} has no launch of {launch.name} with such tensors on a release that works here"
 
-    def _with(self, spec: str) -> Built | None:
+    def _build_of(self, spec: str) -> Built | None:
         builds = (each for each in self._tryout.built if each.record.error is None)
         return next((each for each in builds if stored.spec_of(each.record) == spec), None)
 
-    def _control(self) -> Built | None:
-        return self._with(self._installed.spec) if self._installed else None
-
-    def _anchor(self) -> Built | None:
-        wanted = self._settings.anchor
-        return next((each for each in self._tryout.built if wanted and is_anchor(each.record, wanted)), self._control())
+    def _own_build(self) -> Built | None:
+        return self._build_of(self._installed.spec) if self._installed else None
 
     def _shorten(self, file: str) -> str:
         return spelt(shorten(os.path.abspath(file), str(self._root)))
 
     def _scan(self) -> names.Checked:
-        """For names that a release lacks, in the files that define or launch the kernels."""
+        """Look for names that a release lacks, in the files that define or launch the kernels."""
         sources = {Path(os.path.abspath(file)): Path(file).read_bytes() for file in self._files if os.path.isfile(file)}
         usable = [each for each in self._tryout.built if each.record.error is None]
         checked = names.check(Path("/"), sources, usable, usable_cores()) if sources else names.Checked()
@@ -228,11 +221,11 @@ class Check:
         ]
         return checked
 
-    def _doubted(self, cells: list[Result], target: str) -> list[Result]:
-        """`target` is the card that the program ran for."""
-        launches, control = self._tryout.launches.values(), self._control()
-        cells = around.with_missing_names(cells, launches, self._names.missing, control)
-        cells = around.with_alternatives(cells, launches, {self._shorten(it): Path(it) for it in self._files}, control)
+    def _with_doubts(self, cells: list[Result], target: str) -> list[Result]:
+        """Apply the rules of `around.py` to the cells. `target` is the card that the program ran for."""
+        launches, own = self._tryout.launches.values(), self._own_build()
+        cells = around.with_missing_names(cells, launches, self._names.missing, own)
+        cells = around.with_alternatives(cells, launches, {self._shorten(it): Path(it) for it in self._files}, own)
         place = next(filter(None, (each.asked_about_the_card for each in self._processes)), None)
         return around.with_other_cards(cells, target, place) if place else cells
 

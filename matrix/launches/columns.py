@@ -1,4 +1,4 @@
-"""The columns of `check` and `replay`: the Triton that the program used, and the releases to try beside it."""
+"""Plans the columns of `check` and `replay`: the Triton that the program used, and the releases to try beside it."""
 
 from __future__ import annotations
 
@@ -18,13 +18,14 @@ from triton_compat.matrix.environments import defaults
 from triton_compat.matrix.environments.index.interpreters import Interpreters
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
+from triton_compat.reports.analysis.drift import check_anchor
 
 _PYTHON = re.compile(r"python[\d.]*")
 
 
 @dataclass(frozen=True)
 class Installed:
-    """What a Python has. Two that have the same are one to `check`."""
+    """This is what a Python has installed. `check` treats two Pythons that have the same as one."""
 
     distribution: str
     triton: str
@@ -37,7 +38,7 @@ class Installed:
 
 
 def installed_in(python: str) -> Installed | None:
-    """None if it lacks torch or Triton."""
+    """Return what `python` has installed, or None if it lacks torch or Triton."""
     with suppress(UsageError):
         if interpreter := Interpreters(environments.home() / "interpreters").with_torch(python):
             packages = interpreter.packages()
@@ -47,7 +48,7 @@ def installed_in(python: str) -> Installed | None:
 
 
 def likely_python(command: Sequence[str]) -> str | None:
-    """Its environments can then be built before the command starts. Only a running process says for sure."""
+    """Guess the command's Python, so that its environments can be built first. Only a running process says for sure."""
     program = shutil.which(command[0]) or ""
     if _PYTHON.fullmatch(os.path.basename(program)):
         return os.path.abspath(program)
@@ -63,10 +64,17 @@ def version_in(spec: str) -> Version:
     return Version(spec.rpartition("==")[2])
 
 
+def without_packages(settings: Settings) -> Settings:
+    """Return the settings for environments that only try launches, and so need nothing but torch and Triton."""
+    return replace(settings, extras=(), requirements=(), libraries=())
+
+
 def plan(settings: Settings, mode: Mode, gpu: Gpu | None, own: Sequence[str], newest: str) -> environments.Plan:
-    """`own` are always columns. With no --triton, so is the newest patch of each minor release after `newest`."""
-    bare = replace(settings, extras=(), requirements=(), libraries=())
-    asked, notes = list(settings.triton), []
+    """Plan the columns, which always include `own`.
+
+    With no --triton, the others are the newest patch of each minor release after `newest`.
+    """
+    bare, asked, notes = without_packages(settings), list(settings.triton), []
     if not asked:
         releases = environments.plan(replace(bare, triton=(newest,), fill=False), mode, gpu).releases
         if not releases:
@@ -77,4 +85,6 @@ def plan(settings: Settings, mode: Mode, gpu: Gpu | None, own: Sequence[str], ne
         notes = [] if asked else [f"No release is newer than {version_in(newest)}. --triton names others to try."]
         own = own if asked else [*own, newest]
     found = environments.plan(replace(bare, triton=tuple(dict.fromkeys([*own, *asked]))), mode, gpu)
+    if settings.anchor is not None:
+        check_anchor(settings.anchor, [column.record() for column in found.columns])
     return replace(found, notes=[*notes, *found.notes])

@@ -6,23 +6,33 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from triton_compat.core.model import OLD_VERSION, Config, Tensors
-from triton_compat.harness.protocol.launches import NO_MEMORY, Buffer, Launch, Offer, Outputs, Start, Tried, Try, padded
+from triton_compat.harness.protocol.launches import (
+    NO_MEMORY,
+    Buffer,
+    Launch,
+    Offer,
+    Outputs,
+    Start,
+    Tried,
+    Try,
+    offsets_of,
+)
 from triton_compat.harness.protocol.locks import Use
 from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, Measures, Side, Variant
 from triton_compat.matrix.launches.servers import Attempt, Server
 from triton_compat.matrix.launches.timing import Timer
 
-_MOST_SAVED_BYTES = 32 << 20  # for a reproducer
-_MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0
-_PATIENCE, _LEAST_SECONDS = 50, 20.0  # a try that takes this many times as long as the first, and this long, has hung
+_MOST_SAVED_BYTES = 32 << 20  # the data of a larger launch are not saved for a reproducer
+_MOST_INTERPRETED_BYTES, _MOST_INTERPRETED_SECONDS = 4 << 20, 20.0  # the interpreter is too slow for more
+# A try has hung once it has taken this many times as long as the first, and at least this long.
+_HANG_FACTOR, _LEAST_SECONDS = 50, 20.0
 _MOST_VARIANT_SECONDS = 60.0
 _STALE = "its data were taken after a CUDA graph had run, which may have used their memory again"
 _INTERPRETER, _START = "interpreter", "start"
@@ -36,12 +46,12 @@ _OTHER_OPTIONS: list[Config] = [
 ]
 _log = logging.getLogger(__name__)
 
-Data = Callable[[str], Awaitable[list[Buffer] | str]]  # given a folder for files; or the reason why there are none
+Data = Callable[[str], Awaitable[list[Buffer] | str]]  # takes a folder, and gives the data or why it cannot
 
 
 @dataclass
 class LaunchComparison:
-    """The first side that can run the launch says how its data are prepared."""
+    """Decides which tries to make of one launch. The first side that can run it says how its data are prepared."""
 
     offer: Offer
     sides: Mapping[str, Side]
@@ -51,9 +61,9 @@ class LaunchComparison:
     siblings: Sequence[Measures] = ()  # of the configurations that an autotuner has launched for the same call
     interpreter: Server | None = None
     export: Path | None = None  # the file for a copy of the data
-    take_the_card: Callable[[Use], Awaitable[None]] | None = None  # from the other workers of a run
+    take_the_card: Callable[[Use], Awaitable[None]] | None = None  # makes the other workers of a run wait
     is_timed: bool = True
-    explains: bool = True  # seeks which side is wrong, and saves tensors for a reproducer
+    explains: bool = True  # whether to seek which side is wrong, and to save tensors for a reproducer
     _data: list[Buffer] = field(default_factory=list)
     _block: Buffer | None = None
     _start: Start = field(default_factory=Start)
@@ -62,7 +72,10 @@ class LaunchComparison:
     _seconds: float | None = None
 
     async def run(self, data: Data | str) -> Measures:
-        """`data` may be the reason why there are none. They are asked for only once every side has compiled."""
+        """Compile, compare and time the launch on every side, and return the measures.
+
+        The data are asked for only once every side has compiled. `data` may also be the reason why there are none.
+        """
         measures = self._measures = Measures(self.launch, dict(self.sides), was_compiled=True)
         self._timer = Timer(measures, self.siblings, self._take_a_turn, self.take_the_card)
         began = time.monotonic()
@@ -76,12 +89,9 @@ class LaunchComparison:
             self._data = found
             await self._run_each(ready)
             if measures.groups:
-                await self._ask_why()
-            if (
-                self.explains
-                and self._size <= _MOST_SAVED_BYTES
-                and not any(it.addresses for it in self.launch.storages)
-            ):
+                await self._investigate()
+            has_table = any(each.addresses for each in self.launch.storages)
+            if self.explains and self._size <= _MOST_SAVED_BYTES and not has_table:
                 await self._save_for_a_reproducer()
             compared = time.monotonic()
             await self._timer.settle()
@@ -99,9 +109,10 @@ class LaunchComparison:
         return sum(storage.size for storage in self.launch.storages)
 
     async def _compile(self, side: str) -> None:
-        """The interpreter has nothing to compile. The first variant is compiled now too, while no data are held.
+        """Compile the launch on a side, and its first variant too, while no data are held.
 
-        A later configuration is unlikely to need one: it gives its sibling's result, or takes no other warps either.
+        The interpreter has nothing to compile. A later configuration of an autotuner is unlikely to need a variant: it
+        gives its sibling's result, or takes no other warps either.
         """
         server, launch = self.servers[side], self.sides[side].launch
         if server.writer.platform.mode != "gpu" or launch.gaps:
@@ -117,13 +128,22 @@ class LaunchComparison:
                 if (await server.ask(replace(request, options=options), _MOST_VARIANT_SECONDS)).tried is None:
                     self._failed.append(options)
 
-    async def _run_each(self, sides: Sequence[str]) -> None:
-        measures = self._measures
+    async def _examine_other_records(self, sides: Sequence[str]) -> dict[str, list[int]]:
+        """Examine each record that is not the first side's, so that no storage which any of them reads is poisoned.
+
+        Return the storages that each writes and never reads, by the side that examined it.
+        """
         self._start = Start(list(range(len(self.launch.storages))))
-        unread = {}
-        for side in list({self.sides[side].launch.id: side for side in reversed(sides)}.values())[:-1]:
-            if (tried := (await self._try(side, examine=True, repeats=0)).tried) and not tried.unfit:
-                self._start, unread[side] = Start(tried.start.poisoned), tried.unread  # none may read poison
+        first, unread = self.sides[sides[0]].launch.id, {}
+        for record, side in {self.sides[side].launch.id: side for side in reversed(sides)}.items():
+            if record != first and (tried := (await self._try(side, examine=True)).tried) and not tried.unfit:
+                self._start, unread[side] = Start(tried.start.poisoned), tried.unread
+        return unread
+
+    async def _run_each(self, sides: Sequence[str]) -> None:
+        """Run the launch on each side, and group the sides by the bits that they give."""
+        measures = self._measures
+        unread = await self._examine_other_records(sides)
         for side in sides:
             began, is_first = time.monotonic(), not measures.groups
             attempt = await self._try(
@@ -144,14 +164,17 @@ class LaunchComparison:
             if attempt.tried is not None and attempt.result.verdict == "passed":
                 if is_first:
                     measures.examined, self._start = self._as_examined(attempt.tried), attempt.tried.start
-                    self._seconds = max(_LEAST_SECONDS, _PATIENCE * (time.monotonic() - began))
+                    self._seconds = max(_LEAST_SECONDS, _HANG_FACTOR * (time.monotonic() - began))
                 self._add(side, attempt.tried)
         for side in (side for side, found in unread.items() if found != measures.examined.unread):
             why = self.sides[side].inexact or "the two versions read other tensors"
             measures.sides[side] = replace(self.sides[side], inexact=why)
 
     def _as_examined(self, tried: Tried) -> Tried:
-        """Floats that a graph has left are as good as any. Integers may be indices that no longer fit."""
+        """Mark the launch as ambiguous if a graph may have used the memory of its integers again.
+
+        Floats that a graph has left are as good as any, but integers may be indices that no longer fit.
+        """
         return replace(tried, ambiguous=_STALE, unordered=True, any_warps=False) if self.offer.stale else tried
 
     def _add(self, side: str, tried: Tried) -> None:
@@ -164,7 +187,8 @@ class LaunchComparison:
             self._kept[side] = tried.outputs
             measures.apart |= {frozenset((side, group)): distances for group, distances in tried.apart.items()}
 
-    async def _ask_why(self) -> None:
+    async def _investigate(self) -> None:
+        """Make the further tries that a difference calls for, or else try a variant if one is wanted."""
         measures = self._measures
         groups = list(measures.steady)
         if measures.kinds() - {"none"}:
@@ -178,7 +202,10 @@ class LaunchComparison:
                 await self._vary(groups[0])
 
     async def _measure_rounding(self) -> None:
-        """Both ways, so that an element which lies on a threshold or in a tie crosses it once."""
+        """Measure how far the result moves when the inputs move by one rounding.
+
+        They are moved both ways, so that an element which lies on a threshold or in a tie crosses it once.
+        """
         measures = self._measures
         group, (side, *_) = next(iter(measures.steady.items()))
         for direction in () if measures.rounding or measures.unmeasured else (1, -1):
@@ -191,15 +218,11 @@ class LaunchComparison:
             measures.update = tried.apart.get(_START) if tried else None
 
     async def _seek_evidence(self, groups: Sequence[str]) -> None:
-        """Until one group gives another's result with other options, or else from the interpreter.
+        """Try variants until one group gives another's result, and failing that ask the interpreter.
 
         A reference or an old version tells the sides apart without these compiles.
         """
         measures = self._measures
-
-        def gave_way() -> bool:
-            return any(measures.gives_way(one, other) for one in groups for other in groups)
-
         if OLD_VERSION in self.sides:
             return await self._try_without_poison(groups)
         if self.offer.referenced or not self.explains:
@@ -207,13 +230,16 @@ class LaunchComparison:
         for options in self._other_options():
             for group in groups:
                 await self._try_variant(group, options)
-            if gave_way():
+            if any(measures.variant_agrees(one, other) for one in groups for other in groups):
                 return
         if self.interpreter is not None and self._size <= _MOST_INTERPRETED_BYTES:
             await self._interpret(self.interpreter, groups)
 
     async def _try_without_poison(self, groups: Sequence[str]) -> None:
-        """An edit may leave out stores of what the caller has put there already, such as zeros."""
+        """Excuse a difference from the old version that shows only with poison.
+
+        An edit may leave out stores of what the caller has put there already, such as zeros.
+        """
         measures, start = self._measures, replace(self._start, poisoned=[])
         if not self._start.poisoned or measures.groups.get(OLD_VERSION) != [OLD_VERSION]:
             return
@@ -228,7 +254,10 @@ class LaunchComparison:
         measures.sides[OLD_VERSION] = replace(self.sides[OLD_VERSION], inexact=why)
 
     async def _is_as_sibling(self, group: str) -> bool:
-        """That spares a compile. A difference proves nothing: a configuration may have its own layout."""
+        """Tell whether the launch gives the result of a configuration that has held with other warps.
+
+        That spares a compile. A difference proves nothing, since a configuration may have its own layout.
+        """
         if (sibling := next((each for each in self.siblings if each.held_with_other_warps), None)) is None:
             return False
         side, compare = self._measures.steady[group][0], {group: self._kept[group]}
@@ -236,7 +265,7 @@ class LaunchComparison:
         return tried is not None and self._measures.gap(tried.apart[group], group).kind == "none"
 
     async def _vary(self, group: str) -> None:
-        """A second variant is made only if the first disagrees."""
+        """Try the launch with other warps. A second variant is made only if the first disagrees."""
         measures = self._measures
         for options in self._other_warps():
             variant = await self._try_variant(group, options)
@@ -250,7 +279,10 @@ class LaunchComparison:
         return [each for each in self._other_options() if "num_warps" in each]
 
     def _other_options(self) -> list[Config]:
-        """Under the interpreter only the code round a kernel can mind them, so only those that it passes are tried."""
+        """Return the options for variants.
+
+        Under the interpreter only the code around a kernel can mind them, so only those that it passes are tried.
+        """
         launch, own = self.launch, {"num_warps": "4", **self.launch.keywords}
         warps = int(own["num_warps"]) if own["num_warps"].isdigit() else 4
         # Far fewer warps than a large block was written for take minutes to compile.
@@ -280,7 +312,7 @@ class LaunchComparison:
         file = self.folder / _INTERPRETER
         if (await self._try(self._measures.steady[groups[0]][0], export=str(file))).tried is None:
             return
-        offsets = accumulate((padded(each.size) for each in self._data), initial=0)
+        offsets = offsets_of(each.size for each in self._data)
         data = [
             replace(it, handle=None, file=str(file), offset=at) for it, at in zip(self._data, offsets, strict=False)
         ]
@@ -293,7 +325,10 @@ class LaunchComparison:
                     self._measures.interpreted[group] = tried.apart[_INTERPRETER]
 
     async def _save_for_a_reproducer(self) -> None:
-        """Of every side, if any may be wrong: which one is may be known only once the test has ended."""
+        """Save the tensors of every side if any may be wrong.
+
+        Which one is may be known only once the test has ended.
+        """
         measures = self._measures
         for side, result in measures.results.items():
             if result.failure and result.failure.cause == "device-fault" and (own := await self._saved(side, "inputs")):
@@ -315,7 +350,10 @@ class LaunchComparison:
                 measures.tensors[side] = msgspec.structs.replace(own, key=self.launch.id, variant_outputs=outputs)
 
     async def _take_a_turn(self, side: str) -> Tried | None:
-        """All sides run in one block of memory."""
+        """Time the launch on a side.
+
+        All sides run in one block of memory, since a time depends on where the data lie.
+        """
         if self._block is None and (reserved := (await self._try(side, reserve=True)).tried):
             self._block = reserved.block
         return (await self._try(side, timed=True, block=self._block)).tried if self._block else None

@@ -1,4 +1,7 @@
-"""Our end of the exchange with the processes that make launches. `harness/launches/link.py` is the other."""
+"""This is our end of the exchange with the processes that make launches.
+
+`harness/launches/link.py` is the other end.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ class Listening:
     handlers: list[asyncio.Future[None]]  # one for each process
 
     def raise_faults(self) -> None:
-        """A fault of ours must not leave the program to run unchecked."""
+        """Raise the exception of any handler, since a fault of ours must not leave the program to run unchecked."""
         for each in [each for each in self.handlers if each.done()]:
             self.handlers.remove(each)
             each.result()
@@ -48,7 +51,7 @@ class Listening:
 
 
 async def listen(folder: Path, job: Job, handle: Handler) -> Listening:
-    """A Python process that has `folder` on its PYTHONPATH then offers its launches."""
+    """Listen in `folder`. A Python process that has it on its PYTHONPATH then offers its launches."""
     (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
     (folder / "triton_compat").symlink_to(worker_package())
     (folder / JOB).write_bytes(msgspec.json.encode(job))
@@ -71,13 +74,16 @@ class Connection:
         self.python = ""  # its executable
         self.asked_about_the_card: str | None = None  # the place that did so first
         self.blank: list[int] = []  # the answer to the current offer: see `Tried.zeros`
-        self.foresee: Callable[[Launch], None] = lambda launch: None  # hears of one that it is likely to make
+        self.foresee: Callable[[Launch], None] = lambda launch: None  # gets each launch that it is likely to make
         self._reader, self._writer = reader, writer
         self._guessed = False
         self._followed: dict[str, tuple[Launch, events.Launched]] = {}  # each with what was last said of it
 
     async def offers(self, unseen: list[str]) -> AsyncIterator[Offer]:
-        """The process waits until the next is asked for. Whatever hides some of its launches is added to `unseen`."""
+        """Yield each offer. The process waits until the next is asked for.
+
+        Whatever hides some of its launches is added to `unseen`.
+        """
         while (message := await self._receive())[0]:
             match message:
                 case "python", executable:
@@ -98,11 +104,11 @@ class Connection:
                     self.blank = []
 
     def follow(self, launch: Launch) -> None:
-        """Keep its counts up to date with this process's calls. Other processes may add theirs."""
+        """Keep the counts of `launch` up to date with this process's calls. Other processes may add theirs."""
         self._followed.setdefault(launch.id, (launch, events.Launched(launch.id, False, 0, 0, 0)))
 
     async def data(self, folder: str) -> list[Buffer] | str:
-        """Of the current offer, or why there are none. Without a GPU, they are files in `folder`."""
+        """Return the data of the current offer, or why there are none. Without a GPU, they are files in `folder`."""
         self._writer.write(json.dumps(folder).encode() + b"\n")
         name, value = await self._receive()
         if not name:
@@ -110,7 +116,7 @@ class Connection:
         return value if isinstance(value, str) else msgspec.convert(value, list[Buffer])
 
     async def take_the_card(self, use: Use) -> None:
-        """From the other workers of a run, until the current offer is answered. Its data must have been asked for."""
+        """Keep a run's other workers off the card until the current offer is answered. Ask for its data first."""
         self._writer.write(json.dumps({"use": use}).encode() + b"\n")
         await self._receive()
 

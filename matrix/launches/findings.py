@@ -1,4 +1,4 @@
-"""What the conclusion of one launch makes of its result on each side. Pure functions."""
+"""Turns what `judging.py` concludes about one launch into its result on each side."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from triton_compat.matrix.launches.places import source_of_kernel
 
 
 def results(measures: Measures, trust: Trust) -> dict[str, Result]:
-    """As if the launch were a case. One that holds and has `launches.compared` at 0 had nothing to be compared with."""
+    """Return the result on each side, as if the launch were a case.
+
+    One that holds and has `launches.compared` at 0 had nothing to be compared with.
+    """
     conclusions = judge(measures, trust)
     found = {}
     for side, result in measures.results.items():
@@ -28,7 +31,7 @@ def results(measures: Measures, trust: Trust) -> dict[str, Result]:
 
 
 def without_answer(result: Result, why: str) -> Result:
-    """What holds so far does not show what was asked."""
+    """Make a result that holds `partial`, because it does not show what was asked."""
     if result.standing != "holds":
         return result
     launches = Launches(1, None, unjudged=[kernel.name for kernel in result.kernels[:1]])
@@ -36,7 +39,10 @@ def without_answer(result: Result, why: str) -> Result:
 
 
 def unless_blank(result: Result, measures: Measures, calls: int) -> Result:
-    """A launch whose later calls had nothing but zeros too has been tried on the data that the program really has."""
+    """Take the answer from a launch that read only integer zeros, and was called once.
+
+    If its later calls had nothing but zeros too, it has been tried on the data that the program really has.
+    """
     if not measures.examined.blank or calls > 1:
         return result
     return without_answer(
@@ -88,7 +94,7 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
 
 
 def _in_words(conclusion: Conclusion, measures: Measures) -> str:
-    """Follows the names of the argument and the kernel."""
+    """Return the words of a finding, which follow the names of the argument and the kernel."""
     gap = conclusion.gap
     if conclusion.race:
         other = "in other runs on the same data"
@@ -108,7 +114,7 @@ def _in_words(conclusion: Conclusion, measures: Measures) -> str:
 
 
 def _name(measures: Measures, side: str) -> str:
-    """Its Triton, unless another side has the same."""
+    """Name a side by its Triton, or by its column if another side has the same Triton."""
     own = measures.sides[side].environment
     shared = sum(each.environment.triton == own.triton for name, each in measures.sides.items() if name != OLD_VERSION)
     return own.column if shared > 1 else str(own.triton)

@@ -11,12 +11,12 @@ from triton_compat.matrix.execution.concurrency import together
 from triton_compat.matrix.launches.servers import Server
 from triton_compat.reports.analysis.speed import kernel_key
 
-FEWEST_CORES = 8  # with fewer, none is idle
+FEWEST_CORES = 8  # with fewer cores, none is idle
 _MOST_SECONDS = 30.0
 
 
 class Foreseen:
-    """Its servers use no GPU, and share the compiler's cache with those that do. Only their compile times are kept."""
+    """Compiles launches in advance, on servers that use no GPU and share the compiler's cache with those that do."""
 
     def __init__(self, servers: Sequence[Server], cores: int) -> None:
         self._servers, self._cores = servers, asyncio.Semaphore(cores * 3 // 4)
@@ -37,7 +37,7 @@ class Foreseen:
             self._tasks[launch.id] = asyncio.ensure_future(together(map(compile_on, self._servers)))
 
     def add_compile_times(self, cell: Result) -> None:
-        """A try finds these binaries in the cache, and so has no time of its own."""
+        """Give the cell's kernels the times of these compiles, since a try found their binaries in the cache."""
         for kernel in cell.kernels if cell.mode == "gpu" else ():
             kernel.compile_seconds = kernel.compile_seconds or self._seconds.get((cell.environment, kernel_key(kernel)))
 

@@ -1,4 +1,8 @@
-"""Whether rounding and noise explain how far apart two results of one launch are."""
+"""Decides whether rounding and noise explain how far apart two results of one launch are.
+
+A gap that they explain is of the kind `none`. A `small` one is drift, and a `large` one means that a side is wrong. One
+that is `unknown` proves nothing.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +12,7 @@ from typing import Literal
 Kind = Literal["none", "unknown", "small", "large"]
 
 _KINDS: tuple[Kind, ...] = ("none", "unknown", "small", "large")
-_MARGIN = 2  # on the sum of noise and rounding
+_MARGIN = 2  # this many times the measured noise and rounding count as explained, as each is measured only a few times
 LARGE, _LARGE_TIMES = 0.02, 4  # a large gap exceeds this distance, and this many times what is explained
 _VAGUE = 0.25  # an allowance this wide would hide a wrong result
 
@@ -19,7 +23,7 @@ class Gap:
     argument: str | None = None
     distance: float = 0.0
     explained: float = 0.0
-    why: str = ""  # it is unknown
+    why: str = ""  # why its kind is unknown
 
     @property
     def agrees(self) -> bool:
@@ -36,9 +40,11 @@ class Gap:
 def classify(
     name: str, distance: float, noise: float, rounding: float, floor: float, rounds: bool, update: float
 ) -> Gap:
-    """`floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` is of the output.
+    """Return the gap that a distance makes in the storage `name`.
 
-    `update` is how far the launch moves the tensor. An optimiser's step is small, so even its opposite is near.
+    `floor` is one rounding in the narrowest type that the kernel computes in, and `rounds` says whether the output's
+    type rounds. `update` is how far the launch moves the tensor: an optimiser's step is small, so even its opposite is
+    near.
     """
     least = floor if rounds else 0.0  # an integer has no last place: only what was seen to move it may do so
     explained = _MARGIN * (noise + max(rounding, least))

@@ -1,4 +1,4 @@
-"""From the measures of one launch to a conclusion of each side. All of its functions are pure."""
+"""Concludes from the measures of one launch which sides are wrong, have drifted or cannot be judged."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _SUSPECT = "the command failed, so its own release may be the wrong one. With `r
 
 @dataclass(frozen=True)
 class Trust:
-    """What is known of the sides, apart from this launch."""
+    """This is what is known of the sides, apart from this launch."""
 
     anchor: str | None = None
     known_good: bool = False  # the anchor outranks all evidence, as `bisect`'s good end does
-    passed: Collection[str] = ()  # those on which the test's own checks held
-    failed: Collection[str] = ()  # and those on which they found wrong numbers
+    passed: Collection[str] = ()  # the sides on which the test's own checks held
+    failed: Collection[str] = ()  # the sides on which they found wrong numbers
     suspect: str | None = None  # the program failed there, perhaps over this very result
 
 
@@ -30,13 +30,13 @@ class Conclusion(NamedTuple):
     outcome: Outcome
     gap: Gap
     against: str | None  # the side whose result is trusted in its place
-    reason: str = ""  # for that trust
+    reason: str = ""  # why that side is trusted
     options: Config | None = None  # it differs from its own result with these
     race: bool = False  # it differs from its own repeats
 
 
 def judge(measures: Measures, trust: Trust) -> dict[str, Conclusion]:
-    """For each side that there is something to say against."""
+    """Return a conclusion for each side that there is something to say against."""
     groups, found = measures.steady, dict[str, Conclusion]()
     weights = {group: _evidence(measures, group, trust) for group in groups}
     trusted = max(weights, key=lambda group: list(weights[group].values()), default=None)
@@ -63,20 +63,22 @@ def judge(measures: Measures, trust: Trust) -> dict[str, Conclusion]:
 
 
 def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
-    """The reasons to trust a group, the weightiest first. One build with two torches has one vote."""
+    """Return the reasons to trust a group, the weightiest first. The first that tells two groups apart decides.
+
+    One build with two torches has one vote.
+    """
     groups = measures.steady
     sides = set(groups[group])
     alike = [side for other in groups if measures.between(group, other).agrees for side in groups[other]]
     builds = {(it.distribution, it.triton) for it in (measures.sides[s].environment for s in alike if s != OLD_VERSION)}
     interpreted = group in measures.interpreted and measures.gap(measures.interpreted[group], group).agrees
+    changes = any(measures.variant_agrees(group, other) for other in groups)
     presumed = trust.suspect not in alike
     return {
         "it was given as good": trust.known_good and trust.anchor in sides,
         "it is the version given by --against": OLD_VERSION in sides,
         "the test's own checks hold there, and fail here": bool(trust.failed and sides.intersection(trust.passed)),
-        "this release gives it too, with other warps or stages": not any(
-            measures.gives_way(group, it) for it in groups
-        ),
+        "this release gives it too, with other warps or stages": not changes,
         "Triton's interpreter gives it too": interpreted,
         "most releases agree with it": len(builds) if presumed and len(builds) > 1 else 0,
         "it is the anchor's, and no evidence speaks against it": presumed and trust.anchor in sides,
@@ -84,20 +86,20 @@ def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
 
 
 def _doubt(measures: Measures, group: str, trusted: str, reason: str, trust: Trust) -> str | None:
-    """Why a group that is far from the trusted one cannot be blamed for that."""
+    """Say why a group that is far from the trusted one cannot be blamed for that."""
     if not reason:
         return _SUSPECT if trust.suspect in (*measures.groups[group], *measures.groups[trusted]) else _UNDECIDED
     if trust.known_good or (trust.failed and set(measures.groups[group]) <= set(trust.failed)):
         return None
-    if measures.gives_way(trusted, group):
+    if measures.variant_agrees(trusted, group):
         return "its result depends on its warps or stages on both releases"
-    if measures.examined.random and not measures.gives_way(group, trusted):
+    if measures.examined.random and not measures.variant_agrees(group, trusted):
         return "it draws random numbers, whose stream a release or an edit may change"
     return None
 
 
 def _against_itself(measures: Measures, group: str) -> Conclusion | None:
-    """Where a variant disagrees with the launch, a second one says which of the two is the odd one."""
+    """Judge a group by its own variants. If one disagrees with the launch, a second says which is the odd one."""
     variants = measures.variants.get(group, [])
     if not variants or not measures.examined.any_warps:
         return None

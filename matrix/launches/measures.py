@@ -1,4 +1,4 @@
-"""All that was measured of one launch. These are facts: `judging.py` says what follows from them."""
+"""Holds all that was measured of one launch. These are facts, and `judging.py` says what follows from them."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from triton_compat.matrix.launches.gaps import Gap
 from triton_compat.matrix.launches.turns import SideTime, Turn, time_of
 
 FIRST_VARIANT = "first variant"  # what a later variant is also measured from
-_RACE_ROUNDINGS = 4  # without atomic operations a right kernel repeats every bit, so this excuses only the harmless
+# Repeats that are more roundings apart than this are a race. Without atomic operations a right kernel repeats every
+# bit, so this only excuses a race that does no harm.
+_RACE_ROUNDINGS = 4
 
 
 @dataclass(frozen=True)
 class Side:
-    """A release, with the record of the launch that it is to make."""
+    """A side is a release, with the record of the launch that it is to make."""
 
     environment: Environment
     launch: Launch
@@ -27,13 +29,13 @@ class Side:
 
 
 class Variant(NamedTuple):
-    """A run with other warps or stages."""
+    """A variant is a try with other warps or stages."""
 
     options: Config
     apart: dict[str, Distances]  # from each group
 
 
-@dataclass
+@dataclass(eq=False)
 class Measures:
     """Sides that gave the same bits are one group, which is known by the first of them."""
 
@@ -41,7 +43,7 @@ class Measures:
     sides: dict[str, Side]  # by environment
     results: dict[str, Result] = field(default_factory=dict)  # of each side's first try, as if it were a case
     unfit: str | None = None  # why it was not run
-    was_compiled: bool = False  # it is not, if the offer itself says that it cannot be run
+    was_compiled: bool = False  # False if the offer itself said that it cannot be run
     examined: Tried = field(default_factory=Tried)
     groups: dict[str, list[str]] = field(default_factory=dict)
     apart: dict[frozenset[str], Distances] = field(default_factory=dict)  # between two groups
@@ -54,7 +56,7 @@ class Measures:
     crowded: bool = False  # the GPU had no memory for a try
     unmeasured: bool = False  # a try for the rounding failed
     digests: dict[str, str] = field(default_factory=dict)  # of each side's instructions
-    turns: dict[object, list[Turn]] = field(default_factory=dict)  # at timing, by `binary_of` a side
+    turns: dict[object, list[Turn]] = field(default_factory=dict)  # by the `binary_of` each side
     tensors: dict[str, Tensors] = field(default_factory=dict)
 
     @property
@@ -62,7 +64,7 @@ class Measures:
         return [side for group in self.groups.values() for side in group]
 
     def binary_of(self, side: str) -> object:
-        """Equal for two sides that run the same instructions in the same way, so that one time does for both."""
+        """Return a key that is equal for sides which run the same instructions in the same way, and so share a time."""
         if side not in self.digests:
             return side
         launch, shared = self.sides[side].launch, [kernel.shared_bytes for kernel in self.results[side].kernels]
@@ -73,7 +75,7 @@ class Measures:
         return time_of(turns) if turns else None
 
     def race(self, side: str) -> Gap | None:
-        """How far its repeats are from each other, if nothing excuses that."""
+        """Return how far a side's repeats are from each other, if nothing excuses that."""
         allowed = _RACE_ROUNDINGS * self.examined.rounding
         found = [
             Gap("large", self.launch.name_of(number), distance, least)
@@ -85,7 +87,7 @@ class Measures:
 
     @property
     def steady(self) -> dict[str, list[str]]:
-        """The groups, without the sides that have a race."""
+        """Return the groups, without the sides that have a race."""
         groups = {group: [side for side in sides if not self.race(side)] for group, sides in self.groups.items()}
         return {group: sides for group, sides in groups.items() if sides}
 
@@ -101,15 +103,15 @@ class Measures:
         return gap.unknown(why) if why and not gap.agrees else gap
 
     def gap(self, distances: Distances, *groups: str) -> Gap:
-        """That of the storage which is furthest apart."""
+        """Return the gap of the storage that is furthest apart, allowing for the noise of `groups`."""
         found = [self._of(number, each, groups) for number, each in enumerate(distances) if each is not None]
         gap = max(found, key=lambda each: each.severity, default=Gap("none"))
         return gap.unknown(self.examined.ambiguous) if gap.kind != "none" and self.examined.ambiguous else gap
 
-    def gives_way(self, group: str, to: str) -> Variant | None:
-        """The variant with which one group gives the result of another, that it is otherwise far from."""
+    def variant_agrees(self, group: str, to: str) -> bool:
+        """Tell whether a variant of one group gives the result of another, which it is otherwise far from."""
         variants = self.variants.get(group, []) if self.between(group, to).kind == "large" else []
-        return next((each for each in variants if self.gap(each.apart[to], group, to).agrees), None)
+        return any(self.gap(each.apart[to], group, to).agrees for each in variants)
 
     @property
     def held_with_other_warps(self) -> bool:

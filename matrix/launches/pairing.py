@@ -1,4 +1,4 @@
-"""Tells which launches of one case are the same launch on different releases. Pure functions.
+"""Tells which launches of one case are the same launch on different releases.
 
 Most have the same record everywhere. But a program may choose a kernel's source, its constants or its options by
 Triton's version, and releases differ in the stages that an autotuner's configuration has by default.
@@ -15,7 +15,7 @@ Records = Mapping[str, Launch]  # of one launch, by environment
 
 
 def counterpart(launch: Launch, environment: str, known: Iterable[Records]) -> int | None:
-    """The place among `known` of the launch that this is on `environment`."""
+    """Return the place among `known` of the launch that this one is on `environment`, if it is there."""
     ranked = [
         (rank, place)
         for place, records in enumerate(known)
@@ -27,7 +27,7 @@ def counterpart(launch: Launch, environment: str, known: Iterable[Records]) -> i
 
 
 def why_inexact(one: Launch, other: Launch) -> str | None:
-    """Why two records of one launch may rightly give different results."""
+    """Say why two records of one launch may rightly give different results."""
     if differing := differing_values(one, other):
         return f"they were launched with other values of {listed(differing)}"
     if one.grid != other.grid:
@@ -41,7 +41,7 @@ def values(launch: Launch) -> dict[str, str]:
 
 
 def differing_values(one: Launch, other: Launch) -> list[str]:
-    """The parameters of both that are not tensors, and have other values."""
+    """Return the parameters that both have, that are not tensors, and whose values differ."""
     ours, theirs = values(one), values(other)
     return [
         name
@@ -52,7 +52,10 @@ def differing_values(one: Launch, other: Launch) -> list[str]:
 
 
 def _unlikeness(launch: Launch, other: Launch) -> int | None:
-    """None if they are different launches. What Inductor writes under one name may do other work on another release."""
+    """Rank how unlike two records are, or return None if they are of different launches.
+
+    What Inductor writes under one name may do other work on another release.
+    """
     if launch.id == other.id:
         return 0
     same_tensors = (launch.name, launch.storages, launch.views) == (other.name, other.storages, other.views)

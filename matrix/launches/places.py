@@ -1,4 +1,4 @@
-"""Where a launch's kernel stands in the user's files. A worker knows only the copy of it that the launch holds."""
+"""Finds where a launch's kernel stands in the user's files. A server knows only the copy that the launch holds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def source_of_kernel(launch: Launch) -> Source | None:
 
 
 def files_of(launch: Launch) -> set[str]:
-    """Before its paths are made short."""
+    """Return the files that define or launch the kernel. The launch must still have its full paths."""
     places = [] if launch.generated else [*launch.places.values(), *filter(None, [launch.site])]
     return {place.file for place in places if os.path.isfile(place.file)}
 

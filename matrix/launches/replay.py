@@ -1,4 +1,4 @@
-"""One `replay`: try the launches of a results folder, without their program."""
+"""Carries out one `replay`: it tries the launches of a results folder, without their program."""
 
 from __future__ import annotations
 
@@ -24,7 +24,6 @@ from triton_compat.matrix.launches.stored import Stored
 from triton_compat.matrix.launches.tryout import Tell, Tryout
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform, choose_mode, platforms, target
-from triton_compat.reports.analysis.drift import check_anchor, is_anchor
 
 
 class Replay:
@@ -47,8 +46,6 @@ class Replay:
         own = [] if self.mode == "compile" else self._origins  # the others' results are compared with theirs
         gpu = self.gpus[0] if self.gpus else None
         plan = columns.plan(self._settings, self.mode, gpu, own, self._origins[-1])
-        if self._settings.anchor is not None:
-            check_anchor(self._settings.anchor, [column.record() for column in plan.columns])
         for note in plan.notes:
             self._tell(note)
         with tempfile.TemporaryDirectory(prefix="triton-compat-", ignore_cleanup_errors=True) as scratch:
@@ -58,18 +55,11 @@ class Replay:
         command = shlex.join(["replay", spelt(os.path.relpath(self._folder))])
         results = self._tryout.results(None, self._recording.unseen, command, self._complete)
         run, recording = results.runs[0], self._recording
-        run.notes, run.releases, run.code, run.cases_left_out = (
-            plan.notes,
-            plan.releases,
-            recording.code,
-            recording.cases_left_out,
-        )
+        run.notes, run.releases = plan.notes, plan.releases
+        run.code, run.cases_left_out = recording.code, recording.cases_left_out
         run.unfinished = [f"When these launches were recorded: {reason}" for reason in recording.unfinished]
-        where = listed(
-            dict.fromkeys(
-                f"{each.launch.target} with Triton {version_in(each.launch.triton)}" for each in recording.launches
-            )
-        )
+        launches = (each.launch for each in recording.launches)
+        where = listed(dict.fromkeys(f"{each.target} with Triton {version_in(each.triton)}" for each in launches))
         run.cautions.append(
             f"These are the launches that the program chose on {where}. Elsewhere it may choose others."
         )
@@ -83,28 +73,23 @@ class Replay:
             await tryout.build(plan.columns)
             await tryout.warm_up()
             for each in self._recording.launches if tryout.live else ():
-                await self._run_one(each)
+                anchor = tryout.named_anchor() or tryout.origin_of(each.launch)
+                await tryout.run(Offer(each.launch, None, None), each.source, anchor)
             await tryout.compile_all()
             await self._prove()
             self._complete = True
         finally:
             await tryout.close()
 
-    async def _run_one(self, each: Stored) -> None:
-        wanted, built = self._settings.anchor, self._tryout.built
-        own = self._tryout.origin_of(each.launch)
-        anchor = next((it for it in built if wanted and is_anchor(it.record, wanted)), own)
-        await self._tryout.run(Offer(each.launch, None, None), each.source, anchor)
-
     async def _prove(self) -> None:
-        """A launch that fails everywhere is also compiled as it was recorded, to show whether its record is sound."""
+        """Compile each launch that fails everywhere as it was recorded, to show whether its record is sound."""
         doubted = {launch.id for launch in self._tryout.unproven()}
         groups: dict[tuple[str, str], list[Stored]] = defaultdict(list)
         for each in self._recording.launches:
             if each.launch.id in doubted:
                 groups[each.launch.triton, each.launch.target].append(each)
         for (spec, name), own in groups.items():
-            settings = replace(self._settings, triton=(spec,), fill=False, extras=(), requirements=(), libraries=())
+            settings = replace(columns.without_packages(self._settings), triton=(spec,), fill=False)
             with suppress(CompatError):  # then the failures stay without an answer
                 plan = await in_thread(functools.partial(environments.plan, settings, "compile", None))
                 built = await self._tryout.provide(plan.columns[0])

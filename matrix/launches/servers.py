@@ -1,4 +1,4 @@
-"""A warm worker of one environment and platform, which tries launches and is replaced when one ends it."""
+"""Runs servers. Each is a warm worker of one environment and platform, and is replaced when a launch ends it."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _OUR_STAGES = ("import", "setup", "test", "check")
 
 @dataclass(frozen=True)
 class Attempt:
-    """What came of one try."""
+    """An attempt is what came of one try."""
 
     result: Result  # as if the launch were a case
     tried: Tried | None = None  # None if the kernel did not run to its end
@@ -58,13 +58,13 @@ class Servers:
         return Server(built, self.writer(built.record, platform), job, self._new_worker)
 
     def interpreter(self, builds: Sequence[Built], platform: Platform) -> Server | None:
-        """That of the newest build, to be started only if it is asked."""
+        """Return a server for the newest build's interpreter, which is started only if it is asked."""
         if platform.mode != "gpu" or not builds:
             return None
         return self.helper(max(builds, key=lambda each: age(each.record)), Platform("interpret", platform.target))
 
     def helper(self, built: Built, platform: Platform) -> Server:
-        """Its faults are not the environment's."""
+        """Return a server whose faults are not recorded as the environment's."""
         return self.new(replace(built, record=msgspec.structs.replace(built.record)), platform)
 
     def writer(self, environment: Environment, platform: Platform) -> Writer:
@@ -79,16 +79,16 @@ class Server:
         self.built, self.writer = built, writer
         self.environment = built.record
         self._job, self._new_worker = job, new_worker
-        self.unfit = False  # its Triton has no interpreter that can be used
+        self.lacks_interpreter = False  # it is to interpret, and its Triton cannot
         self._worker: Worker | None = None
-        self._keeps = False  # outputs on the GPU
-        self._starting, self._turn = asyncio.Lock(), asyncio.Lock()
+        self._keeps = False  # whether it holds outputs on the GPU
+        self._starting, self._busy = asyncio.Lock(), asyncio.Lock()
         gpus = writer.platform.gpus
         # It sees every card that the program does.
         self._gpu = replace(gpus[0], index=",".join(gpu.index for gpu in gpus)) if gpus else None
 
     async def start(self) -> Worker | None:
-        """None if the environment does not work, which its record then says."""
+        """Return the running worker, or None if the environment does not work, which its record then says."""
         async with self._starting:
             if self._worker is not None and not self._worker.alive:
                 await self.close()
@@ -97,8 +97,9 @@ class Server:
                 facts = await self._worker.start(self.built, self._job, self._gpu)
                 try:
                     case_list(facts, self.writer, {})
-                    self.environment.ptxas = facts.all(events.Started)[0].ptxas
-                    self.unfit = self._job.mode == "interpret" and bool(facts.all(events.Started)[0].unfit)
+                    started = facts.all(events.Started)[0]
+                    self.environment.ptxas = started.ptxas
+                    self.lacks_interpreter = self._job.mode == "interpret" and bool(started.unfit)
                 except BrokenEnvironment as error:
                     self.environment.error = str(error)
                     await self.close()
@@ -108,15 +109,18 @@ class Server:
         await self.start()
 
     def untried(self, launch: Launch) -> Result:
-        """Where a launch stands before its first try."""
+        """Return where a launch stands before its first try."""
         if not launch.gaps:
             return self.writer.blank("", "compiled")
         return self.writer.unobserved("", f"{launch.name} cannot be tried without its program: {launch.gaps[0]}")
 
     async def ask(self, request: Try, seconds: float | None = None) -> Attempt:
-        """`seconds` lowers `--timeout`. Without a GPU, each try is a fork, and many can run at once."""
+        """Make a try, within `seconds` if that is less than `--timeout`.
+
+        Without a GPU each try is a fork, and many can run at once.
+        """
         assert request.launch is not None
-        async with self._turn if self._gpu else asyncio.Lock():
+        async with self._busy if self._gpu else asyncio.Lock():
             if (worker := await self.start()) is None:
                 return Attempt(self.writer.unobserved("", "The environment could not be used"))
             facts = await worker.run(msgspec.json.encode(request).decode(), lambda event: None, seconds=seconds)
@@ -136,8 +140,8 @@ class Server:
         return Attempt(_of_the_release(result, request.launch), tried if ran else None, tensors, crowded)
 
     async def let_go(self) -> None:
-        """Free what it has kept on the GPU."""
-        async with self._turn:
+        """Free what the server has kept on the GPU."""
+        async with self._busy:
             if self._gpu and self._keeps and self._worker is not None and self._worker.alive:
                 self._keeps = False
                 facts = await self._worker.run(msgspec.json.encode(Try(None)).decode(), lambda event: None)
@@ -158,7 +162,10 @@ class Server:
 
 
 def _of_the_release(result: Result, launch: Launch) -> Result:
-    """A failure outside Triton may come of the record, and a lack of memory of the program that waits beside it."""
+    """Return the result, or an `untested` one if its failure may not be the release's.
+
+    A failure outside Triton may come of the record, and a lack of memory may come of the program that waits beside it.
+    """
     failure = result.failure
     if result.standing == "fails" and failure and (failure.stage in _OUR_STAGES or CAUSES[failure.cause].retry):
         cause = CAUSES[failure.cause]

@@ -1,18 +1,17 @@
-"""The launches that a results folder holds, and their data if `--keep-data` kept them."""
+"""Reads the launches that a results folder holds, and their data if `--keep-data` kept them."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import accumulate
 from pathlib import Path
 
 from triton_compat.core.errors import CompatError, UsageError
 from triton_compat.core.model import Environment, Result, Results
 from triton_compat.core.ordering import environments_in_order
 from triton_compat.core.wording import listed
-from triton_compat.harness.protocol.launches import Buffer, Launch, padded
+from triton_compat.harness.protocol.launches import Buffer, Launch, offsets_of
 from triton_compat.matrix.launches.comparing import Data
 from triton_compat.matrix.verdicts.recorded import load_launches
 from triton_compat.reports.analysis import completeness
@@ -28,7 +27,7 @@ class Stored:
 
     @property
     def source(self) -> Data | str:
-        """Its data as a comparison asks for them, or the reason why there are none."""
+        """Return its data as a comparison asks for them, or the reason why there are none."""
         kept = self.data
         return "its data were not kept" if kept is None else lambda _: asyncio.sleep(0, kept)
 
@@ -43,7 +42,7 @@ class Recording:
 
 
 def read(folder: Path) -> Recording:
-    """Each case's launches come from one environment: the newest in which it went best."""
+    """Read a folder's launches. Those of each case come from the newest environment in which it went best."""
     results = load(folder)
     if not any(run.records_launches for run in results.runs):
         raise UsageError(
@@ -58,7 +57,7 @@ def read(folder: Path) -> Recording:
     found: dict[str, Stored] = {}
     open_cases = []
     for case, cells in of_case.items():
-        best = max(cells, key=lambda cell: (bool(cell.recorded), *_merit(cell), order.index(cell.environment)))
+        best = max(cells, key=lambda cell: (bool(cell.recorded), *_rank(cell), order.index(cell.environment)))
         whole = best.run in kernels_are_cases or best.standing == "holds" or best.sampled
         if not (whole and best.recorded) and not all(cell.idle for cell in cells):
             open_cases.append(case)
@@ -78,11 +77,11 @@ def read(folder: Path) -> Recording:
 
 
 def spec_of(environment: Environment) -> str:
-    """Its build of Triton, as --triton takes it."""
+    """Return an environment's build of Triton, as --triton takes it."""
     return f"{environment.distribution}=={environment.triton}"
 
 
-def _merit(cell: Result) -> tuple[bool, bool, bool]:
+def _rank(cell: Result) -> tuple[bool, bool, bool]:
     return cell.standing == "holds" or cell.sampled, cell.mode == "gpu", cell.mode == "compile"
 
 
@@ -94,12 +93,12 @@ def _unseen(results: Results, cases: list[str]) -> list[str]:
 
 
 def _data(folder: Path, cell: Result, launch: Launch) -> list[Buffer] | None:
-    """One file holds its storages, one after another."""
+    """Return the launch's kept storages, which lie one after another in one file."""
     sizes = [storage.size for storage in launch.storages]
     if launch.id not in cell.data:
         return None if sizes else []
     path = (folder / cell.data[launch.id]).absolute()
-    offsets = list(accumulate(map(padded, sizes), initial=0))
+    offsets = offsets_of(sizes)
     if path.stat().st_size != offsets[-1]:
         return None
     return [Buffer(size, file=str(path), offset=offset) for size, offset in zip(sizes, offsets, strict=False)]

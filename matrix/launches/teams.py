@@ -1,4 +1,7 @@
-"""The servers of one platform. A team has one for each environment, and compares one launch at a time."""
+"""Keeps the servers of one platform in teams.
+
+A team has one for each environment, and compares one launch at a time.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,10 @@ _MEBIBYTES_A_SERVER = 5000  # its context takes about 600, and the rest is left 
 
 
 class Teams:
-    """`environments` are in the order in which they make a launch. Each has the record that says if it is broken."""
+    """Starts and lends the teams of one platform.
+
+    `environments` are in the order in which they make a launch. Each has the record that says if it is broken.
+    """
 
     def __init__(
         self, environments: Sequence[tuple[Built, Environment]], platform: Platform, servers: Servers, cores: int
@@ -39,19 +45,19 @@ class Teams:
         self._at_once = 1 if platform.gpus else cores  # without a GPU each try is a fork, so one team does for all
 
     def spare(self) -> Teams:
-        """One more team, which is started when it is first needed."""
+        """Return one more team, which is started when it is first needed."""
         return Teams([(self.built[each.id], each) for each in self._records], self.platform, self._servers, 1)
 
     def blank(self, environment: str) -> Result:
-        """Of a launch that has been compiled there, and no more."""
+        """Return the result of a launch that has been compiled there, and no more."""
         return self._servers.writer(self.built[environment].record, self.platform).blank("", "compiled")
 
     def usable(self) -> dict[str, Environment]:
-        unfit = {name for team in self._teams for name, server in team.items() if server.unfit}
-        return {each.id: each for each in self._records if each.error is None and each.id not in unfit}
+        unusable = {name for team in self._teams for name, server in team.items() if server.lacks_interpreter}
+        return {each.id: each for each in self._records if each.error is None and each.id not in unusable}
 
     def start_for(self, workers: int) -> None:
-        """While these collect their tests. The first team starts with them, and the rest when it is ready."""
+        """Start teams while the workers collect their tests: the first at once, and the rest when it is ready."""
 
         def start_the_rest(first: asyncio.Task[None]) -> None:
             while not first.cancelled() and len(self._teams) < min(self._most, workers // 2):
@@ -75,7 +81,7 @@ class Teams:
 
     @asynccontextmanager
     async def one(self) -> AsyncIterator[dict[str, Server]]:
-        """Another team is started for each launch that would wait, as far as there is room."""
+        """Lend a team. Another is started for each launch that would wait, as far as there is room."""
         self._waiting += 1
         coming = self._idle.qsize() + sum(not each.done() for each in self._starting)
         if self._waiting > coming and len(self._teams) < self._most:

@@ -1,4 +1,4 @@
-"""From what was measured of a case's launches to the times in its cell on one release. Pure functions."""
+"""Works out the times in a cell, from what was measured of its launches."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _OTHER_CHOICE = "this release's autotuner would choose another configuration, wh
 
 
 class OnSide(NamedTuple):
-    """What one release made of a launch."""
+    """This is what one release made of a launch."""
 
     side: str
     measures: Measures
@@ -44,7 +44,10 @@ def on_each_side(measures: Measures, results: Mapping[str, Result]) -> dict[str,
 def of_cell(
     launches: Sequence[Timed], own: str, earlier: Sequence[str], failing: Container[str] = ()
 ) -> list[LaunchTime]:
-    """Each launch is compared with the first of `earlier` that can run it. The case fails on those in `failing`."""
+    """Return the times on `own`, each compared with the first of `earlier` that can run its launch.
+
+    The case fails on the releases in `failing`. An autotuner's call has the time of its fastest configuration on each.
+    """
     calls: dict[object, list[Timed]] = defaultdict(list)
     for each in launches:
         calls[(each.launch.name, each.launch.tuning) if each.launch.tuning else each.launch.id].append(each)
@@ -92,7 +95,7 @@ def _compare(time: LaunchTime, then: OnSide, now: OnSide) -> None:
 
 
 def _between(one: Measures, other: Measures) -> float:
-    """How far two comparisons of one launch are apart, on a release that took part in both."""
+    """Return how far two comparisons of one launch are apart, on a release that took part in both."""
     pairs = ((one.time_of(side), other.time_of(side)) for side in one.sides)
     return max((abs(first.seconds - second.seconds) for first, second in pairs if first and second), default=0.0)
 
@@ -106,7 +109,7 @@ def _tries(call: Sequence[Timed], side: str) -> Iterator[OnSide]:
 
 
 def _fastest(call: Sequence[Timed], side: str) -> OnSide | None:
-    """The time of a kernel that gives wrong numbers is nothing to compare with."""
+    """Return a side's fastest configuration. The time of one that gives wrong numbers is nothing to compare with."""
     right = (each for each in _tries(call, side) if each.seconds and each.result.standing != "fails")
     return min(right, key=lambda each: each.seconds or 0.0, default=None)
 
@@ -117,7 +120,7 @@ def _fails(call: Sequence[Timed], side: str, failing: Container[str]) -> bool:
 
 
 def _choices_differ(call: Sequence[Timed], own: str, earlier: Sequence[str]) -> bool:
-    """Whether the earlier release's choice is clearly not the best here."""
+    """Tell whether the earlier release's choice is clearly not the best here."""
     now, then = _fastest(call, own), next(filter(None, (_fastest(call, side) for side in earlier)), None)
     best, borrowed = now and now.measures.time_of(own), then and then.measures.time_of(own)
     return best is not None and then is not None and not (borrowed and borrowed.agrees_with(best))

@@ -35,15 +35,16 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import Platform
 from triton_compat.matrix.verdicts.recorded import save_launches
 from triton_compat.matrix.verdicts.writer import Writer
+from triton_compat.reports.analysis.drift import is_anchor
 from triton_compat.reports.attachments import attach
 
-MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # by --keep-data: of one launch, and of all
+MOST_KEPT_BYTES, MOST_KEPT_IN_ALL = 256 << 20, 4 << 30  # --keep-data keeps this much of one launch, and of all
 Tell = Callable[[str], None]
 
 
 @dataclasses.dataclass(frozen=True)
 class OldVersion:
-    """The kernel that `--against` holds, set to use the new launch's storages."""
+    """This is the kernel that `--against` holds, set to use the new launch's storages."""
 
     built: Built
     launch: Launch
@@ -102,7 +103,7 @@ class Tryout:
         return await in_thread(lambda: self._in_use.enter_context(store.provide(column)))
 
     async def warm_up(self) -> None:
-        await together(self.live_server(each).warm_up() for each in self.built if self.live)
+        await together(self._server(each, self.live).warm_up() for each in self.built if self.live)
         await self._foreseen.warm_up()
 
     def foresee(self, launch: Launch) -> None:
@@ -111,9 +112,10 @@ class Tryout:
     async def run(
         self, offer: Offer, data: Data | str, anchor: Built | None, old: OldVersion | str | None = None
     ) -> list[int]:
-        """On the platform where kernels run. `data` and `old` may be the reason why there is none.
+        """Compare a launch on the platform where kernels run, and return the numbers of its blank storages.
 
-        Returns the storages that were blank. If the launch is offered again, the worse of the two results stands.
+        `data` and `old` may each be the reason why there is none. If the launch is offered again, the worse of the two
+        results stands.
         """
         assert self.live is not None
         launch, measured = self.launches[offer.launch.id], self._measures[offer.launch.id]
@@ -127,16 +129,17 @@ class Tryout:
             measured.append(_Measured(measures, anchor.record.id if anchor else None, old))
         return measured[-1].measures.examined.zeros
 
+    def named_anchor(self) -> Built | None:
+        """Return the build that `--anchor` names, if it was given."""
+        wanted = self._settings.anchor
+        return next((each for each in self.built if wanted and is_anchor(each.record, wanted)), None)
+
     def origin_of(self, launch: Launch) -> Built | None:
-        """The release on which the program made it."""
+        """Return the release on which the program made the launch."""
         return next((each for each in self.built if spec_of(each.record) == launch.triton), None)
 
-    def live_server(self, built: Built) -> Server:
-        assert self.live is not None
-        return self._server(built, self.live)
-
     async def compile_all(self) -> None:
-        """For the targets that are only compiled for. Each worker holds torch in memory, so few live at a time."""
+        """Compile every launch for the targets that do not run. Each server holds torch, so few live at a time."""
         await together([self._foreseen.close(), *(server.close() for server in self._servers.values())])
         if self._compiled and self.launches:
             targets = ", ".join(each.target.name for each in self._compiled)
@@ -163,9 +166,9 @@ class Tryout:
         await server.close()
 
     def unproven(self) -> list[Launch]:
-        """Those that fail, and have not shown anywhere that their record is sound."""
+        """Return the launches that fail, and have not shown anywhere that their record is sound."""
         for launch in self.launches.values():
-            self._settle(launch)
+            self._judge(launch)
         return [
             launch
             for launch, tries in ((each, self._tries[key]) for key, each in self.launches.items())
@@ -180,19 +183,22 @@ class Tryout:
         self._in_use.close()
 
     def results(self, recorded: cells.BatchKey | None, unseen: Sequence[str], command: str, complete: bool) -> Results:
-        """`recorded` is where the program made the launches, and `unseen` says why it may have others."""
+        """Return the results.
+
+        `recorded` is where the program made the launches, and `unseen` why it may have others.
+        """
         folder, platforms = self._settings.out, [*filter(None, [self.live]), *self._compiled]
         of_case: dict[str, list[Launch]] = defaultdict(list)
         for launch in self.launches.values():
             of_case[case_of(launch)].append(launch)
-            self._settle(launch)
+            self._judge(launch)
         saved = {case: save_launches(folder, launches) for case, launches in of_case.items()}
         found = []
         for environment, platform in itertools.product(self._environments, platforms):
             writer = self._factory.writer(environment, platform)
             why = "The environment could not be used" if environment.error else "The run was interrupted"
             for case, launches in of_case.items():
-                tried = [(each, self._settled(each, writer, recorded, why)) for each in launches]
+                tried = [(each, self._result_in(each, writer, recorded, why)) for each in launches]
                 data = {each.id: self._data[each.id] for each in launches if each.id in self._data}
                 timed = self._times(launches, environment.id) if platform.mode == "gpu" else []
                 found.append(replace(cells.cell(case, tried), recorded=saved[case], data=data, times=timed))
@@ -226,21 +232,27 @@ class Tryout:
         return Results(runs=[run], environments=self._environments, results=found)
 
     def _times(self, launches: Sequence[Launch], environment: str) -> list[LaunchTime]:
-        """Against the old version, or else the anchor. The oldest release stands in where that cannot run a launch."""
+        """Return the times against the old version, or else the anchor.
+
+        The oldest release takes the anchor's place for a launch that the anchor cannot run.
+        """
         anchors = {each.anchor for launch in launches for each in self._measures[launch.id]}
         order = [each.id for each in sorted(self._environments, key=lambda each: (each.id not in anchors, age(each)))]
         earlier = [OLD_VERSION] if self._settings.against else order[: order.index(environment)]
         timed = [times.Timed(each, each.runs, self._timed.get(each.id, {})) for each in launches]
         return times.of_cell(timed, environment, earlier)
 
-    def _settled(self, launch: Launch, writer: Writer, recorded: cells.BatchKey | None, why_not: str) -> Result:
+    def _result_in(self, launch: Launch, writer: Writer, recorded: cells.BatchKey | None, why_not: str) -> Result:
         tries = self._tries[launch.id]
         if writer.place not in tries:
             return writer.unobserved("", why_not)
-        return cells.settled(launch, tries, writer.place, recorded)
+        return cells.unless_in_doubt(launch, tries, writer.place, recorded)
 
-    def _settle(self, launch: Launch) -> None:
-        """Its results where it ran. They depend on the count of its calls, and on how the command has ended."""
+    def _judge(self, launch: Launch) -> None:
+        """Store a launch's results where it ran.
+
+        They depend on the count of its calls, and on how the command ended.
+        """
         measured = self._measures[launch.id]
         measured = [each for each in measured if not each.measures.unfit] or measured
         own = self.origin_of(launch)
@@ -264,7 +276,7 @@ class Tryout:
         keeps = wanted and size <= min(MOST_KEPT_BYTES, MOST_KEPT_IN_ALL - self._kept_bytes)
         self._not_kept += wanted and not keeps
         self._interpreter = self._interpreter or self._factory.interpreter(self.built, self.live)
-        servers = {name: self.live_server(each) for name, each in builds.items()}
+        servers = {name: self._server(each, self.live) for name, each in builds.items()}
         device = offer.device if any(gpu.index == offer.device for gpu in self.live.gpus) else None
         own = dataclasses.replace(offer, launch=launch, device=device)
         siblings = self._tuned[launch.name, launch.tuning] if launch.tuning else []
@@ -286,7 +298,7 @@ class Tryout:
 
 
 def _results(measures: Measures, trust: Trust, old: OldVersion | str | None) -> dict[str, Result]:
-    """No test vouches for these launches, so each must have been compared with what was asked for."""
+    """Return a launch's results. No test vouches for it, so it must have been compared with what was asked for."""
     name, results = measures.launch.name, findings.results(measures, trust)
     for side in measures.ran:
         if isinstance(old, str):

@@ -1,4 +1,4 @@
-"""From the turns that a side had at a launch to its time. Pure functions.
+"""Works out a side's time from the turns that it had at a launch.
 
 A GPU runs one process at a time, for a millisecond or two each. So a short run has the card to itself, and one that
 another process did interrupt is far too long. The fast runs of a turn, and the fast turns of a side, are the true ones.
@@ -12,8 +12,9 @@ from typing import NamedTuple
 BUSY, THROTTLED, UNSTEADY = "the card was busy", "the card was throttled", "its time varies from run to run"
 # The GPU's clock ticks coarsely, and one process may be a little slower than another. No number of turns removes that.
 _LEAST_SHARE, _LEAST_SECONDS = 0.005, 1.5e-7
-STEADY, ROUGH = 0.015, 0.04  # spreads, as shares of the time
-_UNSTEADY_SHARE = 0.25
+# These are spreads, as shares of the time. Turns stop within the first, and beyond the second the card is claimed.
+STEADY, ROUGH = 0.015, 0.04
+_UNSTEADY_SHARE = 0.25  # a time whose turns stay this far apart is unclear
 
 
 class Turn(NamedTuple):
@@ -43,7 +44,10 @@ class SideTime(NamedTuple):
 
 
 def time_of(turns: Sequence[Turn]) -> SideTime:
-    """If half of the turns were spoilt, the others may only have been lucky in the test for that."""
+    """Return the time of the fastest turn.
+
+    It is unclear if half were spoilt, as the others may only have seemed good.
+    """
     good = [each for each in turns if not each.spoilt]
     best, *others = sorted(good or turns, key=lambda each: each.typical)
     spread = max([best.typical - min(best.seconds), *(each.typical - best.typical for each in others[:1])])
@@ -54,6 +58,6 @@ def time_of(turns: Sequence[Turn]) -> SideTime:
 
 
 def is_settled(times: Collection[SideTime], share: float) -> bool:
-    """Times that agree do not do so by chance. A difference must be seen twice."""
+    """Tell whether the times need no more turns. Times do not agree by chance, but a difference must be seen twice."""
     agree = all(one.agrees_with(other) for one in times for other in times)
     return all(each.is_within(share) and (agree or each.turns > 1) for each in times)
