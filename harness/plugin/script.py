@@ -24,7 +24,7 @@ from triton_compat.harness.protocol import children, events
 from triton_compat.harness.protocol.job import Job, Script
 
 
-class ScriptRun:
+class ScriptCase:
     """Runs one script and ends the process, also in gpu mode, so that nothing that it sets reaches the next."""
 
     def __init__(self, job: Job, case: str, at_its_end: Callable[[], None]) -> None:

@@ -70,10 +70,10 @@ def main(folder: Path) -> None:
     _follow_children(job, folder)
     launches.install(job)
     if job.scripts:
-        from triton_compat.harness.plugin.script import ScriptRun
+        from triton_compat.harness.plugin.script import ScriptCase
 
         recorder.emit(events.Collected(job.root, list(job.scripts)))
-        dispatcher.serve(lambda case: ScriptRun(job, case, children.notice_survivors).run())
+        dispatcher.serve(lambda case: ScriptCase(job, case, children.notice_survivors).run())
     observer.seed("collection")
     collection = Collection(job)
     try:

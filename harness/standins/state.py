@@ -38,11 +38,11 @@ class Site:
     failing: bool = False  # the answer that failed a check last time, which is tried first
     guesses: int = 0
     sets_variables: bool = False  # and nothing else, as it did last time
-    proofs: dict[object, Proof] = field(default_factory=dict)  # by call stack
+    shortcuts: dict[object, Shortcut] = field(default_factory=dict)  # by call stack
 
 
 @dataclass
-class Proof:
+class Shortcut:
     """This is what came of trying a branch. Nothing else had a say in it, so it holds in later rounds too."""
 
     rounds: int  # how often the branch has been reached

@@ -248,7 +248,7 @@ class LaunchComparison:
             return
         for side in (measures.steady[group][0] for group in groups if group != OLD_VERSION):
             tried = (await self._try(side, start=start, compare={OLD_VERSION: old.outputs})).tried
-            if tried is None or not measures.gap(tried.apart[OLD_VERSION]).agrees:
+            if tried is None or not measures.deviation(tried.apart[OLD_VERSION]).agrees:
                 return
         why = "only where one of them stores nothing, and the tensor held the right values already"
         measures.sides[OLD_VERSION] = replace(self.sides[OLD_VERSION], inexact=why)
@@ -262,17 +262,17 @@ class LaunchComparison:
             return False
         side, compare = self._measures.steady[group][0], {group: self._kept[group]}
         tried = (await self._try(side, launch=sibling.launch, compare=compare)).tried
-        return tried is not None and self._measures.gap(tried.apart[group], group).kind == "none"
+        return tried is not None and self._measures.deviation(tried.apart[group], group).kind == "none"
 
     async def _vary(self, group: str) -> None:
         """Try the launch with other warps. A second variant is made only if the first disagrees."""
         measures = self._measures
         for options in self._other_warps():
             variant = await self._try_variant(group, options)
-            if variant and measures.gap(variant.apart[group], group).kind != "none":
+            if variant and measures.deviation(variant.apart[group], group).kind != "none":
                 await self._measure_rounding()
             variants = measures.variants.get(group, [])
-            if len(variants) == 2 or (variant and measures.gap(variant.apart[group], group).kind != "large"):
+            if len(variants) == 2 or (variant and measures.deviation(variant.apart[group], group).kind != "large"):
                 return
 
     def _other_warps(self) -> list[Config]:
@@ -338,7 +338,7 @@ class LaunchComparison:
             for group, variants in measures.variants.items()
             if variants
             and measures.examined.any_warps
-            and measures.gap(variants[0].apart[group], group).kind == "large"
+            and measures.deviation(variants[0].apart[group], group).kind == "large"
         ]
         apart = "large" in measures.kinds()
         if not (apart or odd or any(map(measures.race, measures.noise))):

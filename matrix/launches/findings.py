@@ -52,7 +52,7 @@ def unless_blank(result: Result, measures: Measures, calls: int) -> Result:
 
 def _ran(measures: Measures, side: str) -> Result:
     group = next(group for group, sides in measures.groups.items() if side in sides)
-    varied = any(measures.gap(each.apart[group], group).agrees for each in measures.variants.get(group, ()))
+    varied = any(measures.deviation(each.apart[group], group).agrees for each in measures.variants.get(group, ()))
     varied |= measures.as_its_sibling
     others = [
         other
@@ -67,11 +67,13 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
     if conclusion is None:
         return result
     assert result.launches is not None
-    gap, kernel, outcome = conclusion.gap, result.kernels[0], conclusion.outcome
+    deviation, kernel, outcome = conclusion.deviation, result.kernels[0], conclusion.outcome
     against = None if conclusion.against == OLD_VERSION else conclusion.against
-    figures = (float(f"{figure:.2g}") for figure in (gap.distance, gap.explained))
+    figures = (float(f"{figure:.2g}") for figure in (deviation.distance, deviation.explained))
     text = _in_words(conclusion, measures)
-    finding = Finding(outcome, measures.launch.id, kernel.name, kernel.config, text, gap.argument, against, *figures)
+    finding = Finding(
+        outcome, measures.launch.id, kernel.name, kernel.config, text, deviation.argument, against, *figures
+    )
     if outcome == "unjudged":
         return without_answer(result, finding.message)
     counts = {"compared": 1, "drifted": int(outcome == "drifted"), "wrong": int(outcome == "wrong")}
@@ -95,7 +97,7 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
 
 def _in_words(conclusion: Conclusion, measures: Measures) -> str:
     """Return the words of a finding, which follow the names of the argument and the kernel."""
-    gap = conclusion.gap
+    deviation = conclusion.deviation
     if conclusion.race:
         other = "in other runs on the same data"
     elif conclusion.options:
@@ -104,10 +106,14 @@ def _in_words(conclusion: Conclusion, measures: Measures) -> str:
         other = f"in its {OLD_VERSION}"
     else:
         other = f"on {_name(measures, str(conclusion.against))}"
-    text = f"gets other values than {other}: they differ by {percent(gap.distance)}"
+    text = f"gets other values than {other}: they differ by {percent(deviation.distance)}"
     if conclusion.outcome == "unjudged":
-        return f"{text}, but {gap.why}"
-    text += f", and rounding explains {percent(gap.explained)}" if gap.explained else ", and no rounding explains it"
+        return f"{text}, but {deviation.why}"
+    text += (
+        f", and rounding explains {percent(deviation.explained)}"
+        if deviation.explained
+        else ", and no rounding explains it"
+    )
     if conclusion.outcome == "wrong" and not conclusion.race:
         return f"{text}. That result is trusted because {conclusion.reason}"
     return f"{text}. {conclusion.reason}" if conclusion.options else text

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from triton_compat.core.model import OLD_VERSION, Config, Outcome, config_text
-from triton_compat.matrix.launches.gaps import Gap
+from triton_compat.matrix.launches.deviations import Deviation
 from triton_compat.matrix.launches.measures import FIRST_VARIANT, Measures
 
 _OUTCOMES: dict[str, Outcome] = {"large": "wrong", "small": "drifted", "unknown": "unjudged"}
@@ -28,7 +28,7 @@ class Trust:
 
 class Conclusion(NamedTuple):
     outcome: Outcome
-    gap: Gap
+    deviation: Deviation
     against: str | None  # the side whose result is trusted in its place
     reason: str = ""  # why that side is trusted
     options: Config | None = None  # it differs from its own result with these
@@ -41,19 +41,19 @@ def judge(measures: Measures, trust: Trust) -> dict[str, Conclusion]:
     weights = {group: _evidence(measures, group, trust) for group in groups}
     trusted = max(weights, key=lambda group: list(weights[group].values()), default=None)
     for side in measures.noise:
-        if gap := measures.race(side):
-            found[side] = Conclusion("wrong", gap, trusted and groups[trusted][0], race=True)
+        if deviation := measures.race(side):
+            found[side] = Conclusion("wrong", deviation, trusted and groups[trusted][0], race=True)
     if trusted is None:
         return found
     for group, sides in groups.items():
-        gap = measures.between(group, trusted)
+        deviation = measures.between(group, trusted)
         reason = next((why for why, weight in weights[trusted].items() if weight != weights[group][why]), "")
-        if gap.kind == "large" and (doubt := _doubt(measures, group, trusted, reason, trust)):
-            gap = gap.unknown(doubt)
-        if gap.kind == "unknown" and not (reason and {trust.anchor, OLD_VERSION} & {*groups[trusted]}):
-            found |= dict.fromkeys(groups[trusted], Conclusion("unjudged", gap, sides[0]))
-        if gap.kind != "none":
-            found |= dict.fromkeys(sides, Conclusion(_OUTCOMES[gap.kind], gap, groups[trusted][0], reason))
+        if deviation.kind == "large" and (doubt := _doubt(measures, group, trusted, reason, trust)):
+            deviation = deviation.unknown(doubt)
+        if deviation.kind == "unknown" and not (reason and {trust.anchor, OLD_VERSION} & {*groups[trusted]}):
+            found |= dict.fromkeys(groups[trusted], Conclusion("unjudged", deviation, sides[0]))
+        if deviation.kind != "none":
+            found |= dict.fromkeys(sides, Conclusion(_OUTCOMES[deviation.kind], deviation, groups[trusted][0], reason))
     if measures.kinds() <= {"none", "small"} and not trust.known_good:
         for own in filter(None, (_against_itself(measures, group) for group in groups)):
             found |= {
@@ -71,7 +71,7 @@ def _evidence(measures: Measures, group: str, trust: Trust) -> dict[str, int]:
     sides = set(groups[group])
     alike = [side for other in groups if measures.between(group, other).agrees for side in groups[other]]
     builds = {(it.distribution, it.triton) for it in (measures.sides[s].environment for s in alike if s != OLD_VERSION)}
-    interpreted = group in measures.interpreted and measures.gap(measures.interpreted[group], group).agrees
+    interpreted = group in measures.interpreted and measures.deviation(measures.interpreted[group], group).agrees
     changes = any(measures.variant_agrees(group, other) for other in groups)
     presumed = trust.suspect not in alike
     return {
@@ -104,13 +104,15 @@ def _against_itself(measures: Measures, group: str) -> Conclusion | None:
     if not variants or not measures.examined.any_warps:
         return None
     first, *others = variants
-    if (gap := measures.gap(first.apart[group], group)).kind != "large":
+    if (deviation := measures.deviation(first.apart[group], group)).kind != "large":
         return None
     for other in others:
-        if measures.gap(other.apart[group], group).agrees:
+        if measures.deviation(other.apart[group], group).agrees:
             return Conclusion(
-                "warning", gap, None, f"{config_text(other.options)} agrees with the launch", first.options
+                "warning", deviation, None, f"{config_text(other.options)} agrees with the launch", first.options
             )
-        if measures.gap(other.apart[FIRST_VARIANT], group).agrees:
-            return Conclusion("wrong", gap, None, f"{config_text(other.options)} gives it too", first.options)
-    return Conclusion("drifted", gap, None, "Either one is miscompiled, or the kernel needs its options", first.options)
+        if measures.deviation(other.apart[FIRST_VARIANT], group).agrees:
+            return Conclusion("wrong", deviation, None, f"{config_text(other.options)} gives it too", first.options)
+    return Conclusion(
+        "drifted", deviation, None, "Either one is miscompiled, or the kernel needs its options", first.options
+    )

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from triton_compat.core.model import Config, Environment, Result, Tensors
 from triton_compat.core.wording import percent
 from triton_compat.harness.protocol.launches import Distances, Launch, Tried, rounding
-from triton_compat.matrix.launches import gaps
-from triton_compat.matrix.launches.gaps import Gap
+from triton_compat.matrix.launches import deviations
+from triton_compat.matrix.launches.deviations import Deviation
 from triton_compat.matrix.launches.turns import SideTime, Turn, time_of
 
 FIRST_VARIANT = "first variant"  # what a later variant is also measured from
@@ -74,11 +74,11 @@ class Measures:
         turns = self.turns.get(self.binary_of(side)) if side in self.ran else None
         return time_of(turns) if turns else None
 
-    def race(self, side: str) -> Gap | None:
+    def race(self, side: str) -> Deviation | None:
         """Return how far a side's repeats are from each other, if nothing excuses that."""
         allowed = _RACE_ROUNDINGS * self.examined.rounding
         found = [
-            Gap("large", self.launch.name_of(number), distance, least)
+            Deviation("large", self.launch.name_of(number), distance, least)
             for number, distance in enumerate(() if self.examined.unordered else self.noise.get(side, ()))
             if not (storage := self.launch.storages[number]).mixed
             if distance is not None and distance > (least := allowed if rounding(storage.dtype) else 0.0)
@@ -91,45 +91,49 @@ class Measures:
         groups = {group: [side for side in sides if not self.race(side)] for group, sides in self.groups.items()}
         return {group: sides for group, sides in groups.items() if sides}
 
-    def kinds(self) -> set[gaps.Kind]:
+    def kinds(self) -> set[deviations.Kind]:
         return {self.between(*pair).kind for pair in combinations(self.steady, 2)}
 
-    def between(self, one: str, other: str) -> Gap:
+    def between(self, one: str, other: str) -> Deviation:
         if one == other:
-            return Gap("none")
-        gap = self.gap(self.apart[frozenset((one, other))], one, other)
+            return Deviation("none")
+        deviation = self.deviation(self.apart[frozenset((one, other))], one, other)
         excuses = [[self.sides[side].inexact for side in self.groups[group]] for group in (one, other)]
         why = next((each[0] for each in excuses if all(each)), None)
-        return gap.unknown(why) if why and not gap.agrees else gap
+        return deviation.unknown(why) if why and not deviation.agrees else deviation
 
-    def gap(self, distances: Distances, *groups: str) -> Gap:
-        """Return the gap of the storage that is furthest apart, allowing for the noise of `groups`."""
+    def deviation(self, distances: Distances, *groups: str) -> Deviation:
+        """Return the deviation of the storage that is furthest apart, allowing for the noise of `groups`."""
         found = [self._of(number, each, groups) for number, each in enumerate(distances) if each is not None]
-        gap = max(found, key=lambda each: each.severity, default=Gap("none"))
-        return gap.unknown(self.examined.ambiguous) if gap.kind != "none" and self.examined.ambiguous else gap
+        deviation = max(found, key=lambda each: each.severity, default=Deviation("none"))
+        return (
+            deviation.unknown(self.examined.ambiguous)
+            if deviation.kind != "none" and self.examined.ambiguous
+            else deviation
+        )
 
     def variant_agrees(self, group: str, to: str) -> bool:
         """Tell whether a variant of one group gives the result of another, which it is otherwise far from."""
         variants = self.variants.get(group, []) if self.between(group, to).kind == "large" else []
-        return any(self.gap(each.apart[to], group, to).agrees for each in variants)
+        return any(self.deviation(each.apart[to], group, to).agrees for each in variants)
 
     @property
     def held_with_other_warps(self) -> bool:
         firsts = [(group, variants[0]) for group, variants in self.variants.items() if variants]
-        return bool(firsts) and all(self.gap(it.apart[group], group).kind == "none" for group, it in firsts)
+        return bool(firsts) and all(self.deviation(it.apart[group], group).kind == "none" for group, it in firsts)
 
-    def _of(self, number: int, distance: float, groups: tuple[str, ...]) -> Gap:
+    def _of(self, number: int, distance: float, groups: tuple[str, ...]) -> Deviation:
         storage, name = self.launch.storages[number], self.launch.name_of(number)
         if storage.mixed or storage.addresses:
-            return Gap("unknown", name, distance, why="it holds addresses, or a tensor of another type")
+            return Deviation("unknown", name, distance, why="it holds addresses, or a tensor of another type")
         noisy = [side for group in groups for side in self.groups[group] if side in self.noise and not self.race(side)]
         noise = max((self.noise[side][number] or 0.0 for side in noisy), default=0.0)
         moved = max((each[number] or 0.0 for each in self.rounding), default=0.0)
         floor = self.examined.rounding
         update = (self.update and self.update[number]) or 1.0
-        gap = gaps.classify(name, distance, noise, moved, floor, bool(rounding(storage.dtype)), update)
-        if self.unmeasured and gap.kind != "none":
-            return gap.unknown("it could not be run again, to see how much of that is rounding")
-        if noise > max(gaps.LARGE, 4 * floor) and gap.kind != "large":
-            return gap.unknown(f"it changes by {percent(noise)} from one run to the next")
-        return gap
+        deviation = deviations.classify(name, distance, noise, moved, floor, bool(rounding(storage.dtype)), update)
+        if self.unmeasured and deviation.kind != "none":
+            return deviation.unknown("it could not be run again, to see how much of that is rounding")
+        if noise > max(deviations.LARGE, 4 * floor) and deviation.kind != "large":
+            return deviation.unknown(f"it changes by {percent(noise)} from one run to the next")
+        return deviation

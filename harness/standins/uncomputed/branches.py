@@ -42,13 +42,13 @@ def decide(subject: object, made_up: bool, is_our_check: bool = False) -> bool:
         return case.path.branch(subject)
     site = case.sites.setdefault((asker.f_code, asker.f_lasti, is_our_check), state.Site())
     stack = tuple((id(frame.f_code), frame.f_lasti) for frame in frames.up_to_the_test(asker))
-    proof = site.proofs.pop(stack, state.Proof(0))
-    rounds = proof.rounds = proof.rounds + 1
-    if rounds & (rounds - 1):  # a proof is still made anew in rounds 1, 2, 4, 8 and so on
-        site.proofs[stack] = proof
-        if proof.answer is not None:
-            return lookahead.remember(subject, proof.answer)
-        _leave_uncomputed(asker, proof.lines, proof.names)
+    shortcut = site.shortcuts.pop(stack, state.Shortcut(0))
+    rounds = shortcut.rounds = shortcut.rounds + 1
+    if rounds & (rounds - 1):  # a shortcut is still made anew in rounds 1, 2, 4, 8 and so on
+        site.shortcuts[stack] = shortcut
+        if shortcut.answer is not None:
+            return lookahead.remember(subject, shortcut.answer)
+        _leave_uncomputed(asker, shortcut.lines, shortcut.names)
         return made_up
     ends: dict[bool, list[End]] = {}
     by_variables = None
@@ -58,14 +58,14 @@ def decide(subject: object, made_up: bool, is_our_check: bool = False) -> bool:
                 return answer  # this process is the fork
             if all(end.kind == "failed-check" and end.snapshot is None for end in found):
                 if site.failing != answer:
-                    site.failing, site.proofs = answer, {}
+                    site.failing, site.shortcuts = answer, {}
                 if all(end.is_certain for end in found) and (is_our_check or statements.is_a_plain_test(asker)):
-                    site.proofs[stack] = state.Proof(rounds, not answer)
+                    site.shortcuts[stack] = state.Shortcut(rounds, not answer)
                 return lookahead.remember(subject, not answer)
             ends[answer] = found
         names, lines = _differing_variables(ends), scope.lines if scope.frame is asker else None
         if scope.extent == "statement" and lines and _only_assigns(asker, ends, names):
-            site.proofs[stack] = state.Proof(rounds, None, lines, names)
+            site.shortcuts[stack] = state.Shortcut(rounds, None, lines, names)
         if (settled := _settle(ends)) is not None:
             return settled
         if names and lines and not by_variables:
