@@ -70,7 +70,9 @@ def main(arguments: argparse.Namespace) -> int:
             say(f"It now fails in another way: {wording.outcome(unchanged.result)}")
         holding = requests.nearest_holding(cell, results)
         good = CostReference(f"on {describe(environment_of(holding, results))}", holding) if holding else None
-        search = Search(trials, request, unchanged, lambda trial: say(wording.tried(trial, unchanged)), good)
+        search = Search(
+            trials, request, unchanged, lambda trial: say(wording.tried(trial, unchanged, trials.launches)), good
+        )
         if not (found := search.run()):
             failure = unchanged.result.failure
             if good is None and CAUSES[failure.cause].tunable and failure.stage in COMPILER_STAGES:
@@ -111,7 +113,7 @@ def _win_back(trials: Trials, request: TrialRequest, unchanged: Trial, gpu: Gpu 
 
     def tell(trial: Trial, kernel: str) -> None:
         seconds = seconds_in(trial.result, [kernel])
-        say(wording.tried(trial, unchanged) + (f", {duration(seconds)}" if seconds else ""))
+        say(wording.tried(trial, unchanged, trials.launches) + (f", {duration(seconds)}" if seconds else ""))
 
     search = SpeedSearch(trials, request, unchanged, tell)
     if (best := search.run()) is None:

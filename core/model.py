@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 FORMAT = 1
-_LEAST_CHANGE = 0.03  # of a time
+_LEAST_CHANGE = 0.03  # a smaller change of a time is not reported: a release differs from itself by 1% in the median
 
 Mode = Literal["gpu", "compile", "interpret"]
 Verdict = Literal[

@@ -1,4 +1,8 @@
-"""Cases are written as their ids, and sorted into the default set and the full one."""
+"""Cases are written as their ids, and sorted into the default set and the full one.
+
+To add a case, add its id to a `@cases` list. A new kernel must keep to the language of Triton 2.0.0, and must not ask
+for Triton's version, so that its failures are those that a library would meet.
+"""
 
 import re
 from collections.abc import Sequence

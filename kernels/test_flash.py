@@ -41,6 +41,8 @@ def test_length(compare, compat_seed, length):
     compare(*both("causal"), *inputs.qkv(compat_seed, "fp16", 64, length, batch=1), sequence_length=length)
 
 
+# With torch 2.11 and Triton 3.2.0's own ptxas this is flaky: Inductor resets the wrong tensor for `reset_to_zero`
+# if an argument before it is None.
 @pytest.mark.needs_inductor
 @cases("mask, dtype, size, length", default=["causal-fp16-d64-n150"], full=["unmasked-bf16-d64-n256"])
 def test_torch_compile(compare, compat_seed, mask, dtype, size, length):

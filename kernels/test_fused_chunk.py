@@ -32,6 +32,8 @@ def test_length(compare, compat_seed, length):
     compare(fused_chunk_attention, reference, *tensors, names=NAMES, sequence_length=length)
 
 
+# The fp32 case is wrong with torch 2.11, which hands zeros to the backward pass of a function that ends in a `.to()`
+# that changes nothing: https://github.com/pytorch/pytorch/issues/180642
 @pytest.mark.needs_inductor
 @cases("dtype, size, length", default=["fp16-d128-n150"], full=["bf16-d64-n150", "fp32-d128-n256"])
 def test_torch_compile(compare, compat_seed, dtype, size, length):

@@ -1,4 +1,7 @@
-"""Hands the watcher the launches that Inductor makes with a launcher of its own."""
+"""Hands the watcher the launches that Inductor makes with a launcher of its own.
+
+They are then tried through `triton.jit`, which may specialise a kernel further than Inductor does.
+"""
 
 from __future__ import annotations
 

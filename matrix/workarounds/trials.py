@@ -57,6 +57,7 @@ class Trial:
 class Trials:
     def __init__(self, scratch: Path, width: int) -> None:
         self.width = width  # how many run at once
+        self.launches: list[LaunchSite] = []  # of all trials, since one may fail before it reaches what it changes
         self._folders = (scratch / str(number) for number in itertools.count())
 
     def run(self, *requests: TrialRequest) -> list[Trial]:
@@ -67,6 +68,7 @@ class Trials:
         async def one(place: int, request: TrialRequest) -> None:
             async with room:
                 trials[place] = await _run(request, next(self._folders))
+                self.launches += trials[place].launches
 
         run_until_interrupted(together(itertools.starmap(one, enumerate(requests))))
         return [

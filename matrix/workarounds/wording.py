@@ -10,6 +10,7 @@ from pathlib import Path
 from triton_compat.core.causes import CAUSES, advice_after
 from triton_compat.core.model import Result
 from triton_compat.core.wording import counted, first_line, listed
+from triton_compat.harness.protocol.changes import LaunchSite
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.workarounds import costs, switches
 from triton_compat.matrix.workarounds.costs import CostReference, seconds_in
@@ -47,8 +48,8 @@ def outcome(result: Result) -> str:
     return f"{result.verdict} ({first_line(detail, 120)})" if detail else result.verdict
 
 
-def tried(trial: Trial, unchanged: Trial) -> str:
-    launches = trial.launches + unchanged.launches
+def tried(trial: Trial, unchanged: Trial, known: Sequence[LaunchSite]) -> str:
+    launches = [*trial.launches, *known]
     is_same = trial.result.failure is not None and outcome(trial.result) == outcome(unchanged.result)
     seen = "it fails as before" if is_same else outcome(trial.result)
     return f"  Tried to {', and '.join(in_words(trial.changes, launches))}: {seen}"

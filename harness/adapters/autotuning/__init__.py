@@ -3,6 +3,10 @@
 The autotuner prunes, skips and chooses as it would for a user. Before it times its first configuration, each gets a dry
 run, which stops at the compiler, and `probes` compiles what is left in forks. Only the timer is ours, and the moment at
 which a fatal configuration fails the case: after its siblings have been tried, so that they keep their verdicts.
+
+A release skips a configuration that is out of resources. From 3.0 it also skips one that fails a `tl.static_assert`,
+and from 3.3 one that ptxas refuses. Triton 2.0.0 raises a `TypeError` when only some configurations are out of
+resources, and gives configurations that differ only in warps or stages the first one's binary.
 """
 
 from __future__ import annotations
@@ -77,6 +81,7 @@ def observe(generation: Generation, job: Job) -> None:
 
 
 def _ignore_saved_results(tuner: Any, key: Any, configs: list[Any], benchmark: Function) -> bool:
+    """Tune afresh under `cache_results=True`, since a saved choice would leave the others without a verdict."""
     benchmark()
     return False
 

@@ -1,4 +1,8 @@
-"""Gives the dtypes that a GPU would: it plays CUDA's autocast, and the half-precision operations that the CPU lacks."""
+"""Gives the dtypes that a GPU would: it plays CUDA's autocast, and the half-precision operations that the CPU lacks.
+
+Autocast is applied to the function that the program calls, and not to the operations inside a composite one. So an
+intermediate result may have another dtype than on a GPU.
+"""
 
 from __future__ import annotations
 

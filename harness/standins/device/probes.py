@@ -2,6 +2,8 @@
 
 Those of the target's maker are there, and the other maker's are not. NVML answers its common questions. Any other use
 leaves the case without an answer, since what the program then chooses is not what it would on the card.
+
+Native code that looks for the driver by itself finds none.
 """
 
 from __future__ import annotations

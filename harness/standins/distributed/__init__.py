@@ -2,6 +2,8 @@
 
 torch's own process groups stay, over a backend that does nothing. The operators that they call are in `collectives`,
 which `mail` connects. Gloo could carry the numbers, but not which of them were never computed.
+
+This serves DDP, both kinds of FSDP, tensor parallelism and the collectives. `SyncBatchNorm` has no stand-in.
 """
 
 from __future__ import annotations
