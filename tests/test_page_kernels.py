@@ -115,7 +115,7 @@ def test_every_count_leads_to_a_list_of_its_size(show, real):
         link.click()
         expect(tab.locator("#kernel-table tr.launch").first).to_be_in_viewport()
         titles = tab.locator("#kernel-table tr.launch td").evaluate_all("all => all.map(it => it.title)")
-        sizes = [re.search(r"(\d+) alike", title) for title in titles if title.startswith(word)]
+        sizes = [re.search(r"(\d+)(?: of \d+)? alike", title) for title in titles if title.startswith(word)]
         assert sum(int(each[1]) if each else 1 for each in sizes) == int(link.text_content().split()[0])
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple, get_args
 
 from triton_compat.core.model import GENERATED, STANDING, LaunchOutcome, LaunchSummary, LaunchTime, Mode, Result
@@ -72,8 +72,7 @@ def opened(row: KernelRow) -> dict[str, Any]:
 def _line(launches: list[LaunchSummary]) -> dict[str, Any]:
     ordered = sorted(launches, key=lambda each: -_SEVERITY[each.outcome])
     return {
-        "outcomes": list(dict.fromkeys(each.outcome for each in ordered)),
-        "count": len(launches),
+        "outcomes": Counter(each.outcome for each in ordered),
         "calls": sum(each.calls for each in launches),
         "texts": list(dict.fromkeys(each.text for each in ordered if each.text))[:_MOST_REASONS],
     }

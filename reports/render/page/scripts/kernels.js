@@ -88,7 +88,7 @@ async function underKernel(kernel, layout) {
   const { launches, cases } = await unpack("kernels", kernel.index);
   const { shown } = layout;
   const heading = (text) => html("tr", { class: "heading" }, html("th", { colspan: shown.length + 1 }, text));
-  const outcomesOf = (launch) => shown.flatMap((column) => launch.columns[column.index]?.outcomes ?? []);
+  const outcomesOf = (launch) => shown.flatMap((column) => Object.keys(launch.columns[column.index]?.outcomes ?? {}));
   const order = Object.keys(OUTCOMES);
   const chosen = launches.filter((each) => outcomesOf(each).some((outcome) => !state.launches || outcome === state.launches));
   const gravity = (launch) => Math.max(...outcomesOf(launch).map((outcome) => order.indexOf(outcome)));
@@ -112,9 +112,12 @@ function launchLine({ site, arguments: given, columns: found }, layout) {
   const where = (own) => [...new Set(own.map(({ column }) => nameOf(column.environment)))].join(", ");
   const cell = (column) => {
     if (!found[column.index]) return html("td", { "aria-label": "not made here" });
-    const { outcomes, count, calls } = found[column.index];
-    const detail = [count > 1 && `${whole(count)} alike`, calls > count && counted(calls, "call")].filter(Boolean).join(", ");
-    return stateElement({ ...OUTCOMES[state.launches && outcomes.includes(state.launches) ? state.launches : outcomes[0]], detail }, column, layout);
+    const { outcomes, calls } = found[column.index];
+    const outcome = state.launches in outcomes ? state.launches : Object.keys(outcomes)[0];
+    const count = Object.values(outcomes).reduce((sum, each) => sum + each);
+    const share = outcomes[outcome] < count ? `${whole(outcomes[outcome])} of ` : "";
+    const detail = [count > 1 && `${share}${whole(count)} alike`, calls > count && counted(calls, "call")];
+    return stateElement({ ...OUTCOMES[outcome], detail: detail.filter(Boolean).join(", ") }, column, layout);
   };
   const name = html(
     "th",
