@@ -193,6 +193,16 @@ def test_a_slower_backward_pass_names_its_kernel(show):
     expect(opened(tab, "a", 1)).to_contain_text("The kernel that loses the most is grad_q")
 
 
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_advice_to_reproduce_comes_with_its_command_or_with_why_there_is_none(show, tmp_path, is_recorded):
+    results = table("3.2.0", {"f.py::a": "crash"})
+    launch = attach(tmp_path, "launches", b"{}", ".json") if is_recorded else None
+    results.results[0].failure = Failure("layout-assert", "llir", "it aborts", launch=launch)
+    panel = opened(show(results), "a", 0)
+    assert panel.locator("[data-command=reproduce]").count() == is_recorded
+    assert ("no launch was recorded" in panel.locator("dl").text_content()) != is_recorded
+
+
 def test_shared_memory_does_not_fall_where_a_crash_came_before_the_larger_kernel(show):
     results = table("3.1.0 3.2.0 3.6.0", {"f.py::a": "compiled crash compiled"})
     for result in results.results:

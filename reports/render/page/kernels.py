@@ -92,7 +92,7 @@ def _state(cell: KernelCell, mode: Mode) -> State:
     if doubts := cell.unexplained("wrong", "flaky") if outcomes["unjudged"] else 0:
         return State("partial", "may be wrong", f"in {counted(doubts, 'failing case')}")
     if cell.lacking:
-        return State("partial", "partial", f"{counted(cell.lacking, 'case')} stopped early")
+        return State("partial", "partial", f"unknown in {counted(cell.lacking, 'case')}")
     if outcomes["drifted"]:
         return State("drifted", "drifted", share)
     if doubts := cell.unexplained("drifted"):
