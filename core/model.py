@@ -74,6 +74,7 @@ class Failure(Struct):
     source: Source | None = None
     launch: str | None = None  # a file of the folder: what `reproduce` needs
     advice: str | None = None  # what to try, where more is known than the cause's own advice says
+    kernel_file: str = ""  # as `Kernel.file`
 
 
 class Code(Struct, frozen=True):
@@ -99,6 +100,7 @@ class Kernel(Struct):
     ran: bool | None = None  # on a GPU, whether or not its numbers were checked
     compile_seconds: float | None = None  # of processor time; null if Triton's cache had the binary
     code: Code | None = None
+    file: str = ""  # that defines it, since two files may use one name; empty in results that did not record it
 
 
 class Output(Struct):
@@ -157,6 +159,7 @@ class LaunchTime(Struct, omit_defaults=True):
     unclear: str | None = None  # why its time is missing, or not to be trusted
     same_binary: bool = False
     changes: list[str] = []  # how its binary differs from the one there, the costliest first
+    file: str = ""  # as `Kernel.file`
 
 
 Outcome = Literal["wrong", "drifted", "warning", "unjudged"]

@@ -21,12 +21,14 @@ from triton_compat.matrix.config.secrets import supply
 from triton_compat.matrix.config.specs import parse_triton
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.settings import Settings
-from triton_compat.reports.analysis.selection import select_cases
+from triton_compat.reports.analysis.selection import matching, select_cases
 
 
 def matching_cells(results: Results, case: str, triton: str, arch: str | None) -> list[Result]:
-    """Return the cells that a command's CASE, --triton and --arch select."""
-    cases, ids = select_cases(results, [case]), _environment_ids(results, triton)
+    """Return the cells that a command's CASE, --triton and --arch select. CASE may also name a kernel that fails."""
+    ids = _environment_ids(results, triton)
+    failing = {each.case for each in results.results if each.failure and each.failure.kernel == case}
+    cases = matching(case, {each.case for each in results.results}) or failing or select_cases(results, [case])
     cells = [result for result in results.results if result.case in cases and result.environment in ids]
     if arch is not None and not any(result.target == arch for result in cells):
         raise UsageError(f"{case} was not tested for {arch}, only for {listed(sorted({c.target for c in cells}))}")

@@ -213,11 +213,11 @@ def test_a_compiled_case_that_is_wrong_with_every_launch_in_agreement_points_at_
     assert (cell.verdict, "points at torch" in (cell.failure.advice or "")) == ("wrong", blamed)
 
 
-@pytest.mark.parametrize(("passed", "outcome"), [([], "unjudged"), (["c"], "agrees")])
-def test_agreement_says_nothing_of_a_launch_whose_case_is_wrong_on_every_release(passed, outcome):
+@pytest.mark.parametrize("passed", [[], ["c"]])
+def test_agreement_does_not_clear_a_launch_whose_case_is_wrong(passed):
     own = Result("case", "run", "a", "sm_90", "gpu", "wrong", Failure("wrong-numbers", "test", "not close"))
     tried = Result("", "run", "a", "sm_90", "gpu", "passed", launches=Launches(1, None, compared=1))
     ended, trust = case_cell.Ended(own, {}, set(), {}), Trust(passed=passed, failed=["a", "b"])
     cell = case_cell.cell(ended, [case_cell.OfLaunch(Launch(name="k"), tried, False)], compares=True, trust=trust)
-    assert [each.outcome for each in cell.launch_list] == [outcome]
+    assert [each.outcome for each in cell.launch_list] == ["unjudged"]
     assert ("wrong on every release" in (cell.failure.advice or "")) == (not passed)

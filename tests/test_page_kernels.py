@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from record_results import ARCHIVE
 from result_tables import table
 
-from support import SAMPLES, compat, python_with
+from support import SAMPLES, compat, observe, python_with, write
 from triton_compat.core.model import Failure, Kernel, Launches, LaunchSummary, LaunchTime, Timing
 from triton_compat.reports.attachments import attach
 from triton_compat.reports.folder import load
@@ -141,7 +141,7 @@ def test_a_kernel_that_was_not_judged_gets_no_tick(show):
     results = table("3.6.0", {"f.py::a": "passed"}, mode="gpu")
     tab = show(with_launches(results, "k0:agrees " + " ".join(f"k{n}:unjudged" for n in range(1, 10))))
     assert [states(tab, name) for name in ("k0", "k1")] == [["agrees"], ["ran"]]
-    expect(tab.locator(".tile")).to_contain_text("1 of 10 launches judged")
+    expect(tab.locator(".tile")).to_contain_text("9 of 10 launches not judged")
     panel = opened(tab, "a", 0)
     expect(panel).to_contain_text("1 of 10 launches that ran was judged")
     assert panel.locator("table .v-passed").count() == 1
@@ -180,7 +180,7 @@ def test_results_without_a_list_of_launches_get_no_tick_either(show):
         result.kernels, result.launches = [Kernel("k", {}, "passed", 0)], Launches(10, None, compared=1)
     tab = show(results)
     assert states(tab, "k") == ["compiles"] * 2
-    expect(tab.locator(".tile").first).to_contain_text("1 of 10 launches judged")
+    expect(tab.locator(".tile").first).to_contain_text("9 of 10 launches not judged")
 
 
 def test_a_slower_backward_pass_names_its_kernel(show):
@@ -269,6 +269,54 @@ def test_10000_cells_of_real_results(show, real, tmp_path):
     row.get_by_role("button").click()
     row.get_by_role("button", name="more cases").click()
     expect(row.locator("tr.reaching")).to_have_count(558)
+
+
+NAMESAKE = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def kernel(X, N: tl.constexpr):
+    tl.store(X + tl.arange(0, N), {value})
+
+def run(n=16):
+    kernel[(1,)](x := torch.zeros(64, device="cuda"), n)
+    return x
+"""
+
+
+def test_kernels_that_share_a_name_are_told_apart_in_the_rows_and_by_the_baseline(show, tmp_path):
+    def run(first, out, *words):
+        files = {"one.py": NAMESAKE.format(value=first), "two.py": NAMESAKE.format(value="tl.no_such_thing()")}
+        write(tmp_path, files | {"train.py": "import one, two\none.run()\ntwo.run()"})
+        return compat("run", "train.py", "--triton=3.6.0", "--mode=compile", "--out", out, *words, cwd=tmp_path)
+
+    run("1.0", "before")
+    rows = show(tmp_path / "before").locator("tr.kernel")
+    expect(rows.locator("th")).to_have_text(["kerneltwo.py", "kernelone.py"])
+    assert [words(each) for each in rows.all()] == [["compile-error"], ["partial"]]
+    assert run("1.0", "same", "--baseline=before").returncode == 0
+    assert run("tl.no_such_thing()", "after", "--baseline=before").returncode == 1
+
+
+def test_a_kernel_that_is_wrong_only_in_a_later_call_gets_no_tick(show, tmp_path):
+    source = """
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def copy(X, Y):
+        x = tl.load(X + tl.arange(0, 16))
+        tl.store(Y + tl.arange(0, 16), tl.minimum(x, 6.0) if triton.__version__ == "3.2.0" else x)
+
+    def test_copy():
+        for x in (torch.rand(16, device="cuda"), 100 + torch.rand(16, device="cuda")):
+            copy[(1,)](x, y := torch.empty_like(x))
+            torch.testing.assert_close(y, x)
+    """
+    seen = observe(tmp_path, source, ["3.2.0", "3.6.0"], "interpret")
+    tab = show(seen.folder)
+    assert states(tab, "copy") == ["may be wrong", "agrees"]
+    advice = opened(tab, "test_copy", 0).locator("dl").text_content() + seen.process.stdout
+    assert "runs no compiler" in advice and "suspect the compiler" not in advice and "workaround" not in advice
 
 
 def offered(show, folder, name, column, command):

@@ -37,7 +37,7 @@ def test_an_abort_with_eight_warps(tmp_path):
 def test_the_built_in_kernels_abort_is_mended_in_the_forward_and_the_backward_pass(tmp_path):
     case = "kernels/test_fused_chunk.py::test_eager[fp16-d128-n150]"
     compat("run", case, "--triton=3.2.0", "--mode=compile", "--arch=H100", cwd=tmp_path)
-    process = workaround(tmp_path, "fused_chunk", "3.2.0")
+    process = workaround(tmp_path, "fused_chunk_forward", "3.2.0")
     assert process.returncode == 0, process.stdout + process.stderr
     answer = process.stdout.partition("Workaround:")[2]
     assert "fused_chunk_forward" in answer and "fused_chunk_backward" in answer

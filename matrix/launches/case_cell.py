@@ -26,7 +26,7 @@ _TORCH = (
 )
 _EVERYWHERE = "It is wrong on every release that ran it, so suspect the kernels' logic or the test before the compiler."
 _PERHAPS_TORCH = " If it passes without torch.compile, suspect torch, and try another `--torch`."
-_SAME_BUT_WRONG = "It gives the same result wherever it was tried, but the test's check fails on every release"
+_SAME_BUT_WRONG = "Its tries agree on the data of its first call, but the test's check fails"
 _OVERRULED = ("passed", "compiled", "partial")  # any other verdict says more than that a kernel gave another result
 
 
@@ -82,9 +82,10 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: T
     wrong = [each for each in results if each.verdict == "wrong"]
     overrun = next((each for each in wrong if not each.found("wrong")), None)
     counts = cells.counts(results)
-    result = replace(own, launches=counts, kernels=[_marked(each, results) for each in own.kernels])
+    result = replace(own, launches=counts, kernels=[_marked(each, results, own) for each in own.kernels])
     is_wrong_everywhere = own.verdict in ("wrong", "flaky") and not trust.passed
-    result.launch_list = _listed(ended, launches, results, own.failed_kernels, is_wrong_everywhere)
+    is_doubted = is_wrong_everywhere or (own.verdict in ("wrong", "flaky") and not wrong)
+    result.launch_list = _listed(ended, launches, results, is_doubted)
     if first := overrun or (wrong[0] if wrong and own.verdict in _OVERRULED else None):
         counts.overruled = None if overrun else own.verdict
         result.verdict, result.failure = "wrong", first.failure
@@ -113,20 +114,22 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: T
 
 
 def _listed(
-    ended: Ended, launches: Sequence[OfLaunch], results: Sequence[Result], blamed: Sequence[Kernel], is_doubted: bool
+    ended: Ended, launches: Sequence[OfLaunch], results: Sequence[Result], is_doubted: bool
 ) -> list[LaunchSummary]:
     """Sum up every launch. `results` begins with those of `launches`, and the case's other launches were not tried.
 
-    A launch that agrees may be wrong on every release. So the test's own word on it outranks that agreement.
+    A launch that agrees may be wrong on every release, or on the data of a later call. So a failed check outranks that
+    agreement, unless another launch accounts for the failure.
     """
     found = {key: summaries.as_observed(launch, ended.result.mode) for key, launch in ended.launches.items()}
-    wrong = [(each.name, each.config) for each in blamed if each.verdict == "wrong"]
+    wrong = [each for each in ended.result.kernels if each.verdict == "wrong"]
     for tried, result in zip(launches, results, strict=False):
         launch = ended.launches.get(key := tried.launch.id, tried.launch)
         if launch.failed and result.verdict != "wrong":
             continue
         found[key] = summary = summaries.as_tried(launch, result)
-        if result.verdict != "wrong" and any((each.name, each.config) in wrong for each in result.kernels):
+        is_blamed = any(_is_try_of(each, kernel, ended.result) for each in result.kernels for kernel in wrong)
+        if result.verdict != "wrong" and is_blamed:
             found[key] = replace(summary, outcome="wrong", text="The test's check fails with this configuration")
         elif is_doubted and summary.outcome == "agrees":
             found[key] = replace(summary, outcome="unjudged", text=_SAME_BUT_WRONG)
@@ -136,13 +139,16 @@ def _listed(
 def _traced(failure: Failure, wrong: Sequence[Result]) -> Failure:
     """Trace a failed check to the launches that are wrong. Of several kernels, none is named for the check."""
     found = [each.failure for each in wrong if each.failure]
-    names = dict.fromkeys(each.kernel for each in found)
+    kernels = dict.fromkeys((each.kernel, each.kernel_file) for each in found)
+    names = dict.fromkeys(name for name, _ in kernels)
     advice = (
         f"The comparison of launches finds wrong results in {listed(names)}. `triton-compat workaround` searches for"
         " launch options that avoid them, and `triton-compat reproduce` writes a file that shows the first."
     )
-    kernel, config = (found[0].kernel, found[0].config) if len(names) == 1 else (None, None)
-    return replace(failure, kernel=kernel, config=config, advice=advice)
+    if len(kernels) > 1:
+        return replace(failure, kernel=None, kernel_file="", config=None, advice=advice)
+    first = found[0]
+    return replace(failure, kernel=first.kernel, kernel_file=first.kernel_file, config=first.config, advice=advice)
 
 
 def _only_torch_differs(launches: Sequence[OfLaunch], counts: Launches, compares: bool) -> bool:
@@ -187,14 +193,17 @@ def _unjudged(own: Result, name: str, why: str, tensors: Sequence[Tensors] = ())
     return replace(own, verdict="partial", kernels=[], notes=[why], launches=launches)
 
 
-def _marked(kernel: Kernel, results: Sequence[Result]) -> Kernel:
+def _is_try_of(tried: Kernel, kernel: Kernel, own: Result) -> bool:
+    """Tell whether a try's binary is this one of the case. Only a namesake in the case makes the file matter."""
+    has_namesake = any(each.name == kernel.name and each.file != kernel.file for each in own.kernels)
+    return (tried.name, tried.config) == (kernel.name, kernel.config) and (
+        tried.file == kernel.file or not has_namesake
+    )
+
+
+def _marked(kernel: Kernel, results: Sequence[Result], own: Result) -> Kernel:
     """Return the kernel as `wrong` if a try found it so, and with the compile time of a try that compiled it first."""
-    tried = [
-        each
-        for result in results
-        for each in result.kernels
-        if (each.name, each.config) == (kernel.name, kernel.config)
-    ]
+    tried = [each for result in results for each in result.kernels if _is_try_of(each, kernel, own)]
     is_wrong = any(each.verdict == "wrong" for each in tried)
     seconds = kernel.compile_seconds or next(filter(None, (each.compile_seconds for each in tried)), None)
     return replace(kernel, verdict="wrong" if is_wrong else kernel.verdict, compile_seconds=seconds)

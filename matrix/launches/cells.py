@@ -111,7 +111,7 @@ def _as_tuned(result: Result, group: Sequence[Result]) -> Result:
 def kernels(results: Sequence[Result]) -> list[Kernel]:
     found: dict[object, Kernel] = {}
     for kernel in (kernel for result in results for kernel in result.kernels):
-        key = kernel.name, kernel.signature, repr(kernel.config)
+        key = kernel.name, kernel.file, kernel.signature, repr(kernel.config)
         found[key] = max(found.get(key, kernel), kernel, key=lambda each: SEVERITY[each.verdict])
     return list(found.values())
 

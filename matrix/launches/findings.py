@@ -85,6 +85,7 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
     failure = Failure(
         cause, "launch", finding.message, f"{cause}-{kernel.name}", kernel=kernel.name, config=kernel.config
     )
+    failure.kernel_file = kernel.file
     failure.source = source_of_kernel(measures.sides[side].launch)
     failure.launch = next((each.launch for each in launches.tensors), None)
     if conclusion.against == OLD_VERSION:

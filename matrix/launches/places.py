@@ -29,8 +29,11 @@ def files_of(launch: Launch) -> set[str]:
 
 
 def relocate(result: Result, launch: Launch) -> Result:
-    for failure in (result.failure, *(kernel.failure for kernel in result.kernels)):
-        if failure and failure.source and _COPY.search(failure.source.file):
+    for kernel in result.kernels:
+        kernel.file = file_of(launch)
+    for failure in filter(None, (result.failure, *(kernel.failure for kernel in result.kernels))):
+        failure.kernel_file = file_of(launch) if failure.kernel else ""
+        if failure.source and _COPY.search(failure.source.file):
             failure.source = _original(failure.source, launch)
     return result
 

@@ -10,6 +10,7 @@ from triton_compat.core import binaries
 from triton_compat.core.model import Config, Kernel, LaunchTime, Result, config_text
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.launches.measures import Measures
+from triton_compat.matrix.verdicts.summaries import file_of
 
 _OTHER_CHOICE = "this release's autotuner would choose another configuration, which was not tried on these sizes"
 
@@ -64,7 +65,7 @@ def of_cell(
 
 
 def _of_call(call: Sequence[Timed], own: str, earlier: Sequence[str], failing: Container[str]) -> LaunchTime:
-    time = LaunchTime(call[0].launch.name, {}, sum(each.runs for each in call))
+    time = LaunchTime(call[0].launch.name, {}, sum(each.runs for each in call), file=file_of(call[0].launch))
     base = next((side for side in earlier if _fastest(call, side) or not _fails(call, side, failing)), None)
     now = _fastest(call, own)
     if now is None:

@@ -13,18 +13,22 @@ from triton_compat.matrix.verdicts.facts import Facts
 def incriminating(facts: Facts) -> list[events.Numbers]:
     """Return the failed checks that speak against the configuration which was forced in them."""
     checks = facts.all(events.Numbers)
-    mended = {(check.name, check.kernel.name) for check in checks if check.kernel and check.within}
-    is_alone = len({each.kernel.name for each in facts.all(events.Kernel)}) == 1
+    mended = {(check.name, _function(check.kernel)) for check in checks if check.kernel and check.within}
+    is_alone = len({_function(each.kernel) for each in facts.all(events.Kernel)}) == 1
     return [
         check
         for check in checks
-        if check.kernel and not check.within and (is_alone or (check.name, check.kernel.name) in mended)
+        if check.kernel and not check.within and (is_alone or (check.name, _function(check.kernel)) in mended)
     ]
 
 
 def culprit(facts: Facts) -> events.KernelId | None:
     """Return a wrong configuration of the one kernel that accounts for every wrong output, if there is one."""
     found = incriminating(facts)
-    kernels = {check.kernel.name for check in found if check.kernel}
+    kernels = {_function(check.kernel) for check in found if check.kernel}
     wrong = {check.name for check in facts.all(events.Numbers) if not check.within}
     return found[0].kernel if len(kernels) == 1 and wrong == {check.name for check in found} else None
+
+
+def _function(kernel: events.KernelId) -> object:
+    return kernel.name, kernel.source and kernel.source.file

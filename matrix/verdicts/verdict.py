@@ -96,10 +96,10 @@ def rests_on_inductor(result: Result, facts: Facts) -> bool:
     if result.standing == "holds":
         return True
     fault = decide(facts, result.mode).fault
-    return fault is not None and (fault.raised.stage == "inductor" or _is_generated(fault.raised.kernel))
+    return fault is not None and (fault.raised.stage == "inductor" or is_generated(fault.raised.kernel))
 
 
-def _is_generated(kernel: events.KernelId | None) -> bool:
+def is_generated(kernel: events.KernelId | None) -> bool:
     return kernel is not None and (kernel.source is None or bool(re.search(GENERATED, kernel.source.file)))
 
 

@@ -98,7 +98,8 @@ class Writer:
     def _kernel(self, event: events.Kernel, case: model.Result, facts: Facts, root: str) -> model.Kernel:
         named = event.kernel
         kernel = model.Kernel(named.name, named.config, "untested", event.shared_bytes, named.signature)
-        blamed = case.failure is not None and _blames(case.failure, named)
+        kernel.file = _file_of(named, root)
+        blamed = case.failure is not None and _blames(case.failure, kernel)
         kernel.tuned, kernel.skipped = event.tuned, event.skipped and not blamed
         kernel.registers, kernel.spills, kernel.compile_seconds = event.registers, event.spills, event.compile_seconds
         kernel.code = model.Code(**vars(event.code)) if event.code else None
@@ -138,7 +139,7 @@ class Writer:
         failure = causes.diagnose(evidence)
         failure.source = _source(evidence, raised, root, facts)
         if named is not None:
-            failure.kernel, failure.config = named.name, named.config
+            failure.kernel, failure.config, failure.kernel_file = named.name, named.config, _file_of(named, root)
         if named or fault.verdict == "wrong":
             failure.launch = self._launch(facts, named, root)
         if fault.verdict in ("compile-error", "launch-error", "error"):
@@ -189,8 +190,12 @@ def _tidy(log: str, root: str) -> str:
     return _FRAME_FILE.sub(lambda found: shorten(found[0], root), _OUR_FRAME.sub("", log))
 
 
-def _blames(failure: model.Failure, kernel: events.KernelId) -> bool:
-    return (failure.kernel, failure.config) == (kernel.name, kernel.config)
+def _blames(failure: model.Failure, kernel: model.Kernel) -> bool:
+    return (failure.kernel, failure.kernel_file, failure.config) == (kernel.name, kernel.file, kernel.config)
+
+
+def _file_of(kernel: events.KernelId, root: str) -> str:
+    return model.GENERATED if verdict.is_generated(kernel) or not kernel.source else shorten(kernel.source.file, root)
 
 
 def _source(evidence: causes.Evidence, raised: events.Raised, root: str, facts: Facts) -> model.Source | None:

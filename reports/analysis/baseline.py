@@ -36,7 +36,8 @@ def classify(old: Result | None, new: Result | None) -> Change | None:
         if not _is_wrong(new):
             return "flaky"
         return "still-failing" if old and _is_wrong(old) else "regressed"
-    if _failures(new) - (_failures(old) if old and before != "flaky" else set()):
+    by_file = old is not None and any(kernel.file for kernel in old.kernels)  # earlier releases recorded no file
+    if _failures(new, by_file) - (_failures(old, by_file) if old and before != "flaky" else set()):
         return "regressed"
     if before is None or before == "untested":
         return None if after == before else "new"
@@ -55,7 +56,7 @@ def classify(old: Result | None, new: Result | None) -> Change | None:
             return "missing" if before == "partial" and after != "partial" else None
 
 
-def _failures(result: Result) -> set[tuple[str, ...]]:
+def _failures(result: Result, by_file: bool) -> set[tuple[str, ...]]:
     """Return what was seen to fail, from the whole case down to a configuration, even if the verdict is unknown."""
     if result.standing == "holds":
         return set()
@@ -66,11 +67,11 @@ def _failures(result: Result) -> set[tuple[str, ...]]:
     if result.kernel_failed or (fails and result.verdict != "error"):
         found.add(("some kernel",))
     if failure and failure.kernel and result.verdict != "untested":
-        found.add(("kernel", failure.kernel))
+        found.add(("kernel", failure.kernel, failure.kernel_file * by_file))
     for kernel in result.failed_kernels:
-        found.add(("kernel", kernel.name))
+        found.add(("kernel", kernel.name, kernel.file * by_file))
         if kernel.failure:  # which configuration gave wrong numbers depends on the autotuner's choice that night
-            found.add(("configuration", kernel.name, config_text(kernel.config)))
+            found.add(("configuration", kernel.name, kernel.file * by_file, config_text(kernel.config)))
     return found
 
 
@@ -103,7 +104,10 @@ def compare(results: Results, baseline: Results, *, whole: bool = True) -> Compa
             f"The baseline has {counted(elsewhere, 'cell')} outside this shard; the merged report judges them."
         )
     if unrelated := "missing" in changes and not shared:
-        notes.append("No cell of the baseline is in these results, so nothing was compared.")
+        notes.append(
+            "No cell of the baseline is in these results, so nothing was compared, and every failure counts as new."
+            " Give both runs the same cases, targets, --torch, --python, --env and --with."
+        )
     if baseline.incomplete:
         notes.append("The baseline was incomplete: a failure that it did not observe counts as a regression.")
     started = max((run.started for run in baseline.runs), default="")

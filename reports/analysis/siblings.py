@@ -28,7 +28,8 @@ def working_sibling(failed: Result, results: Results) -> str | None:
         for result in (each for each in results.results if (each.environment, each.target, each.mode) == place):
             for kernel in result.kernels:
                 works = kernel.verdict == "passed" or (kernel.verdict == "compiled" and not on_a_gpu)
-                if works and kernel.name == failure.kernel and kernel.signature in signatures:
+                is_same = (kernel.name, kernel.file) == (failure.kernel, failure.kernel_file)
+                if works and is_same and kernel.signature in signatures:
                     names = _differences(kernel.config, config)
                     if names and (set(names) <= _OPTIONS or (result.case == failed.case and kernel.tuned)):
                         yield names, kernel

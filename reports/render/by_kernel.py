@@ -7,7 +7,7 @@ unless it made every launch of that kernel which it makes on a release where it 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from triton_compat.core.model import (
@@ -73,7 +73,7 @@ class KernelCell:
 @dataclass
 class KernelRow:
     name: str
-    file: str  # empty in results that do not list their launches
+    file: str  # empty in results that did not record it
     cells: list[KernelCell]  # one for each column
     cases: list[int] = field(default_factory=list)  # the rows of the grid that reach it
 
@@ -82,8 +82,7 @@ def kernel_rows(results: Results, grid: Grid) -> list[KernelRow]:
     commands = {run.id for run in results.runs if run.command is not None}
     found: dict[tuple[str, str], KernelRow] = {}
     for number, row in enumerate(grid.rows):
-        for name, parts in _parts(row, commands).items():
-            file = ", ".join(sorted({each.file for part in parts.values() for each in part.launches}))
+        for (name, file), parts in _parts(row, commands).items():
             if (name, file) not in found:
                 found[name, file] = KernelRow(name, file, [KernelCell() for _ in grid.columns])
             found[name, file].cases.append(number)
@@ -107,7 +106,7 @@ def unexplained(results: Results, grid: Grid) -> list[list[Result]]:
 
     def is_open(cell: Result) -> bool:
         explained = cell.idle or ran_to_its_end(cell) or (cell.run in commands and cell.launch_list)
-        return not (explained or any(_failures(cell, commands)))
+        return not (explained or any(failures(cell, commands)))
 
     columns = zip(*(row.cells for row in grid.rows), strict=True) if grid.rows else [() for _ in grid.columns]
     return [[cell for cell in cells if cell and is_open(cell)] for cells in columns]
@@ -129,36 +128,45 @@ def compared(outcomes: Counter[LaunchOutcome]) -> int:
     return outcomes["agrees"] + outcomes["drifted"] + outcomes["wrong"]
 
 
-def _parts(row: Row, commands: set[str]) -> dict[str, dict[int, Part]]:
-    """Split a row's cells by the kernel's name, and then by the column."""
-    found: dict[str, dict[int, Part]] = defaultdict(dict)
+def _parts(row: Row, commands: set[str]) -> dict[tuple[str, str], dict[int, Part]]:
+    """Split a row's cells by the kernel's name and file, and then by the column.
 
-    def part(name: str) -> Part:
-        assert cell is not None
-        return found[name].get(at) or found[name].setdefault(at, Part(cell))
+    The launches know the files best, since Inductor compiles a copy of a user's kernel.
+    """
+    found: dict[tuple[str, str], dict[int, Part]] = defaultdict(dict)
+    files: dict[str, set[str]] = defaultdict(set)
+    for launch in (each for cell in row.cells if cell for each in cell.launch_list):
+        files[launch.kernel].add(launch.file)
 
-    for at, cell in enumerate(row.cells):  # noqa: B007
+    def parts(at: int, cell: Result, name: str, file: str) -> list[Part]:
+        possible = [file] if file in files[name] or not files[name] else sorted(files[name])
+        return [found[name, each].setdefault(at, Part(cell)) for each in possible]
+
+    for at, cell in enumerate(row.cells):
         if cell is None:
             continue
         for kernel in cell.kernels:
-            part(kernel.name).binaries.append(kernel)
+            for part in parts(at, cell, kernel.name, kernel.file):
+                part.binaries.append(kernel)
         for launch in cell.launch_list:
-            part(launch.kernel).launches.append(launch)
+            parts(at, cell, launch.kernel, launch.file)[0].launches.append(launch)
         for time in cell.times:
-            part(time.kernel).times.append(time)
-        for name, verdict in _failures(cell, commands):
-            part(name).failures.append(verdict)
+            parts(at, cell, time.kernel, time.file)[0].times.append(time)
+        for name, file, verdict in failures(cell, commands):
+            for part in parts(at, cell, name, file):
+                part.failures.append(verdict)
     return found
 
 
-def _failures(cell: Result, commands: set[str]) -> Iterator[tuple[str, Verdict]]:
-    """Yield each kernel that was seen to fail, with how. Under `check` and `replay`, the case is the kernel."""
-    yield from ((each.name, each.verdict) for each in cell.failed_kernels)
-    yield from ((each.kernel, "wrong") for each in cell.launch_list if each.outcome == "wrong")
+def failures(cell: Result, commands: Container[str] = ()) -> Iterator[tuple[str, str, Verdict]]:
+    """Yield the name and file of each kernel that was seen to fail, with how. In `commands`, a case is a kernel."""
+    yield from ((each.name, each.file, each.verdict) for each in cell.failed_kernels)
+    yield from ((each.kernel, each.file, "wrong") for each in cell.launch_list if each.outcome == "wrong")
     if cell.standing == "fails":
-        blamed = [each.kernel for each in cell.launch_list] if cell.run in commands else []
-        blamed += [cell.failure.kernel] if cell.failure and cell.failure.kernel else []
-        yield from ((name, cell.verdict) for name in blamed)
+        if cell.run in commands:
+            yield from ((each.kernel, each.file, cell.verdict) for each in cell.launch_list)
+        if cell.failure and cell.failure.kernel:
+            yield cell.failure.kernel, cell.failure.kernel_file, cell.verdict
 
 
 def _saw_all(cell: Result | None, part: Part | None, whole: list[set[object]], commands: set[str]) -> bool:

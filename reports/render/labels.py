@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from triton_compat.core.causes import CAUSES, Cause, advice_for
-from triton_compat.core.model import VERDICTS, Environment, Failure, Mark, Result, Results
+from triton_compat.core.model import VERDICTS, Environment, Mark, Result, Results
 from triton_compat.core.ordering import targets_in_order
-from triton_compat.core.wording import brief, counted
+from triton_compat.core.wording import brief, counted, listed
 from triton_compat.reports.analysis.siblings import working_sibling
 from triton_compat.reports.analysis.standing import Assessment
 from triton_compat.reports.analysis.summary import FailureGroup
 from triton_compat.reports.pin import Pin, pin
+from triton_compat.reports.render import by_kernel
 
 ABSENT = "not-observed"
 _NO_RESULT = Mark("unknown", "_", "∅", "These results have nothing for this cell: it was not run, or not collected.")
+_INTERPRETED = "The interpreter runs no compiler, so look at the kernel's logic, and at what asks for Triton's version."
+_NOTHING_TO_REPRODUCE = "Here, `reproduce` has nothing to work from, since no launch was recorded."
 _ORDER = ("holds", "unknown", "fails")
 MARKS: dict[str, Mark] = dict(
     sorted([*VERDICTS.items(), (ABSENT, _NO_RESULT)], key=lambda entry: _ORDER.index(entry[1].standing))
@@ -138,16 +142,37 @@ def cause_of(group: FailureGroup) -> Cause:
     return CAUSES.get(group.failure.cause) or Cause(group.failure.cause, "", "")
 
 
-def whereabouts(failure: Failure) -> str:
-    """Name a failure's file and line, its kernel and its pass, as far as they are known."""
+def failed_kernels(cells: Iterable[Result]) -> list[str]:
+    """Name the kernels that fail in these cells. Those that share a name get their files."""
+    found = dict.fromkeys((name, file) for cell in cells for name, file, _ in by_kernel.failures(cell))
+    uses = Counter(name for name, _ in found)
+    return [f"{file}::{name}" if uses[name] > 1 else name for name, file in found]
+
+
+def whereabouts(group: FailureGroup) -> str:
+    """Name the first failure's line, kernel and pass, as far as they are known, and the other kernels that have it."""
+    failure, others = group.failure, (each.failure for each in group.results)
+    kernels = dict.fromkeys((each.kernel, each.kernel_file) for each in others if each and each.kernel)
+    kernels.pop((str(failure.kernel), failure.kernel_file), None)
     parts = (
         failure.source and f"at {failure.source.file}:{failure.source.line}",
         failure.kernel and f"in the kernel {failure.kernel}",
         failure.compiler_pass and f"in the pass {failure.compiler_pass}",
+        kernels and "and also in " + listed((f"{file}::{name}".removeprefix("::") for name, file in kernels), 3),
     )
     return ", ".join(part for part in parts if part)
 
 
+def advice(cell: Result) -> str:
+    """Return the advice for a cell's failure, without what cannot be followed in this cell."""
+    if cell.failure is None:
+        return ""
+    text = advice_for(cell.failure)
+    if cell.mode == "interpret":
+        kept = [each for each in re.split(r"(?<=\.) ", text) if not re.search("workaround|compiler|interpret", each)]
+        text = " ".join([*kept, _INTERPRETED] if cell.verdict == "wrong" else kept)
+    return f"{text} {_NOTHING_TO_REPRODUCE}" if "reproduce`" in text and not cell.failure.launch else text
+
+
 def what_to_try(group: FailureGroup, results: Results) -> str:
-    sibling = working_sibling(group.results[0], results)
-    return " ".join(filter(None, [sibling, advice_for(group.failure)]))
+    return " ".join(filter(None, [working_sibling(group.results[0], results), advice(group.results[0])]))

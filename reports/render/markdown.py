@@ -139,7 +139,7 @@ def _causes(results: Results) -> Iterator[str]:
             f"{len(group.results):,}",
             _code(group.failure.cause),
             _code(group.failure.message),
-            _code(where) if (where := labels.whereabouts(group.failure)) else "",
+            _code(where) if (where := labels.whereabouts(group)) else "",
             _code(listed(map(describe, group.environments), 6)),
             _code(listed(group.cases, 2)),
             _code(labels.what_to_try(group, results), 2 * WIDEST_TEXT),

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from triton_compat.core.model import LaunchTime, Output, Result, Results, Timing
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.analysis.summary import FailureGroup
+from triton_compat.reports.render import labels
 from triton_compat.reports.render.by_kernel import KernelRow, judged
 from triton_compat.reports.render.grid import Grid, Row
 from triton_compat.reports.render.page.abridging import ABRIDGEMENTS
@@ -84,7 +86,7 @@ def _cell(cell: Result, logs: dict[str, int], whole: Result, commands: dict[str,
     """Describe a cell, which may be an abridgement of `whole`. The counts are those of the whole."""
     return {
         "run": cell.run,
-        "failure": cell.failure,
+        "failure": cell.failure and replace(cell.failure, advice=labels.advice(cell)),
         "kernels": cell.kernels,
         "launches": cell.launch_list,
         "judged": judged([whole]),

@@ -33,10 +33,7 @@ def describe_table(
     longest = min(LONGEST_SEARCHED, ALL_MESSAGES // max(1, len(rows.messages)))
     return {
         "verdicts": {mark.letter: {"name": name, **mark._asdict()} for name, mark in labels.MARKS.items()},
-        "causes": {
-            key: {"title": cause.title, "meaning": cause.meaning, "advice": cause.advice}
-            for key, cause in CAUSES.items()
-        },
+        "causes": {key: {"title": cause.title, "meaning": cause.meaning} for key, cause in CAUSES.items()},
         "groups": [
             {
                 "key": group.key,
@@ -97,7 +94,7 @@ class _Rows:
         cells = (Cell(row.case, *column) for column in self._columns) if self._differences else ()
         described = {
             "case": row.case,
-            "kernels": " ".join({kernel.name: None for cell in present.values() for kernel in cell.kernels}),
+            "kernels": " ".join({f"{it.file}::{it.name}": None for cell in present.values() for it in cell.kernels}),
             "verdicts": "".join(labels.MARKS[labels.verdict_of(cell)].letter for cell in row.cells),
             "groups": {at: self._groups[group_key(cell)] for at, cell in present.items() if cell.standing == "fails"},
             "messages": {

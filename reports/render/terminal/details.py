@@ -76,8 +76,7 @@ def _causes(results: Results, names: Names) -> Iterator[Detail]:
         summary.failure_groups(results),
         key=lambda group: (-by_age.index(group.environments[-1]), -SEVERITY[group.verdict]),
     )
-    failures = (result.failure for group in groups for result in group.results)
-    kernels = dict.fromkeys(failure.kernel for failure in failures if failure and failure.kernel)
+    kernels = labels.failed_kernels(result for group in groups for result in group.results)
     if len(kernels) > _MOST_UNLISTED:
         yield Detail("list", 0, [plain(f"{len(kernels):,} kernels fail somewhere: {listed(kernels, 6)}.", FAILURE)])
     for index, group in enumerate(groups):
@@ -87,7 +86,7 @@ def _causes(results: Results, names: Names) -> Iterator[Detail]:
         message = first_line(group.failure.message, _LONGEST_MESSAGE)
         is_the_kernel = all(case.endswith(f"::{group.failure.kernel}") for case in group.cases)  # as under `check`
         cases = "" if is_the_kernel else f"in {listed(group.cases, 1)}"
-        facts = filter(None, [message, labels.whereabouts(group.failure), cases])
+        facts = filter(None, [message, labels.whereabouts(group), cases])
         lines = [Text.assemble(title, " ", plain(labels.history(group, names))), *(plain(f"    {it}") for it in facts)]
         yield (cause := Detail("cause", index, lines))
         if index <= LAST_RANK:  # The search for a working configuration reads every cell.

@@ -44,6 +44,9 @@ async function drawKernels() {
   const sizes = [widest, ...shown.map(() => width)].map((each) => html("col", { style: `width: ${each}px` }));
   const head = headOf(shown, width >= WIDTHS.alone, html("th", { rowspan: 2, class: "corner" }, "Kernel"));
   replace(kernelTable, html("colgroup", {}, sizes), head, bodies, !state.launches && otherCases(layout));
+  const said = groupBy(chosen.flatMap((kernel) => kernel.cells), (cell) => cell.look);
+  const entry = ([look, own]) => html("span", {}, markOf(verdictsByName.get(look)), [...new Set(own.map((cell) => cell.word))].join(", or "));
+  replace(byId("kernel-legend"), !worded && [...said].map(entry));
   byId("launches").value = state.launches;
   byId("kernel-count").value = (state.launches ? `${whole(chosen.length)} of ` : "") + counted(kernels.length, "kernel");
   byId("no-kernel").hidden = chosen.length > 0;

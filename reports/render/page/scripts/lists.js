@@ -47,6 +47,7 @@ function kernelsTable(kernels, column) {
         "div",
         { class: "prose" },
         html("code", {}, html("strong", {}, kernel.name), ` ${configText(kernel.config)}`),
+        kernels.some((each) => each.name === kernel.name && each.file !== kernel.file) && html("p", {}, kernel.file),
         kernel.signature && html("p", { class: "muted" }, html("code", {}, kernel.signature)),
         kernel.failure && html("p", { class: kernel.skipped ? "caution" : "failing" }, unbroken(kernel.failure.message)),
       ),

@@ -9,7 +9,6 @@ const COMMANDS = {
   workaround: "Search for a workaround",
   bisect: "Find the build that changed it",
 };
-const NOTHING_TO_REPRODUCE = "Here, `reproduce` has nothing to work from, since no launch was recorded.";
 let drawnLast = null;
 
 async function drawPanel(open, { close, go }) {
@@ -112,9 +111,7 @@ const withCode = (text) => text.split("`").map((piece, at) => (at % 2 ? html("co
 
 function failurePart(failure, group) {
   const cause = causeOf(failure.cause);
-  const { source } = failure;
-  const advised = failure.advice || cause.advice || "";
-  const advice = !failure.launch && advised.includes("reproduce`") ? `${advised} ${NOTHING_TO_REPRODUCE}` : advised;
+  const { source, advice } = failure;
   const facts = {
     Stage: failure.stage + (failure.compiler_pass ? `, in the pass ${failure.compiler_pass}` : ""),
     Kernel: failure.kernel && html("code", {}, `${failure.kernel}(${configText(failure.config ?? {})})`),
