@@ -94,7 +94,7 @@ def test_what_is_killed_twice_says_so(killed):
 
 def test_a_limit_on_file_size_is_the_machines_and_goes_with_it(tmp_path):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100 << 10, 100 << 10))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (160 << 10, 160 << 10))  # room for the page, and not for the IR
 
     write(tmp_path, {"test_large.py": LARGE.format(value=time.time_ns() % 2**23)})
     cell = finish(tmp_path, start(tmp_path, preexec_fn=limit)).cell("test_large")

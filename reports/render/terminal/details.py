@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from triton_compat.core.causes import advice_for
 from triton_compat.core.model import SEVERITY, Results
 from triton_compat.core.ordering import environments_in_order, targets_in_order
 from triton_compat.core.wording import counted, first_line, listed
@@ -91,7 +90,7 @@ def _causes(results: Results, names: Names) -> Iterator[Detail]:
         yield (cause := Detail("cause", index, lines))
         if index <= LAST_RANK:  # The search for a working configuration reads every cell.
             yield from _hint(working_sibling(group.results[0], results), cause, advised)
-            yield from _hint(advice_for(group.failure), cause, advised)
+            yield from _hint(labels.advice(group.results[0]), cause, advised)
 
 
 def _missing_names(results: Results, names: Names) -> Iterator[Detail]:
