@@ -191,6 +191,10 @@ def test_a_slower_backward_pass_names_its_kernel(show):
     tab = show(results)
     expect(tab.locator("#measured")).to_contain_text("mostly in grad_q")
     expect(opened(tab, "a", 1)).to_contain_text("The kernel that loses the most is grad_q")
+    results.results[1].times[1].seconds = 1e-3
+    expect(opened(show(results), "a", 1)).to_contain_text("None of its kernels is slower")
+    results.results[1].times.append(LaunchTime("a_new_copy", {}, 1, 1e-3))
+    expect(opened(show(results), "a", 1)).to_contain_text("The kernel that loses the most is a_new_copy")
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])

@@ -78,12 +78,15 @@ def _flag(result: Result, earlier: list[_Earlier]) -> None:
             timing.kernel = _most_slowed(result, best.cell)
             ratio = f"{timing.slowdown:.2f} times as long as on {best.description}"
             where = f". The kernel that loses the most is {timing.kernel}" if timing.kernel else ""
+            if not timing.kernel and _kernel_seconds(result) and _kernel_seconds(best.cell):
+                where = ". None of its kernels is slower when it is timed alone"
             result.remark("slowdown", f"Slower: {timing.name} takes {ratio}{where}")
 
 
 def _most_slowed(cell: Result, before: Result) -> str | None:
-    """Return the kernel whose time has risen the most, if that rise is a marked one."""
+    """Return the kernel whose time has risen the most, if that rise is a marked one. A new kernel rises from zero."""
     now, then = _kernel_seconds(cell), _kernel_seconds(before)
+    then |= {name: 0.0 for name in now if before.times and name not in {each.kernel for each in before.times}}
     slower = [name for name in now if name in then and now[name] > (1 + _LEAST_SHARE) * then[name]]
     return max(slower, key=lambda name: now[name] - then[name], default=None)
 
