@@ -142,6 +142,14 @@ def test_an_abort_shrinks_to_a_few_lines_that_need_no_driver(aborted, tmp_path):
     assert script.read_text() in script.with_suffix(".md").read_text()
 
 
+def test_an_abort_under_torch_compile_shrinks_too(tmp_path):
+    case = "kernels/test_fused_chunk.py::test_torch_compile[fp16-d128-n150]"
+    compat("run", case, "--triton=3.2.0", "--mode=compile", "--arch=H100", cwd=tmp_path)
+    process = compat("reproduce", "compat-report", case, "--triton=3.2.0", "--out=bug.py", cwd=tmp_path)
+    assert process.returncode == 0 and "shows the same failure" in process.stdout, process.stdout + process.stderr
+    assert statements(tmp_path / "bug.py") <= 6
+
+
 def test_ctrl_c_keeps_the_best_so_far(aborted, tmp_path):
     script = tmp_path / "bug.py"
     command = [*COMMAND, "reproduce", aborted.folder, "rescaled", "--triton=3.1.0", "--out", script]

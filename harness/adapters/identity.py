@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -72,6 +73,7 @@ class CompileRequest:
     signature: dict[Any, Any] = field(default_factory=dict)
     constants: dict[Any, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    hints: Any = None  # which arguments are multiples of 16, in the release's own form; None if that is not known
 
     def __post_init__(self) -> None:
         if getattr(self.function, "fn", None) is None:  # Inductor strips a function in order to pickle it
@@ -87,21 +89,31 @@ class CompileRequest:
         return _kernel_id(self.function, constants, options, types)
 
     def as_call(self) -> Call | None:
-        """Return a call that asks for much the same binary. Its tensors are aligned and its integers are 16."""
+        """Return a call that asks for much the same binary. An argument is a multiple of 16 if the hints say so."""
         import torch
 
         if self.function is None:
             return None
         dtypes = {f"*{element_type(each)}": each for each in vars(torch).values() if isinstance(each, torch.dtype)}
         values, types = self._by_name(self.constants), {}
+        aligned = self._aligned()
         for name, kind in self._by_name(self.signature).items():
+            excess = int(name not in aligned)
             if kind in dtypes:
-                values.setdefault(name, torch.empty(1, dtype=dtypes[kind], device="meta"))
+                values.setdefault(name, torch.empty(1 + excess, dtype=dtypes[kind], device="meta")[excess:])
             elif re.fullmatch(r"(b?fp?|[iu])\d+", str(kind)) and name not in values:
-                values[name] = 16 if kind[0] in "iu" else 1.0
+                values[name] = 16 + excess if kind[0] in "iu" else 1.0
                 types.update({name: kind} if kind != _type_of(values[name]) else {})
         options = {name: self.options.get(name) for name in DIRECT_OPTIONS}
         return Call(self.function, (), {**values, **options, "grid": (1,)}, types=types)
+
+    def _aligned(self) -> Container[str]:
+        if self.hints is None:
+            return self.function.arg_names
+        if isinstance(self.hints, dict):
+            return self._by_name({key: own for key, own in self.hints.items() if "tt.divisibility" in str(own)})
+        places = getattr(self.hints, "divisibility_16", None) or getattr(self.hints, "divisible_by_16", ())
+        return self._by_name(dict.fromkeys(places))
 
     def _by_name(self, parameters: dict[Any, Any]) -> dict[str, Any]:
         """Key the parameters by name. A release gives a name, a position, or a path that starts with a position."""

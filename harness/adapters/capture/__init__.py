@@ -55,11 +55,11 @@ def _view(name: str, layout: str, tensor: Any, launch: Launch, tensors: list[Any
         return View(name, layout, None)
     dtype = str(tensor.real.dtype if tensor.is_complex() else tensor.dtype).removeprefix("torch.")
     addresses = [each.untyped_storage().data_ptr() for each in tensors]
-    if storage.data_ptr() not in addresses:
-        addresses.append(storage.data_ptr())
+    is_new = tensor.is_meta or storage.data_ptr() not in addresses  # every meta tensor has the address 0
+    if is_new:
         tensors.append(tensor)
         launch.storages.append(Storage(storage.nbytes(), dtype))
-    number = addresses.index(storage.data_ptr())
+    number = len(addresses) if is_new else addresses.index(storage.data_ptr())
     launch.storages[number].mixed |= launch.storages[number].dtype != dtype
     if storage.data_ptr() % ALIGNMENT:
         launch.gaps.append(f"the memory under {name} is not aligned as torch would align it")

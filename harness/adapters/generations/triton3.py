@@ -50,7 +50,9 @@ class _WithBackend(Generation):
     def request(self, src: Any, target: Any = None, options: Any = None, *args: Any, **kwargs: Any) -> CompileRequest:
         if not isinstance(src, self.compiler.ASTSource):
             return CompileRequest(Path(str(getattr(src, "path", src))).stem)
-        return CompileRequest(src.name, src.fn, src.signature, src.constants, options or {})
+        return CompileRequest(
+            src.name, src.fn, src.signature, src.constants, options or {}, getattr(src, "attrs", None)
+        )
 
     def launcher(self, binary: Any) -> str:
         return "_run" if "_run" in vars(binary) else "run"
