@@ -23,7 +23,7 @@ Config = dict[str, int | float | bool | str | None]
 
 class Mark(NamedTuple):
     standing: Standing
-    letter: str  # ASCII, for any terminal; every failure, and nothing else, is a capital
+    letter: str  # stands for it in the page's data; every failure, and nothing else, is a capital
     symbol: str
     meaning: str
 
@@ -131,6 +131,11 @@ class Output(Struct):
     anchor: str | None = None  # the environment that `drift` is measured from
     drift_allowed: float | None = None
     identical: bool | None = None  # to the anchor's, bit for bit
+
+    @property
+    def has_drifted(self) -> bool:
+        """Tell whether it is further from the anchor's than rounding and noise explain."""
+        return self.drift is not None and self.drift_allowed is not None and self.drift > self.drift_allowed
 
 
 class Timing(Struct):
@@ -489,6 +494,11 @@ class Results(Struct, kw_only=True):
     allow_unknown: list[str] = []  # the values of --allow-unknown
     speeds: list[Speed] = []
     max_slowdown: SpeedGate | None = None
+
+    @property
+    def command_runs(self) -> set[str]:
+        """Return the ids of the runs of `check` and `replay`, whose cases are kernels."""
+        return {run.id for run in self.runs if run.command is not None}
 
     @property
     def gates(self) -> list[Required | SpeedGate]:

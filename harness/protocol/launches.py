@@ -100,6 +100,11 @@ class Launch:
         return 0 if self.ahead else max(0, self.calls + self.other_calls - self.trials)
 
     @property
+    def values(self) -> dict[str, str]:
+        """Return the expression of each argument and option by its name, however it was passed."""
+        return dict(zip(self.parameters, self.arguments)) | self.keywords
+
+    @property
     def defined_at(self) -> Place | None:
         return self.places.get(str(self.kernel))
 

@@ -83,8 +83,7 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: T
     overrun = next((each for each in wrong if not each.found("wrong")), None)
     counts = cells.counts(results)
     result = replace(own, launches=counts, kernels=[_marked(each, results, own) for each in own.kernels])
-    is_wrong_everywhere = own.verdict in ("wrong", "flaky") and not trust.passed
-    is_doubted = is_wrong_everywhere or (own.verdict in ("wrong", "flaky") and not wrong)
+    is_doubted = own.verdict in ("wrong", "flaky") and not (wrong and trust.passed)
     result.launch_list = _listed(ended, launches, results, is_doubted)
     if first := overrun or (wrong[0] if wrong and own.verdict in _OVERRULED else None):
         counts.overruled = None if overrun else own.verdict
@@ -97,7 +96,7 @@ def cell(ended: Ended, launches: Sequence[OfLaunch], *, compares: bool, trust: T
         result.failure = _traced(own.failure, wrong)
     elif own.failure and own.verdict == "wrong" and _only_torch_differs(launches, counts, compares):
         result.failure = replace(own.failure, advice=_TORCH)
-    elif own.failure and own.verdict == "wrong" and is_wrong_everywhere and len(trust.failed) > 1:
+    elif own.failure and own.verdict == "wrong" and not trust.passed and len(trust.failed) > 1:
         is_compiled = any(each.launch.generated for each in launches)
         result.failure = replace(own.failure, advice=_EVERYWHERE + _PERHAPS_TORCH * is_compiled)
     told = [each.message for each in counts.findings if not (result.failure and each.message == result.failure.message)]
@@ -195,9 +194,10 @@ def _unjudged(own: Result, name: str, why: str, tensors: Sequence[Tensors] = ())
 
 def _is_try_of(tried: Kernel, kernel: Kernel, own: Result) -> bool:
     """Tell whether a try's binary is this one of the case. Only a namesake in the case makes the file matter."""
-    has_namesake = any(each.name == kernel.name and each.file != kernel.file for each in own.kernels)
-    return (tried.name, tried.config) == (kernel.name, kernel.config) and (
-        tried.file == kernel.file or not has_namesake
+    if (tried.name, tried.config) != (kernel.name, kernel.config):
+        return False
+    return tried.file == kernel.file or all(
+        each.file == kernel.file for each in own.kernels if each.name == kernel.name
     )
 
 

@@ -253,6 +253,6 @@ def _has_faulted(result: Result) -> bool:
 
 def _compile_key(launch: Launch) -> object:
     """Return a key that is the same for launches which are likely to have one binary."""
-    given = pairing.values(launch)
+    given = launch.values
     compiled_in = (given.get(name) for name in (*launch.constants, "num_warps", "num_stages"))
     return launch.name, *compiled_in, *(each.dtype for each in launch.storages)

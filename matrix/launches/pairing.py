@@ -36,13 +36,9 @@ def why_inexact(one: Launch, other: Launch) -> str | None:
     return "the kernel's source is not the same on both" if functions[0] != functions[1] else None
 
 
-def values(launch: Launch) -> dict[str, str]:
-    return dict(zip(launch.parameters, launch.arguments, strict=False)) | launch.keywords
-
-
 def differing_values(one: Launch, other: Launch) -> list[str]:
     """Return the parameters that both have, that are not tensors, and whose values differ."""
-    ours, theirs = values(one), values(other)
+    ours, theirs = one.values, other.values
     return [
         name
         for name in one.parameters

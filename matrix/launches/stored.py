@@ -53,7 +53,7 @@ def read(folder: Path) -> Recording:
     of_case: dict[str, list[Result]] = defaultdict(list)
     for result in results.results:
         of_case[result.case].append(result)
-    kernels_are_cases = {run.id for run in results.runs if run.command is not None}
+    kernels_are_cases = results.command_runs
     found: dict[str, Stored] = {}
     open_cases = []
     for case, cells in of_case.items():

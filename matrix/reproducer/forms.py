@@ -14,7 +14,6 @@ from packaging.version import Version
 from triton_compat.core.model import Environment
 from triton_compat.harness.protocol.launches import Launch, element_type
 from triton_compat.matrix import targets
-from triton_compat.matrix.launches import pairing
 from triton_compat.matrix.reproducer import script
 from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import Subject
@@ -62,7 +61,7 @@ def _with_data(data: SavedData, subject: Subject, environment: Environment) -> s
         environment,
         subject.result.target,
         "numbers.py.jinja",
-        values={name: made.sub(from_file, value) for name, value in pairing.values(launch).items()},
+        values={name: made.sub(from_file, value) for name, value in launch.values.items()},
         interpreted=interpreted,
         finding=finding,
         output=finding and names[output],
@@ -78,7 +77,7 @@ def _compiling(launch: Launch, environment: Environment, name: str) -> Iterator[
 
     The first says nothing of alignment, which suits many releases. The second says what a launch would say of it.
     """
-    release, target, given = Version(str(environment.triton)).release[:2], targets.target(name), pairing.values(launch)
+    release, target, given = Version(str(environment.triton)).release[:2], targets.target(name), launch.values
     types = {each: _type_of(given.get(each, ""), each in launch.constants) for each in launch.parameters}
     types |= {each: kind for each, kind in launch.types.items() if each in types}
     if release < (2, 2) or None in types.values():

@@ -13,7 +13,6 @@ from packaging.version import Version
 from triton_compat.core.model import Environment
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix import targets
-from triton_compat.matrix.launches import pairing
 from triton_compat.matrix.project import REPRODUCER_MARK
 
 _WIDEST_LINE = 120
@@ -39,7 +38,7 @@ def render(
         "runs": not launch.ahead,
         "is_published": environment.kind == "release",
         "launch": replace(launch, definitions=list(map(_wrapped, launch.definitions))),
-        "values": pairing.values(launch),
+        "values": launch.values,
         "grid": tuple(launch.grid or [1]),
         "target": targets.target(target),
         "python": ".".join(str(environment.python).split(".")[:2]),

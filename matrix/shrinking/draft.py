@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from triton_compat.harness.protocol.launches import Launch, Storage, Value, View, expressions
-from triton_compat.matrix.launches.pairing import values
 
 _ALWAYS_IMPORTED = ("torch", "triton", "tl")
 
@@ -38,7 +37,7 @@ class Draft:
     def of(cls, launch: Launch) -> Draft:
         tree = ast.parse("\n".join(launch.definitions))
         views = {name: [each for each in launch.views if each.name == name] for name in launch.parameters}
-        draft = cls(launch, tree, values(launch), views, list(launch.storages), list(launch.grid or [1]))
+        draft = cls(launch, tree, launch.values, views, list(launch.storages), list(launch.grid or [1]))
         for names in draft._named_in_decorator():
             given = [each.value for each in names.elts if isinstance(each, ast.Constant)]
             names.elts = [ast.Constant(launch.parameters[each] if isinstance(each, int) else each) for each in given]

@@ -49,7 +49,7 @@ def _summary(launch: Launch, outcome: LaunchOutcome, text: str = "") -> LaunchSu
 
 def _arguments(launch: Launch) -> str:
     """Name what a reader knows a launch by: its kinds of tensor, and the values that are compiled in."""
-    given = dict(zip(launch.parameters, launch.arguments, strict=False)) | launch.keywords
+    given = launch.values
     tensors = dict.fromkeys(f"{dtype}[{shape}]" for each in given.values() for dtype, shape in _TENSOR.findall(each))
     fixed = [name for name in given if name in launch.constants or name not in launch.parameters]
     parts = listed(tensors, _MOST_TENSORS), ", ".join(f"{name}={first_line(given[name], 40)}" for name in fixed)

@@ -13,7 +13,7 @@ from triton_compat.harness.protocol import rewriting
 from triton_compat.harness.protocol.changes import Change, LaunchSite, specialised
 from triton_compat.harness.protocol.launches import Launch, Offer, Place
 from triton_compat.matrix.environments import Column
-from triton_compat.matrix.launches import pairing, stored
+from triton_compat.matrix.launches import stored
 from triton_compat.matrix.launches.places import case_of
 from triton_compat.matrix.launches.stored import Stored
 from triton_compat.matrix.launches.tryout import Tryout
@@ -63,7 +63,7 @@ def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchS
     found = []
     for launch in (_changed(each.launch, changes) for each in launches if not each.launch.tuning):
         if launch.site and (defined := launch.defined_at):
-            integers = {name: int(value) for name, value in pairing.values(launch).items() if value.isdigit()}
+            integers = {name: int(value) for name, value in launch.values.items() if value.isdigit()}
             passed = {name: integers[name] for name in (*_OPTIONS, *launch.constants) if name in integers}
             where = launch.site.file, launch.site.line, defined.file, defined.line
             site = LaunchSite(launch.name, *where, launch.parameters, passed)

@@ -148,7 +148,7 @@ def _measure(cell: _Cell, anchor: _Cell) -> bool:
             output.drift = 0.0 if output.identical else None
             continue
         output.drift, output.drift_allowed = _distances(output, before, samples[0], samples[1])
-        if output.within and output.drift > output.drift_allowed:
+        if output.within and output.has_drifted:
             moved.append(f"{output.name} by {output.drift:.2g} (rounding and noise: {output.drift_allowed:.2g})")
     origin = describe(anchor.environment) + mark
     if moved and cell.result.verdict in PASSING:

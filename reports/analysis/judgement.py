@@ -80,11 +80,7 @@ def _judge_drift(result: Result, bad: Result) -> Judgement:
 
 
 def _drifted(result: Result) -> set[str]:
-    return {
-        output.name
-        for output in result.outputs
-        if output.drift is not None and output.drift_allowed is not None and output.drift > output.drift_allowed
-    }
+    return {output.name for output in result.outputs if output.has_drifted}
 
 
 def _outside(result: Result) -> set[str]:

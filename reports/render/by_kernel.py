@@ -79,7 +79,7 @@ class KernelRow:
 
 
 def kernel_rows(results: Results, grid: Grid) -> list[KernelRow]:
-    commands = {run.id for run in results.runs if run.command is not None}
+    commands = results.command_runs
     found: dict[tuple[str, str], KernelRow] = {}
     for number, row in enumerate(grid.rows):
         for (name, file), parts in _parts(row, commands).items():
@@ -102,7 +102,7 @@ def ran_to_its_end(cell: Result) -> bool:
 
 def unexplained(results: Results, grid: Grid) -> list[list[Result]]:
     """Return, for each column, the cells that fail or have no answer for a reason that no kernel's row shows."""
-    commands = {run.id for run in results.runs if run.command is not None}
+    commands = results.command_runs
 
     def is_open(cell: Result) -> bool:
         explained = cell.idle or ran_to_its_end(cell) or (cell.run in commands and cell.launch_list)

@@ -29,7 +29,7 @@ class Movement(NamedTuple):
 
 def has_moved(output: Output) -> bool:
     """Tell whether an output is within tolerance, yet further from the anchor's than rounding and noise explain."""
-    return output.within and output.drift_allowed is not None and (output.drift or 0) > output.drift_allowed
+    return output.within and output.has_drifted
 
 
 def anchored(results: Results) -> list[Output]:
