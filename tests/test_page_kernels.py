@@ -129,6 +129,41 @@ def test_the_bars_weigh_each_kernel_by_its_share_and_add_up(show, real):
     assert saved["x"] + saved["width"] == pytest.approx(added["x"], abs=1)
 
 
+def timed(*launches):
+    """Give the newer of two releases a case for each kernel, file and time. On the older, every launch takes 1 ms."""
+    results = table("3.1.0 3.6.0", {f"f.py::t{n}": "passed passed" for n in range(len(launches))}, mode="gpu")
+    for result, (name, file, factor) in zip(results.results[1::2], launches, strict=True):
+        time = LaunchTime(name, {}, 1, factor * 1e-3, results.environments[0].id, 1e-3, 1e-6, file=file)
+        result.times = [replace(time, changes=[f"the change of {file}"])]
+    return results
+
+
+def test_kernels_of_one_name_in_two_files_are_two_bars_though_their_changes_cancel(show):
+    tab = show(timed(("k", "one.py", 1.6), ("k", "two.py", 0.6), ("k", "two.py", 0.8), ("j", "one.py", 1)))
+    bars = tab.locator(".bars > div:not(.track)")
+    expect(bars.locator(".case")).to_have_text(["k", "k", "j"])
+    found = {
+        each.locator(".file").text_content(): (
+            re.search(r"%3A(t\d)", each.locator("a").get_attribute("href"))[1],
+            each.locator("small").last.text_content().partition("as long. ")[2],
+            number.text_content(),
+        )
+        for each, number in zip(bars.all()[:2], tab.locator(".bars .number").all(), strict=False)
+    }
+    assert found == {
+        "one.py": ("t0", "It has the change of one.py.", "+15.0% of the total"),
+        "two.py": ("t1", "It has the change of two.py.", "-15.0% of the total"),
+    }
+    expect(bars.last.locator(".file, a")).to_have_count(0)
+
+
+def test_the_last_bar_has_only_the_namesakes_that_have_no_bar_of_their_own(show):
+    tab = show(timed(*(("k", f"{n}.py", 1 + n / 10) for n in range(1, 11))))
+    expect(tab.locator(".bars .file")).to_have_text([f"{n}.py" for n in range(10, 4, -1)])
+    expect(tab.locator(".bars .case").last).to_have_text("4 other kernels")
+    expect(tab.locator(".bars .number").last).to_have_text("+10.0% of the total")
+
+
 def test_a_check_has_the_view_too_and_names_the_slower_kernel(show, real):
     tab = show(real / "command")
     assert states(tab, "paged_decode") == ["agrees", "agrees"]

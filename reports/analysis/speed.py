@@ -69,12 +69,15 @@ def changed_kernels(cells: Iterable[Result]) -> list[KernelSpeed]:
     for cell in cells:
         for time in (each for each in cell.times if each.before is not None):
             launches[time.kernel].append((time, cell))
-    found = []
-    for name, own in launches.items():
-        if (whole := total(time for time, _ in own)).is_clear:
-            most, cell = max(own, key=lambda each: total(each[:1]).rise * whole.rise)
-            found.append(KernelSpeed(kernel=name, case=cell.case, changes=most.changes, **_figures(whole)))
-    return sorted(found, key=lambda each: -abs(each.rise))
+    changed = (each for each in map(kernel_speed, launches.values()) if each.is_clear)
+    return sorted(changed, key=lambda each: -abs(each.rise))
+
+
+def kernel_speed(launches: Sequence[tuple[LaunchTime, Result]]) -> KernelSpeed:
+    """Add up one kernel's launches, each of which comes with its cell, and find the one that changed the most."""
+    whole = total(time for time, _ in launches)
+    most, cell = max(launches, key=lambda each: total(each[:1]).rise * whole.rise)
+    return KernelSpeed(kernel=most.kernel, case=cell.case, changes=most.changes, **_figures(whole))
 
 
 def markedly_slower(results: Results, cells: Iterable[Result]) -> dict[str, str]:
