@@ -167,6 +167,7 @@ def test_wrong_numbers_shrink_to_a_right_program_with_less_data(tmp_path):
     process = compat("reproduce", seen.folder, "test_rows", f"--triton={OLD}", "--out", script := tmp_path / "bug.py")
     assert process.returncode == 0, process.stdout + process.stderr
     assert "shows the wrong numbers. It passes on Triton 3.6.0." in process.stdout
+    assert "The interpreter uses no ptxas, so the fault is Triton's." in process.stdout
     assert statements(script) <= 6 and "Sums" not in script.read_text() and "[(1,)]" in script.read_text()
     with numpy.load(script.with_suffix(".inputs.npz")) as inputs:
         assert all(inputs[name].nbytes <= 256 for name in inputs if name != "layout")
@@ -191,4 +192,4 @@ def test_a_miscompiled_kernel_and_a_race_shrink(tmp_path, sample, case, bad, goo
     print(process.stdout, process.stderr, script.read_text())
     assert process.returncode == 0 and f"It passes on Triton {good}." in process.stdout
     assert "It was shrunk" in process.stdout and "Nothing was cut" not in process.stdout
-    assert statements(script) <= 15 and "so the fault is" in process.stdout
+    assert statements(script) <= 15 and "so the fault is Triton's." in process.stdout

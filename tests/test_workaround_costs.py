@@ -102,6 +102,17 @@ def test_the_ptxas_of_another_release_knows_a_new_card(reported, tmp_path, monke
     assert f"That is ptxas {changed.ptxas.split()[0]}," in switches.effect(changed.changes[0])
 
 
+def test_another_ptxas_is_really_used_where_a_release_has_two(reported, tmp_path, monkeypatch):
+    monkeypatch.chdir(reported.folder.parent)
+    request = request_for("test_reported.py", "3.9.0", "sm_90", "test_pointer_from_a_branch")
+    trials = Trials(tmp_path, 1)
+    (own,) = trials.run(request)
+    failure = Failure(cause="unknown", message="", stage="ptxas")
+    changes = next(switches.other_assemblers(failure, "sm_90", own.ptxas))
+    (changed,) = trials.run(dataclasses.replace(request, changes=changes))
+    assert changes[0].value in changed.ptxas
+
+
 def test_flex_attention_gets_kernel_options(tmp_path, monkeypatch):
     shutil.copy(SAMPLES / "workarounds" / "test_flex.py", tmp_path)
     (tmp_path / "pytest.ini").touch()

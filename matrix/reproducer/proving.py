@@ -1,32 +1,22 @@
-"""Runs a reproducer where it should fail and where it should not, and changes one thing at a time to name the layer."""
+"""Runs a reproducer where it should fail and where it should not."""
 
 from __future__ import annotations
 
-import shlex
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from msgspec.structs import replace as changed
-
-from triton_compat.core.errors import CompatError
 from triton_compat.core.model import Environment, Failure
+from triton_compat.core.ordering import describe
 from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.reproducer import forms
+from triton_compat.matrix.reproducer.layers import Layers, Outcome
 from triton_compat.matrix.reproducer.running import ScriptRun, run_script
 from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import WHEN_KEPT, Subject
 
 _WRONG = "wrong numbers."  # how the script's own complaint begins
-_PTXAS = """import pathlib, sys, importlib.util
-(home,) = importlib.util.find_spec(sys.argv[1]).submodule_search_locations
-print(*pathlib.Path(home).glob("**/bin/ptxas"), sep="\\n")"""
-_PTXAS_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
-_WRAPPER = '#!/bin/sh\n[ "$1" = --version ] && exec {own} --version\nexec {other} "$@"\n'
 
 
 @dataclass
@@ -58,59 +48,27 @@ class Prover:
         if good is not None:
             holds = self._run(text, self.provide(good), data).status == 0
             if holds:
-                proof.sentences.append(f"It passes on Triton {good.triton}.")
-                proof.sentences += self._layers(text, data, good) if data and self.gpu else []
+                proof.sentences.append(f"It passes on {self._named(good)}.")
+                proof.sentences += [self._layer(text, data, good)] if data else []
             elif data is not None:
                 proof.same = False
-                proof.sentences.append(f"But it fails on Triton {good.triton} too.")
+                proof.sentences.append(f"But it fails on {self._named(good)} too.")
             elif any(self._passes(each, good) for each in forms.texts(launch, None, self.subject, good)):
                 proof.sentences.append(
                     f"The kernel compiles on Triton {good.triton}, which has to be called otherwise."
                 )
         return proof
 
-    def _layers(self, text: str, data: SavedData, good: Environment) -> Iterator[str]:
-        """Say whether torch, ptxas or Triton is at fault, by taking the good release's torch and then its ptxas.
+    def _layer(self, text: str, data: SavedData, good: Environment) -> str:
+        def outcome(built: Built) -> Outcome:
+            run = self._run(text, built, data)
+            return "passes" if run.status == 0 else "fails" if self._is_the_same(run, data) else "fails otherwise"
 
-        The file gives torch nothing to compute, but torch's build brings a CUDA runtime of its own.
-        """
-        own = self.subject.environment
-        if good.torch != own.torch:
-            pairs = zip(own.options[::2], own.options[1::2], strict=True)
-            options = [word for pair in pairs if pair[0] != "--torch" for word in pair]
-            try:
-                mixed = self.provide(changed(own, options=[*options, "--torch", str(good.torch).partition("+")[0]]))
-            except CompatError:
-                yield f"The layer is not known: Triton {own.triton} could not be tried with torch {good.torch}."
-                return
-            if self._run(text, mixed, data).status == 0:
-                yield f"It also passes on Triton {own.triton} with torch {good.torch}, so the fault is torch's."
-                return
-        run = self._with_other_ptxas(text, data, self.provide(good))
-        if run is None:
-            yield f"The fault is Triton's or ptxas's: {own.triton} does not work with the ptxas of {good.triton}."
-        elif run.status == 0:
-            yield f"It passes on {own.triton} too with the ptxas of {good.triton}, so the fault is likely ptxas's."
-        else:
-            yield f"It still fails with the torch and the ptxas of {good.triton}, so the fault is Triton's."
+        return Layers(self.bad, self.provide(good), outcome, self.provide, is_compiled=self.gpu is not None).name()
 
-    def _with_other_ptxas(self, text: str, data: SavedData | None, good: Built) -> ScriptRun | None:
-        """Run the file on the bad release with the good one's ptxas. Return None if it then fails in another way.
-
-        A release refuses a version of ptxas that it does not know, so the second try has a wrapper that gives the
-        version of the release's own.
-        """
-        own, other = _ptxas(self.bad), _ptxas(good)
-        with tempfile.TemporaryDirectory(prefix="triton-compat-") as folder:
-            wrapper = Path(folder, "ptxas")
-            wrapper.write_text(_WRAPPER.format(own=shlex.quote(own), other=shlex.quote(other)))
-            wrapper.chmod(0o700)
-            for path in (other, str(wrapper)) if own and other else ():
-                variables = self.bad.variables | dict.fromkeys(_PTXAS_VARIABLES, path)
-                run = self._run(text, replace(self.bad, variables=variables), data)
-                if run.status == 0 or self._is_the_same(run, data):
-                    return run
-        return None
+    def _named(self, good: Environment) -> str:
+        """Return the good environment's Triton, with whatever else tells it from the bad one."""
+        return f"Triton {good.triton if good.series == self.bad.record.series else describe(good)}"
 
     def _is_the_same(self, run: ScriptRun, data: SavedData | None) -> bool:
         shown = self._shown_by(run)
@@ -148,9 +106,3 @@ class Prover:
         if not run.launched and subject.failure.stage in ("load", "launch"):
             return f"The failure came after compiling, and needs a GPU of architecture {subject.result.target}."
         return "The failure depends on something that it lacks, such as the tensors' contents or an earlier launch."
-
-
-def _ptxas(built: Built) -> str:
-    """Return the path of the build's ptxas, or an empty string if it brings none."""
-    found = subprocess.run([built.python, "-c", _PTXAS, built.triton_module], capture_output=True, text=True)
-    return built.variables.get(_PTXAS_VARIABLES[0]) or found.stdout.strip().partition("\n")[0]

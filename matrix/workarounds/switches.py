@@ -17,8 +17,8 @@ from triton_compat.harness.protocol.changes import Change
 from triton_compat.matrix.environments import Store, home
 from triton_compat.matrix.workarounds.trials import Changes
 
-_PTXAS = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")  # a release that ships two reads the second
-_BLACKWELL = 100
+_PTXAS = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH")
+_BLACKWELL = 100  # a release that ships two reads the second variable for these cards, and 3.9 for Hopper too
 _STAGES = ("front-end", "ttir", "ttgir", "llir", "ptx", "amdgcn", "ptxas", "hsaco")
 # No switch is free, since it reaches every kernel of the process, also those that the case does not launch.
 _LEAST_COST = 0.05
@@ -59,7 +59,7 @@ def other_assemblers(failure: Failure, target: str, own: str | None) -> Iterator
     version = Version(own.split()[0])
     newer = sorted(each for each in _assemblers() if each > version)
     older = sorted(each for each in _assemblers() if each < version)
-    names = _PTXAS if architectures.capability(target) >= _BLACKWELL else _PTXAS[:1]
+    names = _PTXAS if architectures.capability(target) >= _BLACKWELL or "blackwell" in own else _PTXAS[:1]
     for each in dict.fromkeys([*newer[:1], *newer[-1:], *older[-1:]]):
         yield tuple(Change("switch", name, _assemblers()[each][0]) for name in names)
 
