@@ -272,6 +272,40 @@ def test_a_search_finds_a_cause_by_its_title(show, real):
         assert cases(tab) == [found]
 
 
+def test_a_search_keeps_the_kernels_that_it_names_or_else_those_of_the_matching_cases(show):
+    results = table("3.6.0", {"f.py::first": "compiled", "f.py::second": "crash"})
+    tab = show(with_launches(results, "Scan:compiled norm:compiled", "norm:compiled rope:compiled"))
+    names = tab.locator("tr.kernel strong")
+    for sought, found in (
+        ("sCAN", ["Scan"]),
+        ("ops.py rope", ["rope"]),
+        ("first", ["Scan", "norm"]),
+        ("of a crash", ["norm", "rope"]),
+        ("first crash", []),
+    ):
+        tab.get_by_role("searchbox").fill(sought)
+        expect(tab.locator("#kernel-count")).to_have_text(f"{len(found)} of 3 kernels, for the search “{sought}”")
+        assert sorted(names.all_text_contents()) == found
+    expect(tab.locator("#no-kernel")).to_be_hidden()
+    expect(tab.locator("#unexplained")).to_contain_text("1 failed")
+    tab.get_by_role("searchbox").fill("rope")
+    tab.reload()
+    expect(names).to_have_text(["rope"])
+    tab.get_by_role("button", name="Show all").click()
+    expect(names).to_have_count(3)
+
+
+def test_the_search_box_stays_in_place_as_the_kernels_above_it_go(show):
+    results = table("3.6.0", {f"f.py::t{n}": "compiled" for n in range(60)})
+    tab = show(with_launches(results, *(f"k{n % 15:02}:compiled all:compiled" for n in range(60))))
+    tab.add_style_tag(content="* { overflow-anchor: none }")  # as in Safari
+    box = tab.get_by_role("searchbox")
+    box.evaluate("it => scrollBy(0, it.getBoundingClientRect().top - 200)")
+    box.fill("all")
+    expect(tab.locator("tr.kernel")).to_have_count(1)
+    assert box.bounding_box()["y"] == pytest.approx(200, abs=2)
+
+
 def test_a_long_log_opens_at_its_error(show, tmp_path):
     results, filler = table("3.6.0", {"f.py::a": "crash"}), b"a line of the dump\n" * 50_000
     results.results[0].failure = Failure("unknown", "llir", "RuntimeError: the layouts differ")

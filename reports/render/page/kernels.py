@@ -45,7 +45,10 @@ def describe_kernels(rows: list[KernelRow], grid: Grid) -> list[dict[str, Any]]:
         return [*_state(cell, mode), *_time(cell.times), sorted(cell.outcomes)]
 
     modes = [column.platform.mode for column in grid.columns]
-    return [{"name": row.name, "file": row.file, "cells": list(map(described, row.cells, modes))} for row in rows]
+    return [
+        {"name": row.name, "file": row.file, "cases": row.cases, "cells": list(map(described, row.cells, modes))}
+        for row in rows
+    ]
 
 
 def describe_unexplained(cells: list[Result]) -> State | None:
@@ -56,17 +59,16 @@ def describe_unexplained(cells: list[Result]) -> State | None:
     return State("partial", f"{len(cells):,} unknown") if cells else None
 
 
-def opened(row: KernelRow) -> dict[str, Any]:
+def opened(row: KernelRow) -> list[dict[str, Any]]:
     """Describe what a row opens to. Launches that look alike are one line, with the worst outcome in each column."""
     lines: dict[tuple[str, str], dict[int, list[LaunchSummary]]] = defaultdict(lambda: defaultdict(list))
     for at, cell in enumerate(row.cells):
         for launch in (each for part in cell.parts for each in part.launches):
             lines[launch.site, launch.arguments][at].append(launch)
-    launches = [
+    return [
         {"site": site, "arguments": arguments, "columns": {at: _line(own) for at, own in columns.items()}}
         for (site, arguments), columns in lines.items()
     ]
-    return {"launches": launches, "cases": row.cases}
 
 
 def _line(launches: list[LaunchSummary]) -> dict[str, Any]:

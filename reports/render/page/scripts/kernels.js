@@ -14,19 +14,27 @@ const KERNEL_WIDTHS = { name: 260, narrowestName: 150, worded: 118, symbol: 40 }
 
 const kernelId = (file, name) => (file ? `${file}::${name}` : name);
 const kernelTable = byId("kernel-table");
-const kernels = data.kernels.map(({ name, file, cells }, index) => ({
+const kernels = data.kernels.map(({ name, file, cases, cells }, index) => ({
   name,
   file,
   index,
   id: kernelId(file, name),
+  cases: cases.map((at) => rows[at]),
   cells: cells.map(([look, word, detail, time, tone, outcomes]) => ({ look, word, detail, time, tone, outcomes })),
 }));
 let kernelsDrawnFor = null;
 
+// A search keeps the kernels that it names. If it names none, it keeps those that the matching cases reach.
+function soughtKernels() {
+  const words = soughtWords();
+  const named = kernels.filter((kernel) => words.every((word) => kernel.id.toLowerCase().includes(word)));
+  return named.length ? named : kernels.filter((kernel) => kernel.cases.some((row) => rowHas(row, words)));
+}
+
 async function drawKernels() {
   const shown = selectColumns();
   const room = kernelTable.parentElement.clientWidth;
-  const wanted = JSON.stringify([state.kernel, state.launches, state.environment, state.target, room]);
+  const wanted = JSON.stringify([state.q, state.kernel, state.launches, state.environment, state.target, room]);
   if (wanted === kernelsDrawnFor) return;
   kernelsDrawnFor = wanted;
   const name = Math.max(KERNEL_WIDTHS.narrowestName, Math.min(KERNEL_WIDTHS.name, room / 3));
@@ -34,7 +42,7 @@ async function drawKernels() {
   const width = Math.max(KERNEL_WIDTHS.symbol, Math.min(170, Math.floor((room - name) / shown.length)));
   const layout = { shown, worded };
   const has = (kernel) => shown.some((column) => kernel.cells[column.index].outcomes.includes(state.launches));
-  const chosen = state.launches ? kernels.filter(has) : kernels;
+  const chosen = soughtKernels().filter((kernel) => !state.launches || has(kernel));
   const isOpen = (kernel) => Boolean(state.launches) || kernel.id === state.kernel;
   const first = Math.max(FEW_KERNELS, chosen.findIndex((kernel) => kernel.id === state.kernel) + 1);
   const bodies = await someOf(chosen, first, "kernel", "tbody", layout, (kernel) => kernelBody(kernel, isOpen(kernel), layout));
@@ -48,8 +56,10 @@ async function drawKernels() {
   const entry = ([look, own]) => html("span", {}, markOf(verdictsByName.get(look)), [...new Set(own.map((cell) => cell.word))].join(", or "));
   replace(byId("kernel-legend"), !worded && [...said].map(entry));
   byId("launches").value = state.launches;
-  byId("kernel-count").value = (state.launches ? `${whole(chosen.length)} of ` : "") + counted(kernels.length, "kernel");
-  byId("no-kernel").hidden = chosen.length > 0;
+  const search = state.q.trim() && `, for the search “${state.q.trim()}”`;
+  const part = state.launches || search ? `${whole(chosen.length)} of ` : "";
+  byId("kernel-count").value = part + counted(kernels.length, "kernel") + search;
+  byId("no-kernel").hidden = chosen.length > 0 || Boolean(search);
 }
 
 // Draws the first items, and a button that draws the rest in its own place.
@@ -88,7 +98,7 @@ async function kernelBody(kernel, isOpen, layout) {
 }
 
 async function underKernel(kernel, layout) {
-  const { launches, cases } = await unpack("kernels", kernel.index);
+  const launches = await unpack("kernels", kernel.index);
   const { shown } = layout;
   const heading = (text) => html("tr", { class: "heading" }, html("th", { colspan: shown.length + 1 }, text));
   const outcomesOf = (launch) => shown.flatMap((column) => Object.keys(launch.columns[column.index]?.outcomes ?? {}));
@@ -96,7 +106,7 @@ async function underKernel(kernel, layout) {
   const chosen = launches.filter((each) => outcomesOf(each).some((outcome) => !state.launches || outcome === state.launches));
   const gravity = (launch) => Math.max(...outcomesOf(launch).map((outcome) => order.indexOf(outcome)));
   const failures = (row) => shown.filter((column) => verdictAt(row, column).standing !== "holds").length;
-  const reaching = cases.map((index) => rows[index]).sort((one, other) => failures(other) - failures(one));
+  const reaching = [...kernel.cases].sort((one, other) => failures(other) - failures(one));
   chosen.sort((one, other) => gravity(other) - gravity(one));
   return [
     heading(launches.length ? "Its launches, and where they are made" : "These results do not list its launches."),

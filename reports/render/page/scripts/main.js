@@ -53,14 +53,17 @@ function drawAll() {
   return drawKernels();
 }
 
-function filter(changes) {
+async function filter(changes) {
   const goesOnTyping = Boolean(state.q && changes.q);
   Object.assign(state, changes);
   writeAddress(!goesOnTyping);
   startAtTheTop();
   drawTable();
   drawFilters();
-  drawKernels();
+  // The table of kernels is above the filters, which must not move from under the reader as its height changes.
+  const { top } = form.getBoundingClientRect();
+  await drawKernels();
+  scrollBy(0, form.getBoundingClientRect().top - top);
 }
 
 // With no cursor, `n` goes to the first failure.
@@ -108,9 +111,8 @@ async function followAddress() {
   readAddress();
   const isFiltered = filters() !== before;
   if (isFiltered) startAtTheTop();
-  const drawn = drawAll();
+  await drawAll();
   if (!openCell() && (state.launches || (state.kernel && !wasOpen))) {
-    await drawn;
     byId("kernels").scrollIntoView();
   } else if (openCell() || TEXT_FILTERS.some((name) => state[name])) {
     byId("cases").scrollIntoView();

@@ -62,6 +62,9 @@ function textOf(row) {
   return [row.case, row.kernels, ...causes, ...messages].join("\n").toLowerCase();
 }
 
+const soughtWords = () => state.q.toLowerCase().split(/\s+/).filter(Boolean);
+const rowHas = (row, words) => words.every((word) => (row.text ??= textOf(row)).includes(word));
+
 function selectColumns() {
   return columns.filter(
     (column) =>
@@ -72,12 +75,8 @@ function selectColumns() {
 
 // Those that the filters on whole rows leave.
 function selectRows(among) {
-  const words = state.q.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = soughtWords();
   // With one environment shown, what matters is still whether the others agree with it.
   const compared = state.environment ? columns : among;
-  return rows.filter(
-    (row) =>
-      words.every((word) => (row.text ??= textOf(row)).includes(word)) &&
-      (state.rows !== "differ" || isNotable(row, compared)),
-  );
+  return rows.filter((row) => rowHas(row, words) && (state.rows !== "differ" || isNotable(row, compared)));
 }
