@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from support import SAMPLES, observe
-from triton_compat.core.causes import CAUSES, Evidence, advice_after, diagnose, kernel_lines
+from triton_compat.core.causes import CAUSES, Evidence, advice_after, advice_for, diagnose, kernel_lines
 from triton_compat.core.model import Failure
 
 # What real releases wrote for our own kernels, under "kernel release target". Only the folders were renamed.
@@ -274,6 +274,29 @@ def test_after_a_search_no_advice_names_what_it_tried(key):
     for own in [None, *(rule.advice for rule in CAUSES[key].when)]:
         advice = advice_after(Failure(key, "ttgir", "", advice=own), ["num_warps", "num_stages", "warp_specialize"])
         assert advice and not re.search("num_warps|num_stages|warp_specialize|blocks? size|smaller|workaround", advice)
+
+
+def test_no_advice_sends_an_interpreted_cell_to_workaround():
+    for key, cause in CAUSES.items():
+        for own in [None, *(rule.advice for rule in cause.when)]:
+            advice = advice_for(Failure(key, "launch", "", advice=own), "interpret")
+            assert advice and "workaround" not in advice, key
+
+
+@pytest.mark.parametrize(
+    ("key", "own", "mode", "said"),
+    [
+        ("miscompiled", None, "gpu", "`triton-compat workaround` searches"),
+        ("miscompiled", None, "interpret", "The interpreter runs no compiler"),
+        ("miscompiled", "Suspect the edit before the compiler.", "interpret", "Suspect the edit before the compiler."),
+        ("wrong-numbers", "Run `triton-compat workaround`.", "compile", "Run `triton-compat workaround`."),
+        ("wrong-numbers", "Run `triton-compat workaround`.", "interpret", "The interpreter runs no compiler"),
+        ("hang", None, "interpret", "Check loop bounds and spin locks"),
+        ("stale-launcher", None, "interpret", "the C compiler finds the Python.h of another Python"),
+    ],
+)
+def test_advice_fits_the_mode(key, own, mode, said):
+    assert said in advice_for(Failure(key, "launch", "", advice=own), mode)
 
 
 def test_mlirs_call_sites_come_innermost_first():

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from triton_compat.core.causes.evidence import COMPILER_STAGES, Evidence, Root
-from triton_compat.core.model import Failure, Verdict
+from triton_compat.core.model import Failure, Mode, Verdict
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,6 +46,7 @@ class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     catch_all: bool = False  # only their text tells its failures apart, even on one line
     tunable: bool = False  # other launch options may avoid it, so `workaround` tries them
     otherwise: str = ""  # the advice once it has tried them in vain, if `advice` names any
+    interpreted: str = ""  # the advice in interpret mode, where no compiler runs and `workaround` takes no cell
 
 
 CAUSES = msgspec.toml.decode(Path(__file__).with_name("causes.toml").read_bytes(), type=dict[str, Cause])
@@ -64,9 +65,17 @@ def cause_of(root: Root, evidence: Evidence) -> tuple[str, Rule]:
     return "unknown", Rule()
 
 
-def advice_for(failure: Failure) -> str:
-    """Return what to try. There is nothing for a cause that only a later triton-compat knows."""
-    return failure.advice or (CAUSES[failure.cause].advice if failure.cause in CAUSES else "")
+def advice_for(failure: Failure, mode: Mode = "gpu") -> str:
+    """Return what to try in this mode. There is nothing for a cause that only a later triton-compat knows.
+
+    A failure's own advice comes first, unless it sends an interpreted cell to `workaround`.
+    """
+    is_interpreted = mode == "interpret"
+    if failure.advice and not (is_interpreted and "`triton-compat workaround`" in failure.advice):
+        return failure.advice
+    if (cause := CAUSES.get(failure.cause)) is None:
+        return ""
+    return cause.interpreted if is_interpreted and cause.interpreted else cause.advice
 
 
 def advice_after(failure: Failure, tried: Collection[str]) -> str:

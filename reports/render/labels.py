@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -20,7 +19,6 @@ from triton_compat.reports.render import by_kernel
 
 ABSENT = "not-observed"
 _NO_RESULT = Mark("unknown", "_", "∅", "These results have nothing for this cell: it was not run, or not collected.")
-_INTERPRETED = "The interpreter runs no compiler, so look at the kernel's logic, and at what asks for Triton's version."
 _NOTHING_TO_REPRODUCE = "Here, `reproduce` has nothing to work from, since no launch was recorded."
 _ORDER = ("holds", "unknown", "fails")
 MARKS: dict[str, Mark] = dict(
@@ -164,13 +162,10 @@ def whereabouts(group: FailureGroup) -> str:
 
 
 def advice(cell: Result) -> str:
-    """Return the advice for a cell's failure, without what cannot be followed in this cell."""
+    """Return the advice for a cell's failure, and say so if it names a command that has nothing to work from."""
     if cell.failure is None:
         return ""
-    text = advice_for(cell.failure)
-    if cell.mode == "interpret":
-        kept = [each for each in re.split(r"(?<=\.) ", text) if not re.search("workaround|compiler|interpret", each)]
-        text = " ".join([*kept, _INTERPRETED] if cell.verdict == "wrong" else kept)
+    text = advice_for(cell.failure, cell.mode)
     return f"{text} {_NOTHING_TO_REPRODUCE}" if "reproduce`" in text and not cell.failure.launch else text
 
 
