@@ -14,6 +14,7 @@ from result_tables import environment, saved, table
 from support import SAMPLES, compat
 from triton_compat.core.model import Failure, Kernel, Launches, Output, Timing
 from triton_compat.reports.merge import merge
+from triton_compat.reports.render import page
 
 
 def two_targets():
@@ -69,6 +70,24 @@ def test_wrong_numbers_are_said_once_for_each_tensor(show):
     expect(rows).to_contain_text("99%")
     expect(rows).to_contain_text("wrong with all 4 forced configurations")
     assert "not finite" in plotted(panel, "Error across")[-1][-1]
+
+
+@pytest.mark.parametrize("is_abridged", [False, True])
+def test_a_configuration_is_blamed_if_another_of_its_kernel_is_right_even_in_an_abridged_cell(
+    show, monkeypatch, is_abridged
+):
+    if is_abridged:
+        monkeypatch.setattr(page, "SMALLEST_ROOM", 0)
+    results = table("3.2.0", {"f.py::a": "wrong"}, mode="gpu")
+    checks = [("dq", "k(B=1)", False), ("dq", "k(B=2)", True), ("dq", "j(B=1)", False)]
+    checks += [("dv", "k(B=1)", True), ("dv", "j(B=1)", False)]
+    results.results[0].outputs = [
+        Output(name, 0.5, 1.0 if ok else 0.1, within=ok, config=it) for name, it, ok in checks
+    ]
+    panel = opened(show(results), "a", 0)
+    expect(panel.locator(".prose", has_text="dq")).to_contain_text("wrong with k(B=1), and right with another")
+    expect(panel.locator(".prose", has_text="dv")).to_contain_text("wrong with some of 2 forced configurations")
+    assert ("To keep this page small" in panel.text_content()) == is_abridged
 
 
 def test_series_that_are_equal_can_both_be_seen_and_a_ring_names_its_target(show):

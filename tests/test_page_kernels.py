@@ -197,6 +197,17 @@ def test_a_kernel_holds_only_where_all_its_launches_were_seen(show, verdicts, la
     assert {name: states(tab, name)[1] for name in expected} == expected
 
 
+def test_launches_are_listed_from_the_worst_to_the_best(show):
+    launches = "k:drifted k:agrees k:wrong k:compiled k:failed k:unjudged"
+    results = with_launches(table("3.6.0", {"f.py::a": "wrong"}, mode="gpu"), launches)
+    for each in results.results[0].launch_list:
+        each.arguments = each.outcome
+    tab = show(results, "#kernel=ops.py::k")
+    in_order = [re.compile(each) for each in ("wrong", "failed", "unjudged", "drifted", "compiled", "agrees")]
+    expect(tab.locator("tr.launch th")).to_have_text(in_order)
+    expect(opened(tab, "a", 0).locator(".prose", has_text="called at")).to_have_text(in_order)
+
+
 def test_a_kernel_with_a_launch_that_came_after_the_crash_is_partial(show):
     results = with_launches(table("3.1.0 3.6.0", {"f.py::a": "compiled crash"}), "k:compiled", "k:compiled")
     results.results[0].launch_list.append(replace(results.results[0].launch_list[0], arguments="float32[8]"))

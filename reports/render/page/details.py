@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import shlex
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from pathlib import Path
@@ -14,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from triton_compat.core.model import LaunchTime, Output, Result, Results, Timing
+from triton_compat.core.wording import counted
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.analysis.summary import FailureGroup
 from triton_compat.reports.render import labels
@@ -91,6 +93,7 @@ def _cell(cell: Result, logs: dict[str, int], whole: Result, commands: dict[str,
         "launches": cell.launch_list,
         "judged": judged([whole]),
         "outputs": [_rounded(VALUES_OF["outputs"](output)) for output in cell.outputs],
+        "forced": _forced(cell, whole),
         "timings": [_rounded(VALUES_OF["timings"](timing)) for timing in cell.timings],
         "times": [_launch(time) for time in cell.times],
         "notes": cell.notes,
@@ -99,6 +102,26 @@ def _cell(cell: Result, logs: dict[str, int], whole: Result, commands: dict[str,
         "log": logs[cell.log] if cell.log else None,
         "commands": commands,
     }
+
+
+def _forced(cell: Result, whole: Result) -> list[tuple[str, str]]:
+    """Say what forcing configurations showed of each tensor in the cell, from all the checks of `whole`."""
+    checks: dict[str, list[tuple[str, bool]]] = defaultdict(list)
+    for output in whole.outputs:
+        if output.config:
+            checks[output.name].append((output.config, output.within))
+    shown = {output.name for output in cell.outputs}
+    return [(name, _where_wrong(own)) for name, own in checks.items() if name in shown]
+
+
+def _where_wrong(checks: list[tuple[str, bool]]) -> str:
+    """Blame a configuration only if another of the same kernel makes the tensor right."""
+    mending = {config.partition("(")[0] for config, within in checks if within}
+    failing = dict.fromkeys(config for config, within in checks if not within)
+    if blamed := [config for config in failing if config.partition("(")[0] in mending]:
+        return f"It is wrong with {'; '.join(blamed)}, and right with another configuration."
+    count = counted(len({config for config, _ in checks}), "forced configuration")
+    return f"It is {'wrong' if failing else 'right'} with {'some of' if mending and failing else 'all'} {count}."
 
 
 def _launch(time: LaunchTime) -> dict[str, object]:

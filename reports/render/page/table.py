@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from triton_compat.core.architectures import ARCHITECTURES
 from triton_compat.core.causes import CAUSES
-from triton_compat.core.model import Cell, Difference, Environment, Result, Results
+from triton_compat.core.model import Cell, Difference, Environment, LaunchOutcome, Result, Results
 from triton_compat.core.ordering import describe
 from triton_compat.reports.analysis.summary import FailureGroup, group_key
 from triton_compat.reports.merge import disagreements
@@ -33,6 +33,7 @@ def describe_table(
     longest = min(LONGEST_SEARCHED, ALL_MESSAGES // max(1, len(rows.messages)))
     return {
         "verdicts": {mark.letter: {"name": name, **mark._asdict()} for name, mark in labels.MARKS.items()},
+        "outcomes": get_args(LaunchOutcome),
         "causes": {key: {"title": cause.title, "meaning": cause.meaning} for key, cause in CAUSES.items()},
         "groups": [
             {

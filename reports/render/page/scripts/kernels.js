@@ -12,6 +12,7 @@ const OUTCOMES = {
 };
 const KERNEL_WIDTHS = { name: 260, narrowestName: 150, worded: 118, symbol: 40 };
 
+const gravityOf = (outcome) => data.outcomes.indexOf(outcome);
 const kernelId = (file, name) => (file ? `${file}::${name}` : name);
 const kernelTable = byId("kernel-table");
 const kernels = data.kernels.map(({ name, file, cases, cells }, index) => ({
@@ -102,9 +103,8 @@ async function underKernel(kernel, layout) {
   const { shown } = layout;
   const heading = (text) => html("tr", { class: "heading" }, html("th", { colspan: shown.length + 1 }, text));
   const outcomesOf = (launch) => shown.flatMap((column) => Object.keys(launch.columns[column.index]?.outcomes ?? {}));
-  const order = Object.keys(OUTCOMES);
   const chosen = launches.filter((each) => outcomesOf(each).some((outcome) => !state.launches || outcome === state.launches));
-  const gravity = (launch) => Math.max(...outcomesOf(launch).map((outcome) => order.indexOf(outcome)));
+  const gravity = (launch) => Math.max(...outcomesOf(launch).map(gravityOf));
   const failures = (row) => shown.filter((column) => verdictAt(row, column).standing !== "holds").length;
   const reaching = [...kernel.cases].sort((one, other) => failures(other) - failures(one));
   chosen.sort((one, other) => gravity(other) - gravity(one));

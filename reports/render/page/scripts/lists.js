@@ -30,8 +30,7 @@ function launchesPart({ launches, judged }, column) {
     ),
     [markOf(verdictsByName.get(OUTCOMES[outcome].look), column.mode), OUTCOMES[outcome].word],
   ];
-  const gravity = (launch) => Object.keys(OUTCOMES).indexOf(launch.outcome);
-  const inOrder = [...launches].sort((one, other) => gravity(other) - gravity(one));
+  const inOrder = [...launches].sort((one, other) => gravityOf(other.outcome) - gravityOf(one.outcome));
   const list = foldedList(["Launch", "Outcome"], inOrder, line, ({ outcome }) => ["wrong", "failed"].includes(outcome));
   return compared + unjudged > 0 ? [html("p", { class: unjudged > 0 && "caution" }, share), list] : list;
 }
@@ -78,7 +77,7 @@ function kernelsTable(kernels, column) {
 }
 
 // One line for each tensor, however many configurations and repeats it was checked in.
-function outputsTable(outputs) {
+function outputsTable({ outputs, forced }) {
   const line = (checks) => {
     const worst = highest(checks, (each) => (each.within ? Math.min(1, shareOf(each)) : 1 + shareOf(each)));
     const { name, dtype, shape } = worst;
@@ -87,7 +86,7 @@ function outputsTable(outputs) {
         "div",
         { class: "prose" },
         html("code", {}, html("strong", {}, name), ` ${dtype ?? ""}${shape ? `[${shape.join(", ")}]` : ""}`),
-        html("p", { class: !worst.within && "failing" }, inWords(worst), " ", whereWrong(checks)),
+        html("p", { class: !worst.within && "failing" }, inWords(worst), " ", new Map(forced).get(name)),
         html("p", { class: "muted" }, unbroken(statistics(worst))),
       ),
       worst.within && checks.map(driftOf).find(Boolean),
@@ -108,18 +107,6 @@ function inWords(output) {
   const spread = outside > 0 && `${percent(outside)} of the elements are far off`;
   const size = Number.isFinite(share) && `its error is ${whole(Number(share.toPrecision(2)))} times ${allowed}`;
   return `Wrong: ${[spread, size].filter(Boolean).join(", and ") || "it does not match the reference"}.`;
-}
-
-// As `forced.py`: a configuration is at fault only if another of the same kernel makes the tensor right.
-function whereWrong(checks) {
-  const forced = checks.filter((each) => each.config);
-  const kernelOf = (check) => check.config.split("(")[0];
-  const mending = new Set(forced.filter((each) => each.within).map(kernelOf));
-  const failing = forced.filter((each) => !each.within);
-  const blamed = [...new Set(failing.filter((each) => mending.has(kernelOf(each))).map((each) => each.config))];
-  if (blamed.length) return `It is wrong with ${blamed.join("; ")}, and right with another configuration.`;
-  const count = counted(new Set(forced.map((each) => each.config)).size, "forced configuration");
-  return forced.length > 0 && `It is ${failing.length ? "wrong" : "right"} with ${mending.size && failing.length ? "some of" : "all"} ${count}.`;
 }
 
 function statistics(output) {

@@ -32,7 +32,7 @@ async function drawPanel(open, { close, go }) {
     cell?.failure && failurePart(cell.failure, groupAt(row, column)),
     part("Commands", ...Object.entries(cell?.commands ?? {}).map(commandElement)),
     part("Launches", cell && launchesPart(cell, column)),
-    part("Checked tensors", cell && outputsTable(cell.outputs), error, length),
+    part("Checked tensors", cell && outputsTable(cell), error, length),
     part("Binaries", cell && kernelsTable(cell.kernels, column), shared),
     part(
       "Time",
