@@ -32,7 +32,7 @@ SELECTIONS = {
     "launches": ["test_unchecked.py", "test_right.py"],
     "processes": [f"test_children.py::test_{each}" for each in CHILDREN],
     "scripts": ["--script", "train_step.py --width 64"],
-    "shown": ["test_shown.py", "test_steering.py"],
+    "shown": ["test_programs.py", "test_shown.py", "test_steering.py"],
     "standins": ["test_device.py", "test_values.py"],
     "storages": ["test_places.py"],
     "triggers": ["test_triggers.py", "test_miscompiles.py"],

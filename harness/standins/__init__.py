@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import torch
 
 from triton_compat.harness import adapters, recorder
+from triton_compat.harness.protocol import events
 from triton_compat.harness.protocol.job import Job
 from triton_compat.harness.standins import blame, distributed, modes, state
 from triton_compat.harness.standins.device import (
@@ -27,6 +29,8 @@ from triton_compat.harness.standins.uncomputed import (
     arrays,
     checks,
     clocks,
+    dates,
+    exact_types,
     files,
     processes,
     proxies,
@@ -56,7 +60,7 @@ def install(job: Job) -> None:
     modes.install()
     if state.following:
         triton_tools.install(job.triton_module)
-        for part in (values, arrays, clocks, processes, checks, unwrapping, texts, files, saved):
+        for part in (values, arrays, clocks, dates, exact_types, processes, checks, unwrapping, texts, files, saved):
             part.install()
 
 
@@ -69,6 +73,8 @@ def case() -> Iterator[None]:
 def explain(error: BaseException) -> None:
     """Emit a `Limit` if `error` is our doing."""
     limit = blame.explain(error)
+    if limit is None and exact_types.may_have_asked(frame for frame, _ in traceback.walk_tb(error.__traceback__)):
+        limit = events.Limit("partial", "a function that failed asks for the exact type of an uncomputed value")
     if limit is None:
         return
     if recorder.job is not None and recorder.job.mode == "interpret":

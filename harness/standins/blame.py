@@ -23,7 +23,6 @@ _CPU_LACKS = re.compile(
     r"(?i)\b(cpu|cuda|viable backend|accelerator)\b|DefaultCPUAllocator|not implemented for|for HOP"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_PASSING_ON = ("forward", "_run")  # our functions that only call torch's
 _OF_TEXT = (ValueError, LookupError, AttributeError, ImportError, OSError)  # it was parsed, or taken for a name
 PLACEHOLDER = "<not computed>"  # stands for an uncomputed value in text
 
@@ -46,7 +45,8 @@ def _needs_a_gpu(error: BaseException, innermost: types.FrameType) -> bool:
     at = blame.place(error)
     if at is None or (at.function == "refuse" and at.module.endswith(".mixing.")):  # it answers as CUDA does
         return False
-    if at.module.startswith(f"{__package__}.") and at.function not in _PASSING_ON:
+    only_calls_another = at.function == "_run" or at.function.startswith("forward")
+    if at.module.startswith(f"{__package__}.") and not only_calls_another:
         return True
     if at.module.startswith(_WITH_A_GPU) and not at.module.startswith("torch.cuda.amp."):
         return True

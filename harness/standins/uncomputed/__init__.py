@@ -4,5 +4,5 @@ In a tensor it is a mark (`values`), in Python a proxy (`proxies`), and in text 
 decides who may have the plain value, and `branches` answers for its truth. Wherever a value cannot be followed, the
 made-up one is used and `branches.guess` leaves the case without an answer.
 
-Text is not followed through `str.join`, a compiled pattern or a buffer, nor a time into an array or from `datetime`.
+The length of text is not followed.
 """

@@ -67,10 +67,10 @@ def library(module: object) -> str | None:
     return next((name for name in _LIBRARIES if f"{module}.".startswith(name)), None)
 
 
-def reader() -> types.FrameType | None:
+def reader(*passed_over: str) -> types.FrameType | None:
     """Return the program's frame for which Python's library is reading something, or None if there is none."""
     readers = (each for each in _outwards(frames.caller()) if not (_is_pythons(each) or _passes_on(each)))
-    first = next(readers, None)
+    first = next((each for each in readers if not frames.module(each).startswith(passed_over)), None)
     return first if first is not None and frames.is_the_program(first) else None
 
 

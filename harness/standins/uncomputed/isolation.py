@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import fcntl
+import multiprocessing.connection
+import multiprocessing.queues
 import os
 import stat
 import sys
@@ -11,6 +13,8 @@ from typing import Any, Callable
 
 import torch
 
+from triton_compat.harness.adapters.patching import Function, wrap
+
 _WRITING = os.O_WRONLY | os.O_RDWR
 _EFFECTS = (
     "os.chmod", "os.chown", "os.exec", "os.kill", "os.link", "os.mkdir", "os.posix_spawn", "os.remove", "os.rename",
@@ -18,8 +22,11 @@ _EFFECTS = (
 )  # fmt: skip
 
 
-def isolate(keep: int, stop: Callable[[], object]) -> None:
-    """Call `stop` in place of any effect from here on. Only the descriptor `keep` stays as it is."""
+def isolate(keep: int, stop: Callable[[], object], talk: Callable[[], object]) -> None:
+    """Call `stop` in place of any effect from here on. Only the descriptor `keep` stays as it is.
+
+    A message to another process goes nowhere, and calls `talk`. To stop there could leave a shared lock held.
+    """
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {keep, nowhere}:
         with suppress(OSError):  # the listing's own
@@ -30,6 +37,13 @@ def isolate(keep: int, stop: Callable[[], object]) -> None:
     # These write from C++, or start a process, with no audit event of their own.
     torch.serialization._open_zipfile_writer_file = lambda *args: stop()
     os.fork = stop  # type: ignore[assignment]
+
+    def forward(send: Function, /, *args: Any, **kwargs: Any) -> Any:
+        talk()
+        return send(*args, **kwargs)
+
+    wrap(multiprocessing.connection.Connection, "_send_bytes", forward)
+    wrap(multiprocessing.queues.Queue, "put", forward)  # it leaves the sending to a thread
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event.startswith(_EFFECTS) or (event == "open" and arguments[2] & _WRITING and arguments[0] != os.devnull):

@@ -99,13 +99,14 @@ class TriedPath:
         self._snapshot: str | None = None
         self._scalars: dict[str, Any] = {}
         self._converted = False
+        self._talked = False  # to another process, so its end here is not all that it leads to
         self._asker, self._asked_at, self._is_certain = asker, (asker.f_code.co_filename, asker.f_lineno), True
         # What the function was given outlives it.
         given = inspect.getargvalues(scope.frame)
         names = [*given.args, given.varargs or "", given.keywords or "", *scope.frame.f_code.co_freevars]
         self._given = [given.locals.get(name) for name in names]
         recorder.folder, recorder.listeners[:] = None, [self._event]
-        isolation.isolate(pipe, self.cut_off)
+        isolation.isolate(pipe, self.cut_off, self._talk)
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGPROF, lambda *_: self._out_of_time())
         _start_clocks()
@@ -134,6 +135,9 @@ class TriedPath:
             signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_A_MESSAGE)
         self._converted = True
 
+    def _talk(self) -> None:
+        self._talked = True
+
     def _out_of_time(self) -> NoReturn:
         """End the path. One that is only making a long message for its `raise` counts as a failed check."""
         frame = self.scope.frame
@@ -151,9 +155,11 @@ class TriedPath:
             self._is_certain &= frames.module(raiser).startswith(("torch.testing.", frames.STANDINS))
         by_a_child = isinstance(error, subprocess.CalledProcessError) and type(error.returncode) is not int
         is_check = branches.is_a_stand_in(error) or by_a_child or (self._is_a_check(error) and not blame.explain(error))
-        self.end("failed-check" if is_check else "error", place)
+        is_our_doing = isinstance(error, (EOFError, OSError))  # the path has lost its pipes and sockets
+        self.end("failed-check" if is_check else "open" if is_our_doing else "error", place)
 
     def end(self, kind: Kind, place: str = "") -> NoReturn:
+        kind = "open" if self._talked and kind != "failed-check" else kind
         is_certain = self._is_certain and bool(self._raised or (self._left and self.scope.lines))
         end = End(kind, place, self._snapshot, self._scalars, is_certain)
         end = End("open") if self._converted and kind != "failed-check" else end
@@ -228,7 +234,8 @@ class TriedPath:
     def _leave(self, frame: types.FrameType | None, *more: object) -> None:
         self._left = True
         try:
-            self._snapshot = snapshot.take(frame, *more, besides=self._scalars) or f"unlike any other: {os.getpid()}"
+            digest = None if self._talked else snapshot.take(frame, *more, besides=self._scalars)
+            self._snapshot = digest or f"unlike any other: {os.getpid()}"
         except Exception:  # it must not reach the test
             self.cut_off()
         if self.scope.lines:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch.multiprocessing
+
 from triton_compat.harness import recorder
 from triton_compat.harness.adapters import frames
 from triton_compat.harness.adapters.patching import Function, wrap
@@ -19,11 +21,18 @@ from triton_compat.harness.standins.blame import PLACEHOLDER
 from triton_compat.harness.standins.uncomputed import branches, proxies, unwrapping
 
 _CHECKED = "checked"  # a file in the folder of a process that has taken an answer for an uncomputed value
+_WAITS = (
+    (torch.multiprocessing, "spawn"),
+    (torch.multiprocessing, "start_processes"),
+    (torch.multiprocessing.ProcessContext, "join"),
+)
 _noted: set[Path] = set()
 _earlier: weakref.WeakKeyDictionary[Any, set[Path]] = weakref.WeakKeyDictionary()  # those files, at a child's start
 
 
 def install() -> None:
+    for owner, name in _WAITS:
+        wrap(owner, name, forward_waiting)
     wrap(subprocess.Popen, "_execute_child", _run)
     wrap(subprocess.Popen, "_handle_exitstatus", _end)
     wrap(subprocess.Popen, "communicate", _run_to_its_end)
@@ -49,6 +58,14 @@ def _checks() -> set[Path]:
 
 def _is_for_the_program() -> bool:
     return frames.is_the_program(frames.caller("subprocess.", "os.", "triton_compat.harness.process.children."))
+
+
+def forward_waiting(wait: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Wait for the ranks. If one has made a check, that is a check here too, since torch hands its failure on."""
+    result = wait(*args, **kwargs)
+    if frames.is_the_program(frames.caller()) and any(each.parent != recorder.folder for each in _checks()):
+        branches.may_raise(torch.multiprocessing.ProcessRaisedException("a check failed in another process", 0, 0))
+    return result
 
 
 def _run(start: Function, child: Any, /, *args: Any, **kwargs: Any) -> None:

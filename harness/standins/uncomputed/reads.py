@@ -9,7 +9,16 @@ import torch
 from triton_compat.harness.standins import state
 from triton_compat.harness.standins.device import placement
 from triton_compat.harness.standins.marks import address, copied, is_unsized, tensors_in, uncomputed, unsized
-from triton_compat.harness.standins.uncomputed import arrays, branches, escapes, libraries, proxies, texts
+from triton_compat.harness.standins.uncomputed import (
+    arrays,
+    branches,
+    clocks,
+    escapes,
+    exact_types,
+    libraries,
+    proxies,
+    texts,
+)
 
 _VALUES = ("item", "tolist", "numpy", "is_nonzero", "equal", "allclose")
 _TRUTHS = ("__bool__", "__contains__")
@@ -25,6 +34,7 @@ _BACKWARD = ("backward", "grad")
 def follow(call: Callable[[Any, dict[str, Any]], Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return what the test gets from `call(args, kwargs)`, which runs `func`."""
     case, name = state.case, getattr(func, "__name__", "")
+    args = clocks.as_proxies(args) if name in _COPIES else args
     reads, not_pointwise, given = case.reads, case.not_pointwise, proxies.found_in((args, kwargs))
     args = arrays.copied_to_the_gpu(name, args, kwargs) if state.following else args
     try:
@@ -75,6 +85,8 @@ def _handed_over(name: str, inputs: list[torch.Tensor], result: Any, sized: bool
         return result
     if name in (*_VALUES, *_NUMBERS, "__array__") and libraries.take_values():
         return result
+    if name in (*_VALUES, *_NUMBERS):
+        exact_types.notice(result)
     if name in _VALUES:
         return proxies.proxy(result, sized) if inputs[0].numel() or not sized else result
     if name in _TRUTHS:

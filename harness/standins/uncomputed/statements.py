@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import linecache
 import types
@@ -100,6 +101,28 @@ def tests_identity(file: str) -> bool:
         for operator in comparison.ops
         for side in (comparison.left, *comparison.comparators)
     )
+
+
+@functools.cache
+def compared_types(code: types.CodeType) -> set[str]:
+    """Return the names in each comparison of a `type(...)` that this code itself makes."""
+    own = {line for _, line in dis.findlinestarts(code)}
+    nodes = (node for statement in _statements(code.co_filename) for node in ast.walk(statement))
+    comparisons = (node for node in nodes if isinstance(node, ast.Compare) and node.lineno in own)
+    return _names(each for each in comparisons if "type" in _names([each]))
+
+
+def leads_to(frame: types.FrameType, name: str) -> bool:
+    """Tell whether the running statement uses this name, or assigns a variable that a statement uses beside it."""
+    here = _on_the_line(frame.f_code.co_filename, frame.f_lineno)[-1:]
+    return bool(here) and _leads_to(here[0], frame.f_code.co_filename, name)
+
+
+@functools.cache
+def _leads_to(statement: ast.stmt, file: str, name: str) -> bool:
+    simple = (each for each in _statements(file) if not hasattr(each, "body"))
+    using = [each for each in simple if name in ast.unparse(each)]
+    return statement in using or bool(_assigned(ast.walk(statement)) & _names(using))
 
 
 def _running(frame: types.FrameType) -> ast.stmt | None:

@@ -67,8 +67,7 @@ def _for_a_kernel(value: Any, is_constant: bool) -> Any:
     """
     if type(value) is texts.UncomputedText:
         branches.guess()
-    if issubclass(type(value), clocks.Time):
-        value = proxies.proxy(clocks.plain(value)) if value.launches is None else clocks.plain(value)
+    value = clocks.as_proxies(value)
     return proxies.plain(value) if isinstance(value, float) and not is_constant else proxies.plain_by_guess(value)
 
 

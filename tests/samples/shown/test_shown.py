@@ -9,6 +9,7 @@ import logging
 import math
 import os
 import pathlib
+import pickle
 import re
 import sqlite3
 import statistics
@@ -341,4 +342,49 @@ def test_compiled_when_logged_by_the_clock_in_each_of_many_steps():
         if time.time() - logged > 10:
             logging.warning("step %d", step)
             logged = time.time()
+    another_kernel()
+
+
+def test_compiled_when_text_is_joined_and_laid_out(capsys):
+    cells = [f"{name} {ms:.3f}" for name, ms in zip("abc", times(), strict=True)]
+    line = " | ".join(cell.ljust(max(map(len, cells))) for cell in cells)
+    print("start", line, "-" * len(line), sep="\n")
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 3 and re.compile(r"\w+").fullmatch(lines[0]) and " | " in lines[1]
+    another_kernel()
+
+
+def test_compiled_when_dates_are_shown_stored_and_checked():
+    start = datetime.datetime.now()
+    copy()
+    span = datetime.datetime.now() - start
+    whole = round(span.total_seconds())
+    print(f"{start:%H:%M}", start.astimezone(), span / 3, span.seconds, datetime.timedelta(seconds=whole))
+    print("%d:%02d" % divmod(int(span.total_seconds()), 60), pandas.DataFrame({"at": [start], "took": [span]}))  # noqa: UP031
+    sqlite3.connect(":memory:").execute("select ?", [start])
+    assert pickle.loads(pickle.dumps(start)) == start and repr(start).startswith("datetime.datetime(")
+    assert span < datetime.timedelta(microseconds=1)
+    another_kernel()
+
+
+def test_error_when_a_span_without_a_launch_is_checked():
+    copy()
+    start = datetime.datetime.now()
+    assert datetime.datetime.now() - start > datetime.timedelta(hours=1)
+
+
+def test_partial_when_a_helper_insists_on_the_exact_type():
+    def log(value):
+        if type(value) is not float:
+            raise ValueError("not a float")
+
+    log(loss().item())
+
+
+def check_in_a_rank(rank):
+    assert loss() == 0.5
+
+
+def test_compiled_when_a_rank_only_checks():
+    torch.multiprocessing.spawn(check_in_a_rank)
     another_kernel()

@@ -4,17 +4,22 @@ The true value is 0.37, or 37 where it is counted. A value that is made up in it
 """
 
 import bisect
+import concurrent.futures
 import contextlib
 import cProfile
 import csv
+import datetime
 import functools
 import hashlib
+import io
 import json
+import logging
 import math
 import multiprocessing
 import os
 import re
 import statistics
+import string
 import subprocess
 import sys
 import threading
@@ -586,3 +591,169 @@ def test_clock_that_has_a_say_in_one_step():
             if step == 10:
                 broken()
         copy()
+
+
+def text():
+    return f"{loss():.2f}"
+
+
+def test_joined_text():
+    if "0.37" in " ".join(["loss", text()]):
+        broken()
+
+
+def test_compiled_pattern():
+    if re.compile(r"\d").search(text()):
+        broken()
+
+
+def test_text_in_other_text():
+    if "0.37" in "loss %s" % text():  # noqa: UP031
+        broken()
+
+
+def test_text_as_a_replacement():
+    if "0.37" in "loss X".replace("X", text()):
+        broken()
+
+
+def test_text_in_a_template():
+    if "0.37" in string.Template("loss $x").substitute(x=loss().item()):
+        broken()
+
+
+def test_quoted_text():
+    if "0.37" in repr(text()):
+        broken()
+
+
+def test_bytes_of_text():
+    if b"0.37" in text().encode():
+        broken()
+
+
+def test_characters_of_text():
+    for character in text():
+        if character == "7":
+            broken()
+
+
+def test_text_that_may_be_no_number():
+    with contextlib.suppress(ValueError):
+        steer(float(text()))
+
+
+def test_buffer():
+    print(text(), file=(buffer := io.StringIO()))
+    if "0.37" in buffer.getvalue():
+        broken()
+
+
+def test_lines_of_a_buffer():
+    print(text(), file=(buffer := io.StringIO()))
+    buffer.seek(0)
+    if ["0.37"] in csv.reader(buffer):
+        broken()
+
+
+def test_captured_output(capsys):
+    print("start", text(), sep="\n")
+    if "0.37" in capsys.readouterr().out.splitlines():
+        broken()
+
+
+def test_captured_descriptor(capfd):
+    print(text())
+    if "0.37" in capfd.readouterr().out:
+        broken()
+
+
+def test_captured_log(caplog):
+    logging.warning("loss %.2f", loss().item())
+    if "loss 0.37" in caplog.text:
+        broken()
+
+
+def test_exact_type():
+    if type(loss().item()) in (int, float):
+        broken()
+
+
+def scale_by(factor):
+    return broken() if type(factor) is float else copy()
+
+
+def test_exact_type_in_a_wrapper():
+    scale_by(loss().item())
+
+
+def test_span_of_dates():
+    start = datetime.datetime.now()
+    copy()
+    if (datetime.datetime.now() - start).total_seconds() < 1000:
+        broken()
+
+
+def test_date_as_a_deadline():
+    deadline = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(hours=1)
+    copy()
+    if datetime.datetime.now(datetime.timezone.utc) < deadline:
+        broken()
+
+
+def seconds():
+    start = time.perf_counter()
+    copy()
+    return time.perf_counter() - start
+
+
+def test_rounds_that_fit_into_a_time():
+    for _ in range(int(1000 / seconds())):
+        broken()
+
+
+def test_size_from_a_time():
+    copy(torch.zeros(3 * math.ceil(seconds() / 1000), device="cuda"))
+
+
+def test_array_of_times():
+    if numpy.array([seconds(), seconds()]).mean() < 1000:
+        broken()
+
+
+def test_tensor_of_times():
+    if torch.tensor([seconds(), seconds()]).mean() < 1000:
+        broken()
+
+
+def check_in_a_rank(rank):
+    assert loss() > 0.5
+
+
+def test_check_that_spawn_hands_on():
+    try:
+        torch.multiprocessing.spawn(check_in_a_rank)
+    except torch.multiprocessing.ProcessRaisedException:
+        broken()
+
+
+def test_check_that_an_executor_hands_on():
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            pool.submit(check_in_a_rank, 0).result()
+        except AssertionError:
+            broken()
+
+
+def report_the_loss(pipe):
+    if loss() < 0.5:
+        pipe.send("low")
+    else:
+        pipe.send("high")
+
+
+def test_message_from_a_child():
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("spawn").Process(target=report_the_loss, args=(theirs,)).start()
+    if ours.recv() == "low":
+        broken()

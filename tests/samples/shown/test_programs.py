@@ -64,12 +64,12 @@ def test_partial_when_a_raw_file_steers(tmp_path):
         broken()
 
 
-def test_partial_when_a_captured_log_is_checked(caplog):
+def test_compiled_when_a_captured_log_is_checked(caplog):
     logging.warning("loss %.1f", loss())
     assert "loss 6.0" in caplog.text
 
 
-def test_partial_when_a_buffer_of_text_is_checked():
+def test_compiled_when_a_buffer_of_text_is_checked():
     print(loss(), file=(buffer := io.StringIO()))
     assert buffer.getvalue() == "6.0\n"
 
