@@ -102,6 +102,12 @@ def test_what_is_not(given):
     assert list(in_words(shlex.split(given))) == []
 
 
+def test_a_folder_with_a_space_is_no_secret_but_a_password_with_one_is(tmp_path):
+    (folder := tmp_path / "my first project").mkdir()
+    assert list(in_words([f"PWD={folder}"])) == []
+    assert "my first password" in [each.value for each in in_words(["DB_PWD=my first password"])]
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -53,9 +53,9 @@ def in_words(words: Sequence[str], name: str = "") -> Iterator[Secret]:
 def in_value(name: str, value: str) -> Iterator[Secret]:
     """Yield the secrets in the value of an option or a variable: all of it, if `name` says so, and then its parts."""
     name, value = _as_variable(name), REFERENCE.sub(HIDDEN, value).strip()
-    if is_secret := _SECRET_NAME.search(name) and not _is_path(value):
+    if (is_secrets_name := _SECRET_NAME.search(name)) and not _is_path(value):
         yield from _unless_ordinary(name, value)
-    inherited = "" if is_secret else name
+    inherited = "" if is_secrets_name else name
     words, assignment = _split(value), _ASSIGNMENT.fullmatch(value)
     if assignment and (value[0] == "-" or len(words) == 1 or not all("=" in word for word in words)):
         yield from in_value(*assignment.groups())
