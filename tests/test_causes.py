@@ -87,6 +87,13 @@ FROM_TEXTS = [
     ("wrong-numbers", "wrong", "test", "AssertionError", "Tensor-likes are not close!"),
     ("failed-check", "wrong", "test", "AssertionError", "assert 3 == 4"),
     ("invalid-launch", "launch-error", "launch", "RuntimeError", f"{CUDA}invalid argument"),
+    (
+        "host-tensor",
+        "launch-error",
+        "launch",
+        "ValueError",
+        "Pointer argument (at 0) cannot be accessed from Triton (cpu tensor?)",
+    ),
     ("launch-too-large", "launch-error", "launch", "RuntimeError", f"{CUDA}too many blocks in cooperative launch"),
     ("no-allocator", "error", "launch", "RuntimeError", "Kernel requires memory, but no allocator was set."),
     ("amd-assembler", "compile-error", "hsaco", "RuntimeError", "invalid instruction"),
