@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +13,7 @@ from rich.console import Console
 
 from triton_compat.cli.streams import say
 from triton_compat.core.causes.evidence import COMPILER_STAGES
-from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError, UsageError
+from triton_compat.core.errors import COMPLETE, INCOMPLETE, CompatError
 from triton_compat.core.model import Environment, Results
 from triton_compat.core.ordering import describe
 from triton_compat.core.secrets import SECRETS
@@ -23,8 +22,7 @@ from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.config.keys import convert
 from triton_compat.matrix.environments import Built, Store, home
 from triton_compat.matrix.gpus import visible_gpus
-from triton_compat.matrix.project import REPRODUCER_MARK
-from triton_compat.matrix.reproducer import bug_report, forms, saved
+from triton_compat.matrix.reproducer import bug_report, destination, forms, saved
 from triton_compat.matrix.reproducer.proving import Proof, Prover
 from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.smaller import Shrinking
@@ -46,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         required=True,
         type=Path,
         metavar="FILE.py",
-        help="write the file here, and a bug report to FILE.md; only files that this command wrote are replaced",
+        help="write the file here, and a bug report to FILE.md; a file that you wrote or edited is never replaced",
     )
     parser.add_argument("--arch", metavar="ARCH", help="choose the target, if the case fails on several")
     parser.add_argument(
@@ -60,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    script_path, report_path = _destinations(arguments.out)
+    script_path, report_path = destination.paths(arguments.out)
     timeout = convert("timeout", arguments.timeout, "--timeout", None)
     arch = arguments.arch and convert("arch", arguments.arch, "--arch", None)[0]
     results = load(arguments.folder)
@@ -83,8 +81,8 @@ def main(arguments: argparse.Namespace) -> int:
     script_path.parent.mkdir(parents=True, exist_ok=True)
     written = [*(data.write_beside(script_path) if data else ()), script_path, report_path]
     script_path.write_text(script, encoding="utf-8")
-    report = bug_report.render(subject, results, script_path.name, outcome, script, proof.mlir)
-    report_path.write_text(SECRETS.hide(report), encoding="utf-8")
+    report = bug_report.render(subject, results, script_path.name, outcome, script, proof.mlir, proof.message)
+    report_path.write_text(destination.sealed(SECRETS.hide(report), script), encoding="utf-8")
     print(*(f"Wrote {path}" for path in written), f"{outcome} {proof.detail}".rstrip(), sep="\n")
     return COMPLETE if proof.same else INCOMPLETE
 
@@ -103,7 +101,9 @@ def _proved(
     with ExitStack() as in_use:
 
         def provide(environment: Environment) -> Built:
-            return in_use.enter_context(Store(home()).provide(bare_column(environment, gpu)))
+            return in_use.enter_context(
+                Store(home()).provide(bare_column(environment, gpu, interprets=result.mode == "interpret"))
+            )
 
         prover = Prover(subject, provide(subject.environment), gpu, timeout, provide)
         others = [data.trusted] if data and data.trusted else where_it_holds(subject, results)[:_MOST_GOOD_RELEASES]
@@ -132,7 +132,8 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
 
     def tell(statements: int, tries: int) -> None:
         nonlocal last
-        line = f"Shrinking: {counted(statements, 'statement')} after {tries:,} tries. Ctrl-C keeps the best so far."
+        so_far = f"{counted(statements, 'statement')} after {tries:,} {'try' if tries == 1 else 'tries'}"
+        line = f"Shrinking: {so_far}. Ctrl-C keeps the best so far."
         status.update(line)
         if not console.is_terminal and time.monotonic() > last + _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
@@ -140,15 +141,3 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
 
     with console.status("Shrinking: trying the launch as it is.") as status:
         yield tell
-
-
-def _destinations(script: Path) -> tuple[Path, Path]:
-    if script.suffix != ".py":
-        raise UsageError(f"--out names a Python file, such as {Path(script.name or 'reproducer').stem}.py")
-    if script.stem in {"torch", "triton", "numpy", *sys.stdlib_module_names}:
-        raise UsageError(f"a file named {script.name} would hide the module {script.stem} from itself")
-    paths = script, script.with_suffix(".md")
-    for path in paths:
-        if path.exists() and (text := path.read_bytes()) and REPRODUCER_MARK.encode() not in text:
-            raise UsageError(f"{path} exists, and is not one that this command wrote. Choose another --out")
-    return paths

@@ -59,14 +59,14 @@ def load_launch(folder: Path, name: str) -> Launch:
     return launch
 
 
-def bare_column(environment: Environment, gpu: Gpu | None) -> environments.Column:
+def bare_column(environment: Environment, gpu: Gpu | None, *, interprets: bool = False) -> environments.Column:
     """Plan the same Triton, torch, Python and variables, without the project's packages or its secret variables."""
     settings = settings_of(environment, "with", "with-requirements", "library")
     public = (
         tuple(pair for pair in each if not (HIDDEN in pair[1] or REFERENCE.search(pair[1]))) for each in settings.env
     )
     settings = supply(replace(settings, env=tuple(public)))
-    return environments.plan(settings, "gpu" if gpu else "compile", gpu).columns[0]
+    return environments.plan(settings, "gpu" if gpu else "interpret" if interprets else "compile", gpu).columns[0]
 
 
 def settings_of(environment: Environment, *left_out: str) -> Settings:

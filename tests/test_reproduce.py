@@ -2,13 +2,15 @@
 
 import ast
 import re
+import shutil
 
 import msgspec
 import pytest
 
 from support import SAMPLES, compat, inside, observe
+from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Environment, Failure, Result, Results
-from triton_compat.matrix.reproducer import bug_report
+from triton_compat.matrix.reproducer import bug_report, destination
 from triton_compat.matrix.reproducer.subject import Subject
 
 SAME = "the file shows the same failure"
@@ -49,6 +51,36 @@ def test_the_file_stands_alone_and_needs_the_same_shared_memory(run, reproduced,
     assert f"Required: {needed}," in inside("3.6.0", script, cwd=tmp_path).stderr
     report = script.with_suffix(".md").read_text()
     assert all(part in report for part in ("triton 2.1.0", "sm_86", "out of resource: shared memory", SAME))
+
+
+@pytest.mark.parametrize("edited", [None, "tangled.py", "tangled.md"])
+def test_a_file_is_replaced_only_until_it_is_edited(reproduced, tmp_path, edited):
+    shutil.copytree(reproduced[0].parent, tmp_path, dirs_exist_ok=True)
+    if edited is None:
+        assert destination.paths(tmp_path / "tangled.py") == (tmp_path / "tangled.py", tmp_path / "tangled.md")
+        return
+    text = (tmp_path / edited).read_text()
+    for changed in (f"{text}# my note\n", f"# my note\n{text}"):
+        (tmp_path / edited).write_text(changed)
+        with pytest.raises(UsageError, match=f"{edited} exists"):
+            destination.paths(tmp_path / "tangled.py")
+
+
+def test_a_descriptor_is_written_so_that_an_older_release_takes_it(tmp_path):
+    source = """
+        import torch, triton, triton.language as tl
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        @triton.jit
+        def moved(A, N: tl.constexpr):
+            tl.static_assert(A.block_shape[0] < N)
+
+        def test_moved():
+            moved[(1,)](TensorDescriptor.from_tensor(torch.zeros(64, 64, device="cuda"), [32, 32]), 32)
+    """
+    seen = observe(tmp_path, source, triton=["3.9.0"])
+    assert SAME in reproduce(seen.folder, "moved", "3.9.0", script := tmp_path / "a.py", "--no-shrink").stdout
+    assert "CompileTimeAssertionFailure" in inside("3.6.0", script, cwd=tmp_path).stderr
 
 
 def test_a_file_that_holds_comes_to_its_end_on_triton_2_which_imports_it(reproduced, tmp_path):

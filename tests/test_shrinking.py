@@ -163,10 +163,14 @@ def test_ctrl_c_keeps_the_best_so_far(aborted, tmp_path):
 
 def test_wrong_numbers_shrink_to_a_right_program_with_less_data(tmp_path):
     sample = SAMPLES / "shrinking" / "test_noisy.py"
-    seen = observe(tmp_path, sample, [OLD, "3.6.0"], "interpret", args=["--anchor=3.6.0"])
+    seen = observe(tmp_path, sample, [OLD, "3.1.0"], "interpret", args=["--anchor=3.1.0"])  # it needs NumPy 1
     process = compat("reproduce", seen.folder, "test_rows", f"--triton={OLD}", "--out", script := tmp_path / "bug.py")
     assert process.returncode == 0, process.stdout + process.stderr
-    assert "shows the wrong numbers. It passes on Triton 3.6.0." in process.stdout
+    assert "shows the wrong numbers. It passes on Triton 3.1.0." in process.stdout
+    assert (
+        '"numpy<2.4"' in script.read_text()
+        and "wrong numbers. On Triton" in script.with_suffix(".md").read_text()[:200]
+    )
     assert "The interpreter uses no ptxas, so the fault is Triton's." in process.stdout
     assert statements(script) <= 6 and "Sums" not in script.read_text() and "[(1,)]" in script.read_text()
     with numpy.load(script.with_suffix(".inputs.npz")) as inputs:

@@ -9,7 +9,6 @@ from itertools import takewhile
 from triton_compat.core.causes import CAUSES
 from triton_compat.core.model import Results
 from triton_compat.core.ordering import environments_in_order
-from triton_compat.matrix.project import REPRODUCER_MARK
 from triton_compat.matrix.reproducer.subject import Subject
 from triton_compat.matrix.rerun import cell_in
 from triton_compat.reports.analysis.judgement import judge
@@ -18,8 +17,15 @@ _MOST_LINES = 80  # of a file that the report quotes
 
 
 def render(
-    subject: Subject, results: Results, script_name: str, outcome: str, script: str = "", mlir: str | None = None
+    subject: Subject,
+    results: Results,
+    script_name: str,
+    outcome: str,
+    script: str = "",
+    mlir: str | None = None,
+    message: str = "",
 ) -> str:
+    """Return the report. `message` is what the file itself fails with, which may have other figures than the case."""
     environment, result, failure = subject.environment, subject.result, subject.failure
     cause = CAUSES.get(failure.cause, CAUSES["unknown"])
     driver = next((run.driver for run in results.runs if run.id == result.run), None)
@@ -37,12 +43,11 @@ def render(
     place = f" in `{failure.kernel}`" if failure.kernel else ""
     parts = [
         f"# {cause.title}{place}, Triton {environment.triton}, {result.target}",
-        _block(failure.message),
+        _block(message or failure.message),
         "\n".join(f"- {name}: {value}" for name, value in facts.items() if value),
         f"## To reproduce\n\n{_block(shlex.join(['uv', 'run', script_name]))}\n\n{outcome}",
         script and script.count("\n") <= _MOST_LINES and _block(script.rstrip(), "python"),
         mlir and f"<details><summary>Triton's own reproducer</summary>\n\n{_block(mlir, 'mlir')}\n\n</details>",
-        f"<!-- {REPRODUCER_MARK} -->",
     ]
     return "\n\n".join(part for part in parts if part) + "\n"
 

@@ -14,6 +14,7 @@ from packaging.version import Version
 from triton_compat.core.model import Environment
 from triton_compat.harness.protocol.launches import Launch, element_type
 from triton_compat.matrix import targets
+from triton_compat.matrix.environments.store.recipes import tools_for
 from triton_compat.matrix.reproducer import script
 from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import Subject
@@ -61,6 +62,7 @@ def _with_data(data: SavedData, subject: Subject, environment: Environment) -> s
         environment,
         subject.result.target,
         "numbers.py.jinja",
+        [each for each in tools_for(str(environment.triton), interpreted) if each.startswith("numpy")][-1:],
         values={name: made.sub(from_file, value) for name, value in launch.values.items()},
         interpreted=interpreted,
         finding=finding,

@@ -25,6 +25,7 @@ class Proof:
     same: bool = False  # it shows the failure, and holds on the trusted release if it has one
     sentences: list[str] = field(default_factory=list)  # each says what a run of it showed
     detail: str = ""  # what it showed instead
+    message: str = ""  # of the failure that it shows
     mlir: str | None = None  # Triton's own reproducer
 
 
@@ -45,6 +46,7 @@ class Prover:
             return self._disproved(text, run)
         what = "the wrong numbers" if data and data.finding else "the same failure"
         proof = Proof(text, True, [f"{self._where(text)}, the file shows {what}."], mlir=run.mlir)
+        proof.message = shown.message if (shown := self._shown_by(run)) else ""
         if good is not None:
             holds = self._run(text, self.provide(good), data).status == 0
             if holds:

@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -19,9 +20,14 @@ _WIDEST_LINE = 120
 
 
 def render(
-    launch: Launch, environment: Environment, target: str, template: str = "script.py.jinja", **more: object
+    launch: Launch,
+    environment: Environment,
+    target: str,
+    template: str = "script.py.jinja",
+    needs: Sequence[str] = (),
+    **more: object,
 ) -> str:
-    """Fill in a template. Values in `more` outrank those that are worked out here."""
+    """Fill in a template, which `needs` these packages beside torch and Triton. Values in `more` outrank others."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         trim_blocks=True,
@@ -42,7 +48,7 @@ def render(
         "grid": tuple(launch.grid or [1]),
         "target": targets.target(target),
         "python": ".".join(str(environment.python).split(".")[:2]),
-        "requirements": _requirements(environment),
+        "requirements": [*_requirements(environment), *needs],
         "capability": divmod(targets.target(target).capability, 10),
         "driver": "\n".join(map(_harness_code, drivers)),
         "before_triton_3": before_triton_3,

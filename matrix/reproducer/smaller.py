@@ -92,7 +92,8 @@ class Shrinking:
             self.data = found
         self.launch, size = shrinker.best.launch(), shrinker.best.size.statements
         self.launch.ahead = self.data is None  # nothing has shown that it is safe to run
-        sentences = [f"It was shrunk from {first:,} to {counted(size, 'statement')}."]
+        left = counted(size, "statement")
+        sentences = [f"It was shrunk from {first:,} to {left}." if size < first else f"It still has its {left}."]
         if self._ended:
             sentences.append(f"{self._ended}, so it may get smaller yet.")
         if predicate.caveat:

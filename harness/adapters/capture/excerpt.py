@@ -76,7 +76,9 @@ class Excerpt:
         if kind.__name__ == "MockTensor":
             return self._tensor(f"make_tensor({self.expression(value.dtype)}, (1,), (1,))", None)
         if dataclasses.is_dataclass(kind):
-            names = [field.name for field in dataclasses.fields(value) if field.init]
+            # A field that has its default is left out, since another release's class may lack it.
+            given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value) if field.init)
+            names = [field.name for field, held in given if held is not field.default]
             fields = ", ".join(f"{name}={self.expression(getattr(value, name))}" for name in names)
             return f"{self.expression(kind)}({fields})"
         if self._import_of(value):

@@ -149,7 +149,7 @@ def missing(column: Column, triton_layer: Layer, below: Sequence[Layer]) -> Reci
     """Return the recipe for what this Triton or a worker needs and the layers `below` lack. Usually there is none."""
     interpreter, own = column.choice.interpreter, installed(triton_layer.sites)
     top = own[column.choice.triton[0].name]
-    lines = _for_triton(top.version, column.interprets)
+    lines = tools_for(top.version, column.interprets)
     lines += [line for each in own.values() for line in each.requires or []]
     excluded = defaults.UNDER_TEST | defaults.BUILD_ONLY | set(own)
     needed = [each for each in parse_requirements(lines, interpreter.markers) if each.name not in excluded]
@@ -190,7 +190,8 @@ def _for_old(torch: Package) -> list[str]:
     return defaults.TOOLS["old-torch"] if Version(torch.version).release < (2, 3) else []
 
 
-def _for_triton(version: str, interprets: bool) -> list[str]:
+def tools_for(version: str, interprets: bool) -> list[str]:
+    """Return what a worker needs beside torch and this Triton. A later line on a package is the stricter."""
     release = Version(version).release
     applies = {
         "always": True,
