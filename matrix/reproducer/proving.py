@@ -11,10 +11,10 @@ from triton_compat.harness.protocol.launches import Launch
 from triton_compat.matrix.environments import Built
 from triton_compat.matrix.gpus import Gpu
 from triton_compat.matrix.reproducer import forms
-from triton_compat.matrix.reproducer.layers import Layers, Outcome
 from triton_compat.matrix.reproducer.running import ScriptRun, run_script
 from triton_compat.matrix.reproducer.saved import SavedData
 from triton_compat.matrix.reproducer.subject import WHEN_KEPT, Subject
+from triton_compat.matrix.reproducer.swaps import Outcome, Swaps
 
 _WRONG = "wrong numbers."  # how the script's own complaint begins
 
@@ -51,7 +51,7 @@ class Prover:
             holds = self._run(text, self.provide(good), data).status == 0
             if holds:
                 proof.sentences.append(f"It passes on {self._named(good)}.")
-                proof.sentences += [self._layer(text, data, good)] if data else []
+                proof.sentences += [self._part_at_fault(text, data, good)] if data else []
             elif data is not None:
                 proof.same = False
                 proof.sentences.append(f"But it fails on {self._named(good)} too.")
@@ -61,12 +61,12 @@ class Prover:
                 )
         return proof
 
-    def _layer(self, text: str, data: SavedData, good: Environment) -> str:
+    def _part_at_fault(self, text: str, data: SavedData, good: Environment) -> str:
         def outcome(built: Built) -> Outcome:
             run = self._run(text, built, data)
             return "passes" if run.status == 0 else "fails" if self._is_the_same(run, data) else "fails otherwise"
 
-        return Layers(self.bad, self.provide(good), outcome, self.provide, is_compiled=self.gpu is not None).name()
+        return Swaps(self.bad, self.provide(good), outcome, self.provide, is_compiled=self.gpu is not None).conclusion()
 
     def _named(self, good: Environment) -> str:
         """Return the good environment's Triton, with whatever else tells it from the bad one."""

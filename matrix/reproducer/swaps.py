@@ -26,7 +26,7 @@ _WRAPPER = '#!/bin/sh\n[ "$1" = --version ] && exec {own} --version\nexec {other
 
 
 @dataclass(frozen=True)
-class Layers:
+class Swaps:
     """The reproducer fails on `bad` and passes on `good`."""
 
     bad: Built
@@ -35,18 +35,18 @@ class Layers:
     provide: Callable[[Environment], Built]
     is_compiled: bool  # the interpreter has no use for ptxas
 
-    def name(self) -> str:
-        """Return sentences that name the layer at fault, and the tries that show it."""
+    def conclusion(self) -> str:
+        """Return sentences that name the part at fault, and the tries that show it."""
         own, other = self.bad.record, self.good.record
         same = f"Triton {own.triton} with torch {other.torch}"
         if own.variables != other.variables:
-            return "The two have other environment variables, so the layer at fault is not known."
+            return "The two have other environment variables, so the part at fault is not known."
         # The file gives torch nothing to compute, but torch's build brings a CUDA runtime of its own.
         with_torch = "fails" if own.torch == other.torch else self._with_other_torch()
         if with_torch == "passes":
             return f"It passes on {same}, so the fault is torch's."
         if with_torch == "fails otherwise":
-            return f"It could not be tried on {same}, so the layer at fault is not known."
+            return f"It could not be tried on {same}, so the part at fault is not known."
         said = "The torch is the same." if own.torch == other.torch else f"It still fails on {same}."
         if not self.is_compiled:
             return f"{said} The interpreter uses no ptxas, so the fault is Triton's."
