@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from triton_compat.cli.streams import say
@@ -21,15 +20,15 @@ from triton_compat.matrix.rerun import environment_of
 from triton_compat.matrix.workarounds import requests, wording
 from triton_compat.matrix.workarounds.costs import CostReference, seconds_in
 from triton_compat.matrix.workarounds.faster import SpeedSearch
+from triton_compat.matrix.workarounds.harm import Harm
 from triton_compat.matrix.workarounds.search import Search, holds, suspected_kernels
-from triton_compat.matrix.workarounds.trials import Trial, TrialRequest, Trials, kernel_failure
+from triton_compat.matrix.workarounds.trials import Trial, TrialRequest, Trials, kernel_failure, outcome
 from triton_compat.reports.analysis import speed
 from triton_compat.reports.analysis.speed import slower_kernels
 from triton_compat.reports.folder import load
 from triton_compat.reports.render.speed import duration
 
 _MOST_AT_ONCE = 4  # trials, each of which holds torch in memory
-_MOST_OTHER_CASES = 12  # that are run with the change that was found
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,17 +39,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--arch", metavar="ARCH", help="choose the target, if the case fails on several")
     parser.epilog = (
-        "Use it in the folder where you used `run` or `check`. It edits no file. Without a GPU, the answer is only"
-        " known to compile and fit."
+        "Use it in the folder where you used `run` or `check`. It edits no file. It tries a change on the other"
+        " cases that the edit would reach, and a changed constant in Triton's interpreter. Without a GPU, the answer's"
+        " binary is only known to compile and fit."
     )
 
 
 def main(arguments: argparse.Namespace) -> int:
     arch = arguments.arch and convert("arch", arguments.arch, "--arch", None)[0]
     results = load(arguments.folder)
-    cell, *others = requests.find_cells(results, arguments.case, arguments.triton, arch)
+    cell = requests.find_cell(results, arguments.case, arguments.triton, arch)
     environment = environment_of(cell, results)
-    say(f"{cell.case} on {describe(environment)}, {cell.target}: {wording.outcome(cell)}")
+    say(f"{cell.case} on {describe(environment)}, {cell.target}: {outcome(cell)}")
     gpu = requests.choose_gpu(cell, results)
     request = requests.request_for([cell], results, arguments.folder, gpu)
 
@@ -60,24 +60,26 @@ def main(arguments: argparse.Namespace) -> int:
             (unchanged,) = trials.run(request)
         except UsageError as error:
             raise UsageError(f"{error} Use this command in the folder where `run` was used.") from None
+        harm = Harm(trials, request, cell, results, arguments.folder)
         if cell.standing == "holds":
-            return _win_back(trials, request, unchanged, gpu)
+            return _win_back(trials, request, unchanged, gpu, harm)
         if unchanged.result.standing != "fails" or unchanged.result.failure is None:
-            raise CompatError(
-                f"the case did not fail when it was run again unchanged: {wording.outcome(unchanged.result)}"
-            )
+            raise CompatError(f"the case did not fail when it was run again unchanged: {outcome(unchanged.result)}")
         if cell.failure and unchanged.result.failure.group != cell.failure.group:
-            say(f"It now fails in another way: {wording.outcome(unchanged.result)}")
+            say(f"It now fails in another way: {outcome(unchanged.result)}")
         holding = requests.nearest_holding(cell, results)
         good = CostReference(f"on {describe(environment_of(holding, results))}", holding) if holding else None
-        search = Search(
-            trials, request, unchanged, lambda trial: say(wording.tried(trial, unchanged, trials.launches)), good
-        )
-        if not (found := search.run()):
+
+        def tell(trial: Trial) -> None:
+            say(wording.tried(trial, unchanged, trials.launches))
+
+        search = Search(trials, request, unchanged, tell, good, harm.is_harmless)
+        found, refused = search.run(), list(wording.objections(harm, trials.launches))
+        if not found:
             failure = unchanged.result.failure
             if good is None and CAUSES[failure.cause].tunable and failure.stage in COMPILER_STAGES:
                 good = _first_good(trials, requests.on_other_releases(request, cell, results, gpu))
-            say("", *wording.nothing_found(search, unchanged, good))
+            say("", *wording.nothing_found(search, refused, good))
             return GATE_NOT_MET
         working = found[0]
         failed = {it.kernel for each in search.references if (it := kernel_failure(each.result)) and it.kernel}
@@ -88,26 +90,21 @@ def main(arguments: argparse.Namespace) -> int:
             *wording.answer(working),
             "",
             *wording.checked(working, gpu, request),
+            *wording.harmless(working, harm),
             *wording.signs(working, kernels, search.references),
         )
         if gpu:
             ran = holding is not None and holding.mode == "gpu"
             passing = requests.request_for([holding], results, arguments.folder, gpu) if holding and ran else None
             say(_time(trials, working, kernels, unchanged, passing))
-        say(*wording.alternatives(working, found[1:], search))
-        if others := others[:_MOST_OTHER_CASES]:
-            rest = requests.request_for(others, results, arguments.folder, gpu)
-            (again,) = trials.run(replace(rest, changes=working.changes))
-            say(*wording.other_cases(again.results, others))
+        say(*wording.alternatives(working, found[1:], search), *refused)
     return COMPLETE
 
 
-def _win_back(trials: Trials, request: TrialRequest, unchanged: Trial, gpu: Gpu | None) -> int:
+def _win_back(trials: Trials, request: TrialRequest, unchanged: Trial, gpu: Gpu | None, harm: Harm) -> int:
     """Search for a change that makes a slower case fast again, and return the exit code."""
     if not (slower := slower_kernels(unchanged.result)) or unchanged.result.standing != "holds":
-        raise CompatError(
-            f"no kernel was clearly slower when the case was run again: {wording.outcome(unchanged.result)}"
-        )
+        raise CompatError(f"no kernel was clearly slower when the case was run again: {outcome(unchanged.result)}")
     assert request.trusted is not None
     say(*(f"{each.kernel} takes {speed.ratio(each)} as on {request.trusted.label}." for each in slower))
 
@@ -115,19 +112,22 @@ def _win_back(trials: Trials, request: TrialRequest, unchanged: Trial, gpu: Gpu 
         seconds = seconds_in(trial.result, [kernel])
         say(wording.tried(trial, unchanged, trials.launches) + (f", {duration(seconds)}" if seconds else ""))
 
-    search = SpeedSearch(trials, request, unchanged, tell)
-    if (best := search.run()) is None:
-        say("", f"No workaround was found. None of {counted(search.count, 'change')} made the case faster.")
+    search = SpeedSearch(trials, request, unchanged, tell, harm.is_harmless)
+    best, refused = search.run(), list(wording.objections(harm, trials.launches))
+    if best is None:
+        gained = "made the case faster" + (" and was seen to do no harm" if refused else "")
+        say("", f"No workaround was found. None of {counted(search.count, 'change')} {gained}.", *refused)
         say(*(f"{each.kernel} has {', '.join(each.changes)}." for each in slower if each.changes))
         return GATE_NOT_MET
     changed = [each for each in slower if each.kernel in {change.kernel for change in best.changes}]
     names, was = [each.kernel for each in changed], sum(each.seconds for each in changed)
     now, loss = seconds_in(best.result, names) or was, sum(each.rise for each in slower)
-    say("", *wording.answer(best), "", *wording.checked(best, gpu, request))
+    say("", *wording.answer(best), "", *wording.checked(best, gpu, request), *wording.harmless(best, harm))
     say(
         f"Time: {listed(names)} took {duration(now)} with the change, {duration(was)} without it, and"
         f" {duration(sum(each.before for each in changed))} on {request.trusted.label}."
-        f" That wins back {'all' if was - now >= loss else f'{(was - now) / loss:.0%}'} of the loss."
+        f" That wins back {'all' if was - now >= loss else f'{(was - now) / loss:.0%}'} of the loss.",
+        *refused,
     )
     return COMPLETE
 
@@ -141,7 +141,7 @@ def _first_good(trials: Trials, others: Sequence[TrialRequest]) -> CostReference
         except CompatError as error:
             say(f"  Could not try {label}: {error}")
             continue
-        say(f"  Tried {label} with no change: {wording.outcome(result)}")
+        say(f"  Tried {label} with no change: {outcome(result)}")
         if holds(result) and not result.foreign_torch:
             return CostReference(f"on {label}", result)
     return None

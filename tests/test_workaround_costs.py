@@ -55,7 +55,9 @@ def test_a_hint_goes_before_the_tensor_cores_do(reported):
     assert "+    for start in tl.range(0, K, BK, warp_specialize=False):" in answer, said
     assert "wgmma instructions, loads of 128 bits, 0 bytes of spills" in answer
     assert re.search(
-        r"num_warps=2, with [\d,]+ bytes of spills in place of 0, mma instructions in place of wgmma", others
+        r"num_warps=2 at most \[test_reported.py:29\], with [\d,]+ bytes of spills in place of 0,"
+        " mma instructions in place of wgmma",
+        others,
     )
 
 
@@ -197,6 +199,7 @@ def on_a_gpu(microseconds):
 def test_on_a_gpu_the_fastest_change_that_holds_twice_is_taken(microseconds, by_chance, good, best, untried):
     bench = Bench(microseconds, by_chance)
     reference = good and CostReference("on 3.6.0", on_a_gpu(good))
-    found = Search(bench, TrialRequest(None, None, (), "sm_90"), bench.trial(()), lambda trial: None, reference).run()
+    request = TrialRequest(None, None, (), "sm_90")
+    found = Search(bench, request, bench.trial(()), lambda trial: None, reference, lambda trial: True).run()
     assert [f"{each.name}={each.value}" for each in found[0].changes] == [best]
     assert untried not in bench.tried

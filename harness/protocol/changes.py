@@ -10,13 +10,19 @@ from typing import Literal
 
 CHANGES, LAUNCHES = "changes.json", "launches"
 FLEX, FLEX_BACKWARD = "flex_attention", "flex_attention_backward"  # as torch calls its operators
+OPTIONS = ("num_warps", "num_stages")  # the values of a launch that are not the kernel's own
+# A case has these among its notes. Under the interpreter, a launch with another constant is made both ways.
+ALTERED = "The change gave a launch another constant"
+TRACED = "torch.compile traced a changed kernel, and a trial cannot change such a launch"
+AGREES = "The change kept the results of a launch"
+DIFFERS = "The change altered "  # and then which elements
 
 
 @dataclass(frozen=True)
 class Change:
     """Each kind stands for one edit, and reaches exactly the launches that the edit would.
 
-    `argument`: the launch at `file` and `line` passes `name=value`.
+    `argument`: the launch at `file` and `line` passes `name=value` or, if `at_most`, no more than `value`.
     `configurations`: each autotune configuration of the kernel that is defined there has `name=value`.
     `drop`: that kernel loses the configurations at the positions in `dropped`, which `name` tells apart if it is set.
     `constant`: that kernel's parameter `name` is annotated `constexpr`, in place of a type of integer.
@@ -33,6 +39,17 @@ class Change:
     file: str = ""
     line: int = 0
     dropped: tuple[int, ...] = ()
+    at_most: bool = False
+
+    @property
+    def sets_a_constant(self) -> bool:
+        """Tell whether it sets one of the kernel's own constants, and so may change what that computes."""
+        return self.kind in ("argument", "configurations") and self.name not in OPTIONS
+
+    def applied_to(self, given: object) -> object:
+        """Return what the launch passes in place of `given`, which is None if it passed nothing."""
+        is_higher = isinstance(given, int) and given > int(self.value)
+        return self.value if is_higher or not self.at_most else given
 
 
 @dataclass
@@ -48,12 +65,13 @@ class LaunchSite:
     kernel_file: str
     kernel_line: int  # of the `def`
     parameters: list[str]
-    passed: dict[str, int]  # the integers among its keywords and compile-time arguments
-    configurations: list[dict[str, int]] = field(default_factory=list)  # the autotuner's, before any change
+    passed: dict[str, bool | int]  # the flags and integers among its options and constants, with any change made
+    configurations: list[dict[str, bool | int]] = field(default_factory=list)  # the autotuner's, before any change
     blocks: list[str] = field(default_factory=list)  # the arguments whose halving makes the grid larger
     ones: list[str] = field(default_factory=list)  # the arguments that are 1, and are annotated as integers
     specialised: dict[str, int] = field(default_factory=dict)  # see `specialised`
     hints: list[Change] = field(default_factory=list)  # each turns off one, in the kernel or a function that it calls
+    given: list[str] = field(default_factory=list)  # the arguments and options that the call itself has
 
     @property
     def is_flex(self) -> bool:

@@ -1,6 +1,6 @@
 """Lists the changes that may get past a failure or win time back, the smallest and likeliest first.
 
-No `constexpr` but a block's size is changed, since a flag such as `CAUSAL` decides what the kernel computes.
+Some set a kernel's own constants. A size or a flag may decide what the kernel computes, which `harm` finds out.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from triton_compat.core.causes import CAUSES
 from triton_compat.core.model import STANDING, Failure, Kernel, Result
-from triton_compat.harness.protocol.changes import FLEX, FLEX_BACKWARD, Change, LaunchSite
+from triton_compat.harness.protocol.changes import FLEX, FLEX_BACKWARD, OPTIONS, Change, LaunchSite
 from triton_compat.matrix.workarounds import switches
 from triton_compat.matrix.workarounds.trials import Changes, Trial, kernel_failure, suspected_launches
 
 _DEFAULTS = {"num_warps": 4, "num_stages": 3}
 _WARPS = (1, 2, 4, 8, 16)
 _STAGES = (1, 2, 3, 4, 5)
-_SMALLEST_BLOCK = 16  # that tl.dot takes
+SMALLEST_BLOCK = 16  # that tl.dot takes
 # Each direction of flex attention has a prefix for its options, names for its tiles, and ever smaller sizes for them.
 _FLEX = {
     FLEX: ("fwd_", ("BLOCK_M", "BLOCK_N"), ((64, 64), (64, 32), (32, 32), (16, 16))),
@@ -33,6 +33,7 @@ _FLEX = {
 class Candidate(NamedTuple):
     changes: Changes
     direction: str = ""  # shared by those that go ever further one way, so that the first to work is enough
+    is_long_shot: bool = False  # it is likely to change the results, so it is not tried if another change costs nothing
 
 
 def candidates(trial: Trial) -> list[Candidate]:
@@ -45,26 +46,29 @@ def candidates(trial: Trial) -> list[Candidate]:
     kernels = [[each for each in launches if each.kernel == name] for name in _names(launches)]
     found = [Candidate((change,)) for launch in launches if (change := _drop(launch, trial))]
     if failure.stage == "front-end":  # it sees an argument of 1 as a constant, and knows no option
-        found += [candidate for own in kernels for candidate in _unspecialised(own, (1,))]
+        found += [candidate for own in kernels for candidate in (*_unspecialised(own, (1,)), *_flags(own))]
     elif CAUSES[failure.cause].tunable:
         found += [Candidate((hint,)) for launch in launches for hint in launch.hints]
         by_kernel = zip_longest(*(list(_options(own, failure, result)) for own in kernels))
         found += filter(None, chain.from_iterable(by_kernel))
         if result.verdict != "out-of-resources":
             found += [candidate for own in kernels for candidate in _unspecialised(own, (1, 16))]
-        found += [candidate for own in kernels for candidate in (_tiles(own[0]) if own[0].is_flex else _blocks(own))]
+        found += [candidate for own in kernels for candidate in (_tiles(own[0]) if own[0].is_flex else _sizes(own))]
+        found += [candidate for own in kernels for candidate in _flags(own)]
         found += (Candidate(each, "ptxas") for each in switches.other_assemblers(failure, result.target, trial.ptxas))
         found += map(Candidate, switches.candidates(failure, result.target))
+    elif failure.kernel:
+        found += [candidate for own in kernels for candidate in _flags(own)]
     if result.verdict == "out-of-resources":
         found.sort(key=lambda each: (each.changes[0].kind != "drop", "num_stages" not in each.changes[0].name))
-    combined = {_combine(trial.changes, candidate.changes): candidate.direction for candidate in found}
-    return [Candidate(*each) for each in combined.items() if set(each[0]) != set(trial.changes)]
+    combined = {_combine(trial.changes, candidate.changes): candidate for candidate in found}
+    return [each._replace(changes=changes) for changes, each in combined.items() if set(changes) != set(trial.changes)]
 
 
 def for_speed(launches: Sequence[LaunchSite], result: Result) -> list[list[Changes]]:
     """Return the other values of each option of one kernel.
 
-    Smaller blocks are tried only where the test checks numbers.
+    Smaller blocks are tried only where the grid follows them, and the test checks numbers.
     """
     if not launches:
         return []
@@ -82,8 +86,17 @@ def for_speed(launches: Sequence[LaunchSite], result: Result) -> list[list[Chang
     first = launches[0]
     ones = [name for name in first.ones if all(name in each.ones for each in launches)]
     constants = tuple(Change("constant", name, 0, first.kernel, first.kernel_file, first.kernel_line) for name in ones)
-    blocks = [each.changes for each in _blocks(launches) if result.outputs]
+    blocks = [each.changes for each in _sizes(launches) if result.outputs and not each.is_long_shot]
     return [[constants] if constants else [], *options, blocks]
+
+
+def constants_of(launches: Sequence[LaunchSite]) -> dict[str, list[int]]:
+    """Return the values that each of the kernel's own flags and integers has in these launches."""
+    found: dict[str, list[int]] = {}
+    for values in (each for launch in launches for each in (launch.passed, *launch.configurations)):
+        for name in (each for each in values if each not in OPTIONS):
+            found.setdefault(name, []).append(values[name])
+    return found
 
 
 def _names(launches: Sequence[LaunchSite]) -> list[str]:
@@ -160,15 +173,24 @@ def _tiles(flex: LaunchSite) -> Iterator[Candidate]:
         yield Candidate(tuple(Change("flex", *pair) for pair in zip(names, sizes, strict=True)), f"{flex.kernel} tiles")
 
 
-def _blocks(launches: Sequence[LaunchSite]) -> Iterator[Candidate]:
-    """Yield smaller blocks, but only those that the grid follows at every launch. Another size may be the data's."""
+def _sizes(launches: Sequence[LaunchSite]) -> Iterator[Candidate]:
+    """Yield a half and a quarter of each power of two. One that the grid does not follow may be the data's size."""
     for divisor in (2, 4):
-        for name in launches[0].blocks:
-            sizes = [
-                each[name] for launch in launches for each in (launch.passed, *launch.configurations) if name in each
-            ]
-            if all(name in launch.blocks for launch in launches) and min(sizes) // divisor >= _SMALLEST_BLOCK:
-                yield Candidate(_setting(launches, name, min(sizes) // divisor), f"{launches[0].kernel} {name}")
+        for name, sizes in constants_of(launches).items():
+            if min(sizes).bit_count() == 1 and (size := min(sizes) // divisor) >= SMALLEST_BLOCK:
+                follows = all(name in launch.blocks for launch in launches)
+                yield Candidate(_setting(launches, name, size), f"{launches[0].kernel} {name}", not follows)
+
+
+def _flags(launches: Sequence[LaunchSite]) -> Iterator[Candidate]:
+    for name, values in constants_of(launches).items():
+        for value in dict.fromkeys(each for each in values if isinstance(each, bool)):
+            yield Candidate(_setting(launches, name, not value), is_long_shot=True)
+
+
+def _is_lowered(launch: LaunchSite, name: str, value: int) -> bool:
+    """Return whether the call passes a higher number. A limit then spares the callers that pass a lower one."""
+    return not isinstance(value, bool) and name in launch.given and value < launch.passed.get(name, 0)
 
 
 def _setting(launches: Sequence[LaunchSite], name: str, value: int) -> Changes:
@@ -177,7 +199,7 @@ def _setting(launches: Sequence[LaunchSite], name: str, value: int) -> Changes:
     changes = (
         Change("configurations", name, value, each.kernel, each.kernel_file, each.kernel_line)
         if any(name in values for values in each.configurations)
-        else Change("argument", name, value, each.kernel, each.file, each.line)
+        else Change("argument", name, value, each.kernel, each.file, each.line, at_most=_is_lowered(each, name, value))
         for each in launches
     )
     return tuple(dict.fromkeys(changes))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from triton_compat.core.architectures import maker
 from triton_compat.core.binaries import KernelDifference, differences
 from triton_compat.core.model import Kernel, Result
 from triton_compat.matrix.workarounds import switches
@@ -13,6 +14,7 @@ from triton_compat.matrix.workarounds.trials import Trial
 
 # Times within this ratio count as equal, and the signs decide, since trials that run side by side disturb each other.
 _AS_FAST = 1.05
+_DEFAULT_STAGES = {"nvidia": 3, "amd": 2}
 
 
 class CostReference(NamedTuple):
@@ -36,6 +38,27 @@ def losses(result: Result, others: Sequence[Result]) -> dict[str, list[KernelDif
         signs = [[each for each in differences(before, now) if each.cost] for now in _counterparts(before, result)]
         if signs:
             found[before.name] = max(found.get(before.name, []), min(signs, key=_total), key=_total)
+    return found
+
+
+def reductions(result: Result, before: Result, kernel: str) -> dict[str, tuple[int, int]]:
+    """Return the kernel's stages and sizes that are now lower, each as it was and as it is. No sign prices those."""
+    found = {}
+    old, new = _values(before, kernel), _values(result, kernel)
+    for name in (each for each in old if each in new and each != "num_warps"):
+        was = max(old[name] - new[name], default=0)
+        if lower := {each for each in new[name] if each < was}:
+            found[name] = was, max(lower - old[name] or lower)
+    return found
+
+
+def _values(result: Result, kernel: str) -> dict[str, set[int]]:
+    found: dict[str, set[int]] = {}
+    default = {"num_stages": _DEFAULT_STAGES[maker(result.target)]}
+    for config in (default | each.config for each in result.kernels if each.name == kernel):
+        for name, value in config.items():
+            if type(value) is int:
+                found.setdefault(name, set()).add(value)
     return found
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import difflib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,8 +29,16 @@ class Edit:
 
 
 def in_words(changes: Sequence[Change], launches: Sequence[LaunchSite]) -> list[str]:
-    """Say each change as a phrase. Changes that go into one list or dictionary share theirs."""
-    return list(dict.fromkeys(_sentence(change, changes, launches) for change in changes))
+    """Say each change as a phrase, with its place. Changes that go into one list or dictionary share theirs."""
+    phrases = (
+        _sentence(each, changes, launches) + (f" [{place(each.file, each.line)}]" if each.file else "")
+        for each in changes
+    )
+    return list(dict.fromkeys(phrases))
+
+
+def place(file: str, line: int) -> str:
+    return f"{os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file}:{line}"
 
 
 def _sentence(change: Change, changes: Sequence[Change], launches: Sequence[LaunchSite]) -> str:
@@ -45,7 +54,7 @@ def _sentence(change: Change, changes: Sequence[Change], launches: Sequence[Laun
     if change.kind == "switch":
         return f"set the environment variable {assignment}"
     if change.kind == "argument":
-        return f"launch {change.kernel} with {assignment}"
+        return f"launch {change.kernel} with {assignment}{' at most' if change.at_most else ''}"
     if change.kind == "constant":
         return f"make {change.name}, which is always 1, a constexpr of {change.kernel}"
     if change.kind == "configurations":
@@ -63,11 +72,11 @@ def edits(changes: Sequence[Change], launches: Sequence[LaunchSite]) -> list[Edi
     places: dict[tuple[str, int], list[Change]] = defaultdict(list)
     for change in changes:
         places[change.file, change.line].append(change)
-    return [_edit(*place, own, launches) for place, own in places.items()]
+    return [_edit(*where, own, launches) for where, own in places.items()]
 
 
 def _edit(file: str, line: int, changes: list[Change], launches: Sequence[LaunchSite]) -> Edit:
-    sentences = in_words(changes, launches)
+    sentences = list(dict.fromkeys(_sentence(change, changes, launches) for change in changes))
     try:
         source = decode_source(Path(file).read_bytes())
         function = function_in(source, line)
@@ -85,8 +94,8 @@ def _edit(file: str, line: int, changes: list[Change], launches: Sequence[Launch
 
 
 def _launch_of(change: Change, launches: Sequence[LaunchSite]) -> LaunchSite:
-    place = (change.file, change.line)
-    own = (each for each in launches if place in ((each.file, each.line), (each.kernel_file, each.kernel_line)))
+    where = (change.file, change.line)
+    own = (each for each in launches if where in ((each.file, each.line), (each.kernel_file, each.kernel_line)))
     return next(each for each in own if each.kernel == change.kernel)
 
 
@@ -103,7 +112,7 @@ def _splices(change: Change, launch: LaunchSite, source: str) -> list[Splice]:
             and isinstance(node.func, ast.Subscript)
             and node.lineno <= change.line <= end(node)[0]
         ]
-        return _pass(calls[0], change, launch.parameters, change.name in launch.passed) if len(calls) == 1 else []
+        return _pass(calls[0], change, launch.parameters, change.name in launch.given) if len(calls) == 1 else []
     configs = _configs(function_in(source, change.line))
     if configs is None:
         return []
@@ -115,8 +124,10 @@ def _pass(call: ast.Call, change: Change, parameters: Sequence[str], was_passed:
     named = {keyword.arg: keyword.value for keyword in call.keywords}
     if not any(isinstance(argument, ast.Starred) for argument in call.args):
         named.update(zip(parameters, call.args, strict=False))
-    if change.name in named:
-        return [Splice(start(named[change.name]), end(named[change.name]), str(change.value))]
+    if given := named.get(change.name):
+        if change.at_most and not isinstance(given, ast.Constant):
+            return [Splice(start(given), start(given), "min("), Splice(end(given), end(given), f", {change.value})")]
+        return [Splice(start(given), end(given), str(change.value))]
     if was_passed:
         return []
     keyword = f"{change.name}={change.value}"

@@ -21,13 +21,19 @@ class SpeedSearch:
     """Each option is tried by itself, and then the best values of all are tried together."""
 
     def __init__(
-        self, trials: Trials, request: TrialRequest, unchanged: Trial, tell: Callable[[Trial, str], None]
+        self,
+        trials: Trials,
+        request: TrialRequest,
+        unchanged: Trial,
+        tell: Callable[[Trial, str], None],
+        is_harmless: Callable[[Trial], bool],
     ) -> None:
         self.count = 0  # of the changes that were tried
         self._trials, self._request, self._unchanged, self._tell = trials, request, unchanged, tell
+        self._is_harmless = is_harmless
 
     def run(self) -> Trial | None:
-        """Return the trial with the best changes for all kernels, if any gains time.
+        """Return the trial with the best changes for all kernels, if any gains time and does no harm.
 
         Trials that run side by side disturb each other, so the best are run a second time, alone.
         """
@@ -36,7 +42,7 @@ class SpeedSearch:
         for kernel in kernels:
             for trial in self._ranked(kernel)[:2]:
                 (again,) = self._trials.run(replace(self._request, changes=(*changes, *trial.changes)))
-                if self._gain(again, kernel):
+                if self._gain(again, kernel) and self._is_harmless(again):
                     best, changes = again, again.changes
                     break
         return best

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_compat.core.errors import CompatError, UsageError
-from triton_compat.core.model import OLD_VERSION, Result, Results, Run
+from triton_compat.core.model import OLD_VERSION, Environment, Result, Results, Run
 from triton_compat.core.ordering import environments_in_order, release_of
 from triton_compat.core.wording import listed
 from triton_compat.harness.protocol.job import Mode
@@ -25,13 +25,11 @@ from triton_compat.matrix.workarounds.trials import TrialRequest
 from triton_compat.reports.analysis.speed import slower_kernels
 
 _NEEDS_A_GPU = ("wrong", "flaky", "launch-error")
+_MOST_INTERPRETED_SECONDS = 120.0  # for each case; the interpreter runs one program of a grid after another
 
 
-def find_cells(results: Results, case: str, triton: str, arch: str | None) -> list[Result]:
-    """Return the first failing cell that matches, or else the one that has lost the most time.
-
-    The other cases that match in its environment and target follow it.
-    """
+def find_cell(results: Results, case: str, triton: str, arch: str | None) -> Result:
+    """Return the first failing cell that matches, or else the one that has lost the most time."""
     cells = [cell for cell in matching_cells(results, case, triton, arch) if cell.mode != "interpret"]
     if not cells:
         raise UsageError(f"{case} has no result in compile or gpu mode on {triton}, and workaround needs one")
@@ -46,8 +44,7 @@ def find_cells(results: Results, case: str, triton: str, arch: str | None) -> li
         raise UsageError(
             f"workaround needs a case that fails or is slower, and on {triton} {case} is {verdicts}{reason}"
         )
-    others = [cell for cell in cells if cell is not first and cell.cell[1:] == first.cell[1:]]
-    return [first, *sorted((cell for cell in others if cell.standing != "unknown"), key=lambda each: each.standing)]
+    return first
 
 
 def choose_gpu(cell: Result, results: Results) -> Gpu | None:
@@ -71,7 +68,8 @@ def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gp
     run = run_of(cell, results)
     mode: Mode = "gpu" if gpu else "compile"
     settings = replace(settings_of(environment_of(cell, results)), mode=mode, arch=() if gpu else (cell.target,))
-    launches = () if run.command is None else stored_trials.launches_of(cells, folder, with_data=gpu is not None)
+    launches = () if run.command is None else stored_trials.launches_of(cells, folder)
+    stored_trials.require_changeable(launches, with_data=gpu is not None)
     settings = supply(settings if launches else _selecting(cells, run, settings))
     column = environments.plan(settings, mode, gpu).columns[0]
     against = {finding.against for each in cells for finding in each.found("wrong") if gpu}
@@ -84,6 +82,26 @@ def request_for(cells: Sequence[Result], results: Results, folder: Path, gpu: Gp
     return TrialRequest(
         settings, column, tuple(each.case for each in cells), cell.target, trusted=trusted, stored=launches
     )
+
+
+def for_others(request: TrialRequest, cells: Sequence[Result], results: Results, folder: Path) -> TrialRequest:
+    """Make the same request for other cells of its environment and target. They must share a run."""
+    request = replace(request, cases=tuple(each.case for each in cells))
+    if request.stored:
+        return replace(request, stored=stored_trials.launches_of(cells, folder))
+    own = replace(
+        settings_of(environment_of(cells[0], results)), mode=request.settings.mode, arch=request.settings.arch
+    )
+    return replace(request, settings=supply(_selecting(cells, run_of(cells[0], results), own)))
+
+
+def interpreting(cells: Sequence[Result], results: Results, environment: Environment) -> TrialRequest:
+    """Make the request that runs these cells in the interpreter of an environment. They must share a run."""
+    settings = supply(_selecting(cells, run_of(cells[0], results), settings_of(environment)))
+    timeout, target = min(settings.timeout, _MOST_INTERPRETED_SECONDS), cells[0].target
+    settings = replace(settings, mode="interpret", arch=(target,), configs=1, timeout=timeout, compare_launches=False)
+    column = environments.plan(settings, "interpret", None).columns[0]
+    return TrialRequest(settings, column, tuple(each.case for each in cells), target)
 
 
 def _selecting(cells: Sequence[Result], run: Run, settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""Tries changes, and takes the cheapest of those that work. From one that only gets the case further, it goes on."""
+"""Tries changes, and takes the cheapest that works and does no harm. From one that only gets further, it goes on."""
 
 from __future__ import annotations
 
@@ -49,17 +49,21 @@ class Search:
         unchanged: Trial,
         tell: Callable[[Trial], None],
         good: CostReference | None,
+        is_harmless: Callable[[Trial], bool],
     ) -> None:
         self.tried: dict[Changes, Trial] = {}
         self.references = [CostReference(_UNCHANGED, unchanged.result), *filter(None, [good])]
+        self.furthest = unchanged  # the failing trial that the search last went on from
         self.is_cut_short = False  # by `MOST_TRIALS`
         self._trials, self._request, self._unchanged, self._tell = trials, request, unchanged, tell
+        self._is_harmless = is_harmless
 
     def run(self) -> list[Trial]:
         """Return the trials that work, the cheapest first."""
         current: Trial | None = self._unchanged
         working: list[Trial] = []
         while current is not None and current.result.standing == "fails":
+            self.furthest = current
             helpful = costs.ranked(self._next_trials(current), self.references)
             working += [each for each in helpful if each.result.standing != "fails"]
             current = helpful[0] if helpful else None if working else self._smallest(current)
@@ -85,7 +89,11 @@ class Search:
             size = 1 if _only_drops(waiting[0].changes, current) else self._trials.width  # a drop nearly always works
             batch, waiting = waiting[:size], waiting[size:]
             for candidate, first in zip(batch, self._try([each.changes for each in batch]), strict=True):
-                if trial := self._confirmed(first) or (first if _is_further(first, current) else None):
+                trial = self._confirmed(first) or (first if _is_further(first, current) else None)
+                if trial and not self._is_harmless(trial):
+                    if candidate.direction and candidate.changes[-1].sets_a_constant:
+                        waiting = [each for each in waiting if each.direction != candidate.direction]
+                elif trial:
                     helpful.append(trial)
                     if self._is_enough(trial, current):
                         return helpful
@@ -106,13 +114,16 @@ class Search:
         """Return whether `other` is still worth a trial, now that `candidate` has helped.
 
         It is not if it goes further the same way, changes another kernel, or has a switch that costs more by itself.
+        A long shot is worth one only if `candidate` has a cost, or spills.
         """
         known = [*(each.result for each in self.references), *(each.result for each in helpful)]
         added = (costs.slowness(trial, suspected_kernels(trial.changes, self._unchanged), known) or 1.0) - 1
         launched = {each.kernel for each in trial.launches}  # a hint may be in a function that they call
         kernels, changed = ({each.kernel for each in own.changes} & launched for own in (other, candidate))
+        spills = any(each.spills for each in trial.result.kernels if each.name in changed)
         return (
-            not (other.direction and other.direction == candidate.direction)
+            (not other.is_long_shot or spills or costs.cost(trial, known) > 0)
+            and not (other.direction and other.direction == candidate.direction)
             and not (kernels and changed and kernels.isdisjoint(changed))
             and switches.cost(other.changes) <= max(costs.cost(trial, known), added)
         )
@@ -120,7 +131,8 @@ class Search:
     def _smallest(self, current: Trial) -> Trial | None:
         """Return the trial that comes nearest to fitting, to go on from it where no one change makes a kernel fit."""
         smaller = [each for each in self.tried.values() if 0 < _shared_bytes(each) < _shared_bytes(current)]
-        return min((each for each in smaller if _failing(each) == _failing(current)), key=_shared_bytes, default=None)
+        same = sorted((each for each in smaller if _failing(each) == _failing(current)), key=_shared_bytes)
+        return next(filter(self._is_harmless, same), None)
 
     def _without_needless(self, working: Trial) -> Trial:
         """Take back the changes that it works without.
@@ -130,7 +142,8 @@ class Search:
         for change in working.changes:
             rest = tuple(other for other in working.changes if other != change)
             if rest and rest not in self.tried and (trial := self._confirmed(self._try([rest])[0])):
-                working = costs.ranked([trial, working], self.references)[0]
+                best = costs.ranked([trial, working], self.references)[0]
+                working = best if self._is_harmless(best) else working
         return working
 
     def _try(self, batch: list[Changes]) -> list[Trial]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from triton_compat.core.errors import UsageError
 from triton_compat.core.model import Result, Results
 from triton_compat.harness.protocol import rewriting
-from triton_compat.harness.protocol.changes import Change, LaunchSite, specialised
+from triton_compat.harness.protocol.changes import OPTIONS, Change, LaunchSite, specialised
 from triton_compat.harness.protocol.launches import Launch, Offer, Place
 from triton_compat.matrix.environments import Column
 from triton_compat.matrix.launches import stored
@@ -20,13 +20,16 @@ from triton_compat.matrix.launches.tryout import Tryout
 from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.targets import choose_mode, platforms
 
-_OPTIONS = ("num_warps", "num_stages")
+_FLAGS = ("False", "True")
 
 
-def launches_of(cells: Sequence[Result], folder: Path, *, with_data: bool) -> tuple[Stored, ...]:
+def launches_of(cells: Sequence[Result], folder: Path) -> tuple[Stored, ...]:
     cases = {cell.case for cell in cells}
-    found = tuple(each for each in stored.read(folder).launches if case_of(each.launch) in cases)
-    for each in (each for each in found if case_of(each.launch) == cells[0].case):
+    return tuple(each for each in stored.read(folder).launches if case_of(each.launch) in cases)
+
+
+def require_changeable(launches: Sequence[Stored], *, with_data: bool) -> None:
+    for each in launches:
         name = each.launch.name
         if each.launch.tuning or each.launch.site is None:
             raise UsageError(
@@ -35,7 +38,6 @@ def launches_of(cells: Sequence[Result], folder: Path, *, with_data: bool) -> tu
             )
         if with_data and each.data is None:
             raise UsageError(f"this shows only when {name} runs. Check the command again with --keep-data")
-    return found
 
 
 async def results(
@@ -59,14 +61,16 @@ async def results(
 
 
 def sites(launches: Sequence[Stored], changes: Sequence[Change]) -> list[LaunchSite]:
-    """Describe the launches as a worker would. Their grids are recorded ones, so no block can be made smaller."""
+    """Describe the launches as a worker would. Their grids are recorded ones, so none follows a block."""
     found = []
-    for launch in (_changed(each.launch, changes) for each in launches if not each.launch.tuning):
+    for original in (each.launch for each in launches if not each.launch.tuning):
+        launch = _changed(original, changes)
         if launch.site and (defined := launch.defined_at):
             integers = {name: int(value) for name, value in launch.values.items() if value.isdigit()}
-            passed = {name: integers[name] for name in (*_OPTIONS, *launch.constants) if name in integers}
+            values = integers | {name: text == "True" for name, text in launch.values.items() if text in _FLAGS}
+            passed = {name: values[name] for name in (*OPTIONS, *launch.constants) if name in values}
             where = launch.site.file, launch.site.line, defined.file, defined.line
-            site = LaunchSite(launch.name, *where, launch.parameters, passed)
+            site = LaunchSite(launch.name, *where, launch.parameters, passed, given=list(original.values))
             site.specialised = specialised(
                 {it: integers[it] for it in launch.parameters if it in integers.keys() - passed}
             )
@@ -88,11 +92,16 @@ def _changed(launch: Launch, changes: Sequence[Change]) -> Launch:
         return rewriting.rewritten(text, own) if own else text
 
     place = launch.site and (launch.name, launch.site.file, launch.site.line)
-    keywords = {each.name: str(each.value) for each in changes if (each.kernel, each.file, each.line) == place}
+    values = launch.values
+    for change in (each for each in changes if (each.kernel, each.file, each.line) == place):
+        given = values.get(change.name, "")
+        if (value := change.applied_to(int(given) if given.isdigit() else None)) is not None:
+            values[change.name] = str(value)
+    arguments = [values.pop(name) for name in launch.parameters[: len(launch.arguments)]]
     switches = {each.name for each in changes if each.kind == "switch"}
     variables = {name: value for name, value in launch.variables.items() if name not in switches}
     definitions = list(map(edited, launch.definitions))
-    return replace(launch, keywords=launch.keywords | keywords, variables=variables, definitions=definitions)
+    return replace(launch, arguments=arguments, keywords=values, variables=variables, definitions=definitions)
 
 
 def _place(definition: str, launch: Launch) -> Place | None:

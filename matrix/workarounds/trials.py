@@ -17,6 +17,7 @@ import msgspec
 from triton_compat.core.causes import CAUSES
 from triton_compat.core.errors import CompatError
 from triton_compat.core.model import Failure, Result, Results
+from triton_compat.core.wording import first_line
 from triton_compat.harness.protocol import changes as protocol
 from triton_compat.harness.protocol.changes import Change, LaunchSite
 from triton_compat.matrix.environments import Column
@@ -28,7 +29,7 @@ from triton_compat.matrix.settings import Settings
 from triton_compat.matrix.workarounds import stored_trials
 
 Changes = tuple[Change, ...]
-_TEMPLATE = "triton_tem_"  # how Inductor's names for the kernels of flex attention begin
+TEMPLATE = "triton_tem_"  # how Inductor's names for the kernels of flex attention begin
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,12 @@ async def _run_cases(
     return runner.results(), msgspec.json.Decoder(LaunchSite).decode_lines(launches.read_bytes())
 
 
+def outcome(result: Result) -> str:
+    notes = result.notes[:1] if result.standing == "unknown" else []
+    detail = result.failure.message if result.failure else "".join(notes)
+    return f"{result.verdict} ({first_line(detail, 120)})" if detail else result.verdict
+
+
 def site(launch: LaunchSite) -> tuple[str, str, int]:
     return launch.kernel, launch.file, launch.line
 
@@ -128,7 +135,7 @@ def suspected_launches(trial: Trial) -> Sequence[LaunchSite]:
     """Return the launches that may be at fault. Wrong numbers and device faults can show long after the launch."""
     failure = kernel_failure(trial.result)
     name = failure.kernel or "" if failure else ""
-    named = [each for each in trial.launches if (name.startswith(_TEMPLATE) if each.is_flex else each.kernel == name)]
+    named = [each for each in trial.launches if (name.startswith(TEMPLATE) if each.is_flex else each.kernel == name)]
     if named and trial.result.verdict != "wrong":
         return named[-1:]
     return list({site(launch): launch for launch in reversed(named or trial.launches)}.values())

@@ -15,7 +15,8 @@ def tile(rows: tl.constexpr, cols: tl.constexpr):
 def fill(X, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
     tl.static_assert((BLOCK == 32) == EVEN, "the heuristic saw another BLOCK")
     if BLOCK > 32:  # an instruction that no assembler knows stands for a compiler that fails on large blocks
-        tl.inline_asm_elementwise("frobnicate;", "=r", [], tl.int32, False, 1)
+        for _ in range(n, 0):  # which never runs, since the interpreter knows no assembly
+            tl.inline_asm_elementwise("frobnicate;", "=r", [], tl.int32, False, 1)
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(X + at, 1.0, at < n)
 
