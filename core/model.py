@@ -182,10 +182,17 @@ class Finding(Struct):
     against: str | None = None  # the environment whose result it differs from; null if that is its own
     distance: float = 0.0  # the RMS of the difference, over that of the tensor
     explained: float = 0.0  # by rounding and noise
+    race: bool = False  # it differs from its own repeats
 
     @property
     def message(self) -> str:
         return f"{self.argument} of {self.kernel}({config_text(self.config)}) {self.text}"
+
+    @property
+    def failure(self) -> Failure:
+        """Return the failure of a launch that was found wrong."""
+        cause = "race" if self.race else "miscompiled"
+        return Failure(cause, "launch", self.message, f"{cause}-{self.kernel}", kernel=self.kernel, config=self.config)
 
 
 class Tensors(Struct):

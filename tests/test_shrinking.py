@@ -4,7 +4,6 @@ import ast
 import asyncio
 import os
 import re
-import shutil
 import signal
 import subprocess
 import textwrap
@@ -186,7 +185,10 @@ def test_wrong_numbers_shrink_to_a_right_program_with_less_data(tmp_path):
     ],
 )
 def test_a_miscompiled_kernel_and_a_race_shrink(tmp_path, sample, case, bad, good):
-    shutil.copy(SAMPLES / "launches" / sample, tmp_path)
+    source = (SAMPLES / "launches" / sample).read_text()
+    if "race" in sample:  # the test's own check fails too, as it would in a project
+        source += "    torch.testing.assert_close(cross, x.float().T @ y.float(), atol=0.5, rtol=0.01)\n"
+    (tmp_path / sample).write_text(source)
     releases = [f"--triton={bad}", f"--triton={good}", "--torch=system"]
     seen = Observed(tmp_path / "compat-report", compat("run", f"{sample}::{case}", *releases, cwd=tmp_path))
     if seen.cell(case, bad).target != "sm_90":

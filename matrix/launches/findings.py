@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from triton_compat.core.model import OLD_VERSION, Failure, Finding, Launches, Result, config_text
+from triton_compat.core.model import OLD_VERSION, Finding, Launches, Result, config_text
 from triton_compat.core.wording import percent
 from triton_compat.matrix.launches.judging import Conclusion, Trust, judge
 from triton_compat.matrix.launches.measures import Measures
@@ -69,11 +69,12 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
     assert result.launches is not None
     deviation, kernel, outcome = conclusion.deviation, result.kernels[0], conclusion.outcome
     against = None if conclusion.against == OLD_VERSION else conclusion.against
-    figures = (float(f"{figure:.2g}") for figure in (deviation.distance, deviation.explained))
+    distance, explained = (float(f"{figure:.2g}") for figure in (deviation.distance, deviation.explained))
     text = _in_words(conclusion, measures)
     finding = Finding(
-        outcome, measures.launch.id, kernel.name, kernel.config, text, deviation.argument, against, *figures
-    )
+        outcome, measures.launch.id, kernel.name, kernel.config, text, deviation.argument, against, distance, explained,
+        conclusion.race,
+    )  # fmt: skip
     if outcome == "unjudged":
         return without_answer(result, finding.message)
     counts = {"compared": 1, "drifted": int(outcome == "drifted"), "wrong": int(outcome == "wrong")}
@@ -81,10 +82,7 @@ def _judged(result: Result, measures: Measures, side: str, conclusion: Conclusio
     if outcome != "wrong":
         verdict = "drifted" if outcome == "drifted" else result.verdict
         return replace(result, verdict=verdict, notes=[finding.message], launches=launches)
-    cause = "race" if conclusion.race else "miscompiled"
-    failure = Failure(
-        cause, "launch", finding.message, f"{cause}-{kernel.name}", kernel=kernel.name, config=kernel.config
-    )
+    failure = finding.failure
     failure.kernel_file = kernel.file
     failure.source = source_of_kernel(measures.sides[side].launch)
     failure.launch = next((each.launch for each in launches.tensors), None)

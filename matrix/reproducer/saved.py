@@ -46,10 +46,11 @@ def find(result: Result, results: Results, folder: Path) -> SavedData | None:
 
 def of(result: Result, theirs: Result | None, trusted: Environment | None, folder: Path) -> SavedData | None:
     """Return the data of a result. `theirs` is the result of the same case on the trusted release."""
-    finding, cause = next(iter(result.found("wrong")), None), result.failure and result.failure.cause
+    finding = next(iter(result.found("wrong")), None) if result.verdict in ("wrong", "flaky") else None
+    cause = result.failure and result.failure.cause
     if (own := _tensors(result, finding)) is None or (finding is None and cause != "device-fault"):
         return None
-    if finding is None or cause == "race":
+    if finding is None or finding.race:
         names = [own.inputs]
     elif finding.against is None:
         names = [own.inputs, own.variant_outputs]
@@ -59,7 +60,7 @@ def of(result: Result, theirs: Result | None, trusted: Environment | None, folde
     if not (own.launch and all(names)):
         return None
     files = {suffix: (folder / str(name)).read_bytes() for suffix, name in zip(_SUFFIXES, names, strict=False)}
-    return SavedData(finding, load_launch(folder, own.launch), files, trusted)
+    return SavedData(finding, load_launch(folder, own.launch), files, trusted if finding else None)
 
 
 def _tensors(result: Result, finding: Finding | None) -> Tensors | None:

@@ -25,7 +25,9 @@ def find_subjects(results: Results, case: str, triton: str, arch: str | None) ->
     """Return one or more failures that match and have a kernel to write out, the best to report first."""
     cells = matching_cells(results, case, triton, arch)
     subjects = [
-        Subject(environment_of(cell, results), cell, cell.failure, cell.verdict) for cell in cells if cell.failure
+        Subject(environment_of(cell, results), cell, failure, cell.verdict)
+        for cell in cells
+        if (failure := _failure(cell))
     ]
     subjects += [
         Subject(environment_of(cell, results), cell, kernel.failure, kernel.verdict)
@@ -43,6 +45,16 @@ def find_subjects(results: Results, case: str, triton: str, arch: str | None) ->
             raise CompatError(f"these results do not have the tensors of {failure.kernel}. {WHEN_KEPT}")
         raise CompatError(f"there is no kernel to write out: {case} failed in stage {failure.stage}. {failure.message}")
     return sorted(usable, key=lambda each: (each.result.standing != "fails", each.result.mode == "interpret"))
+
+
+def _failure(cell: Result) -> Failure | None:
+    """Return the cell's failure. For a failed check, that is the failure of the first launch that was found wrong."""
+    finding = next(iter(cell.found("wrong")), None)
+    if finding is None or cell.launches is None or cell.verdict not in ("wrong", "flaky"):
+        return cell.failure
+    failure = finding.failure
+    failure.launch = next((each.launch for each in cell.launches.tensors if each.key == finding.key), None)
+    return failure if failure.launch else cell.failure
 
 
 def where_it_holds(subject: Subject, results: Results) -> list[Environment]:

@@ -27,4 +27,5 @@ def rows(X, Weights, Out, Sums, width, scale, BLOCK: tl.constexpr, BIAS: tl.cons
 
 def test_rows():
     x, weights = torch.randn(6, 50, device="cuda"), torch.randn(50, device="cuda")
-    rows[(6,)](x, weights, torch.empty_like(x), torch.empty(6, device="cuda"), 50, 0.5, 64, False)
+    rows[(6,)](x, weights, out := torch.empty_like(x), torch.empty(6, device="cuda"), 50, 0.5, 64, False)
+    torch.testing.assert_close(out, x * 0.5 + weights)
