@@ -140,10 +140,11 @@ def is_own(frame: types.FrameType) -> bool:
 
 def derived(number: Any, *operands: Any, is_positive: bool = True) -> Any:
     """Return the result of an operation on times as a time, or as a proxy where it could count or size something."""
-    launches, frame = launches_at(operands), frames.caller()
-    is_a_count = type(number) in (int, numpy.ndarray) and launches is None and is_own(frame)
-    if is_a_count and not statements.leads_to(frame, "timedelta"):
-        return proxies.proxy(number)
+    launches = launches_at(operands)
+    if type(number) in (int, numpy.ndarray) and launches is None:
+        frame = frames.caller()
+        if is_own(frame) and not statements.leads_to(frame, "timedelta"):
+            return proxies.proxy(number)
     if type(number) not in _KINDS:
         return number
     result = _KINDS[type(number)](number)

@@ -34,7 +34,7 @@ _BACKWARD = ("backward", "grad")
 def follow(call: Callable[[Any, dict[str, Any]], Any], func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return what the test gets from `call(args, kwargs)`, which runs `func`."""
     case, name = state.case, getattr(func, "__name__", "")
-    args = clocks.as_proxies(args) if name in _COPIES else args
+    args = clocks.as_proxies(args) if state.following and name in _COPIES else args
     reads, not_pointwise, given = case.reads, case.not_pointwise, proxies.found_in((args, kwargs))
     args = arrays.copied_to_the_gpu(name, args, kwargs) if state.following else args
     try:

@@ -92,12 +92,9 @@ def has_handlers(frame: types.FrameType) -> bool:
 @functools.cache
 def tests_identity(file: str) -> bool:
     """Tell whether the file has an `is True` or an `is False`, which no proxy can answer."""
-    comparisons = (
-        node for statement in _statements(file) for node in ast.walk(statement) if isinstance(node, ast.Compare)
-    )
     return any(
         isinstance(operator, (ast.Is, ast.IsNot)) and isinstance(side, ast.Constant) and isinstance(side.value, bool)
-        for comparison in comparisons
+        for comparison in _comparisons(file)
         for operator in comparison.ops
         for side in (comparison.left, *comparison.comparators)
     )
@@ -107,9 +104,7 @@ def tests_identity(file: str) -> bool:
 def compared_types(code: types.CodeType) -> set[str]:
     """Return the names in each comparison of a `type(...)` that this code itself makes."""
     own = {line for _, line in dis.findlinestarts(code)}
-    nodes = (node for statement in _statements(code.co_filename) for node in ast.walk(statement))
-    comparisons = (node for node in nodes if isinstance(node, ast.Compare) and node.lineno in own)
-    return _names(each for each in comparisons if "type" in _names([each]))
+    return _names(each for each in _comparisons(code.co_filename) if each.lineno in own and "type" in _names([each]))
 
 
 def leads_to(frame: types.FrameType, name: str) -> bool:
@@ -120,9 +115,19 @@ def leads_to(frame: types.FrameType, name: str) -> bool:
 
 @functools.cache
 def _leads_to(statement: ast.stmt, file: str, name: str) -> bool:
-    simple = (each for each in _statements(file) if not hasattr(each, "body"))
-    using = [each for each in simple if name in ast.unparse(each)]
+    using = _using(file, name)
     return statement in using or bool(_assigned(ast.walk(statement)) & _names(using))
+
+
+@functools.cache
+def _using(file: str, name: str) -> list[ast.stmt]:
+    """Return the file's statements that have this name in them, and hold no other statement."""
+    return [each for each in _statements(file) if not hasattr(each, "body") and name in ast.unparse(each)]
+
+
+@functools.cache
+def _comparisons(file: str) -> set[ast.Compare]:
+    return {node for statement in _statements(file) for node in ast.walk(statement) if isinstance(node, ast.Compare)}
 
 
 def _running(frame: types.FrameType) -> ast.stmt | None:
